@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    team_lead::team_lead()
+}

@@ -1,0 +1,233 @@
+//! Replacing a conversation with a summary. What must not be lost is rebuilt from the files, so
+//! the worst that a useless summary can do is lose detail. The journal keeps everything.
+
+use anyhow::Result;
+
+use super::calling::{Answer, Live};
+use super::{Agent, Flow, prompts};
+use crate::config::{Boss, Name};
+use crate::model::{Conversation, Failure, Item};
+use crate::store::approvals;
+use crate::store::journal::{Effect, Record};
+use crate::store::member::{Journal, Member};
+use crate::store::task::Task;
+use crate::text::{self, inert};
+use crate::tools::tasks::briefing;
+
+const ASK: &str = "Your conversation is about to be replaced by a summary. Write it now, for yourself, and call no \
+    tool: what was asked, what is done, what you learned (files, commands, decisions, errors), and what comes next.";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Urge {
+    /// It is getting long, or somebody asked, or the tools changed.
+    Routine,
+    /// The provider changed, and the new one cannot read the old one's replies.
+    Foreign,
+    /// The provider has refused it as too long, this many times in a row.
+    Overflow(u32),
+}
+
+impl Agent {
+    pub(super) fn urge_to_compact(&self) -> Option<Urge> {
+        let state = self.desk.state();
+        let (context, window) = (state.context.as_ref()?, self.desk.window.get());
+        let size = context.size_tokens();
+        let is_long = context.replies > 0 && size > window * 3 / 4 && size > context.base_tokens + window / 8;
+        if context.setup.provider != self.setup().provider {
+            return Some(Urge::Foreign);
+        }
+        (is_long || state.compaction.is_some() || context.setup != *self.setup()).then_some(Urge::Routine)
+    }
+
+    pub(super) async fn compact_between_turns(&self) -> Result<Flow> {
+        match self.urge_to_compact() {
+            Some(urge) if self.desk.state().context.as_ref().is_some_and(|context| context.replies > 0) => {
+                self.compact(urge).await
+            }
+            _ => self.record(Record::note([Effect::SkipCompaction])).await.map(|()| Flow::Continue),
+        }
+    }
+
+    pub(super) async fn compact(&self, urge: Urge) -> Result<Flow> {
+        let mut old = Conversation::clone(&*self.conversation()?);
+        // What the model has not answered yet is carried over word for word.
+        let answered =
+            old.items.iter().rposition(|item| !matches!(item, Item::User(_))).map_or(0, |last| last + 1);
+        let texts = old
+            .items
+            .split_off(answered)
+            .into_iter()
+            .filter_map(|item| if let Item::User(text) = item { Some(text) } else { None });
+        let mut unanswered = text::join(texts, "\n\n");
+        let halvings = if let Urge::Overflow(tries) = urge { tries } else { 0 };
+        if answered == 0 {
+            let rest = unanswered.split_once("</identity>").map_or("", |(_, rest)| rest.trim_start());
+            unanswered = text::clip(rest, rest.len() >> u32::from(halvings > 0)).into_owned();
+        }
+        let mut parts = vec![prompts::identity(&self.desk)?];
+        if answered > 0 {
+            let summary = match self
+                .unless_interrupted(Box::pin(self.summarize(old, urge, halvings)))
+                .await
+                .transpose()?
+            {
+                None => return self.skip_if_idle().await,
+                Some(Err(failure)) => {
+                    return self.fail(format!("{}: {}", self.caller.client.model, failure.message())).await;
+                }
+                Some(Ok(summary)) => summary,
+            };
+            let facts = self.facts(&unanswered)?;
+            let summary = text::clip(&summary, self.desk.max_mail_bytes() / 2);
+            parts.push(format!(
+                "<summary>\nYour conversation so far was compacted.\n\n{}\n\n{facts}\n</summary>",
+                inert(&summary)
+            ));
+        }
+        parts.push(unanswered);
+        self.begin_conversation(parts.join("\n\n").trim_end().to_owned()).await?;
+        Ok(Flow::Continue)
+    }
+
+    /// An interrupt ends a compaction that a person asked for, as it would end a turn.
+    async fn skip_if_idle(&self) -> Result<Flow> {
+        if !self.desk.state().is_working() && !crate::os::signal::is_stopping() {
+            self.record(Record::note([Effect::SkipCompaction])).await?;
+        }
+        Ok(Flow::Continue)
+    }
+
+    async fn summarize(
+        &self,
+        mut conversation: Conversation,
+        urge: Urge,
+        mut halvings: u32,
+    ) -> Result<Result<String, Failure>> {
+        let focus = self.desk.state().compaction.clone().filter(|focus| !focus.trim().is_empty());
+        let ask = format!(
+            "<compact>{ASK}{}</compact>",
+            focus.map(|focus| format!(" Keep above all: {}", inert(&focus))).unwrap_or_default()
+        );
+        let window = self.desk.window.get();
+        let fits = self
+            .desk
+            .state()
+            .context
+            .as_ref()
+            .is_some_and(|context| context.size_tokens() < window * 19 / 20);
+        // Asking at the end of the conversation as it is reads all of it from the cache.
+        let mut as_it_is = urge == Urge::Routine && fits;
+        conversation.items.push(Item::User(ask.clone()));
+        loop {
+            if !as_it_is {
+                let room = (window as usize * 3 / 2).min(conversation.bytes() as usize) >> halvings.min(1);
+                let transcript = inert(&self.transcript(room.max(2000))?);
+                let text = format!(
+                    "{}\n\nA transcript of your work so far:\n{transcript}\n\n{ask}",
+                    prompts::identity(&self.desk)?
+                );
+                (conversation.tools, conversation.items) = (Vec::new(), vec![Item::User(text)]);
+            }
+            loop {
+                match self.ask(&conversation, Live::Hidden).await? {
+                    Answer::TryAgain => {}
+                    Answer::Reply(reply, _) if !reply.text.trim().is_empty() => return Ok(Ok(reply.text)),
+                    Answer::Failed(Failure::Overflow(_) | Failure::StaleThinking(_)) if halvings < 5 => break,
+                    Answer::Failed(failure @ Failure::Fatal(_)) => return Ok(Err(failure)),
+                    _ => {
+                        return Ok(Ok(format!(
+                            "No summary could be had. The last steps:\n{}",
+                            self.transcript(4000)?
+                        )));
+                    }
+                }
+            }
+            (as_it_is, halvings) = (false, halvings + 1);
+        }
+    }
+
+    /// The conversation as plain text that any provider can read: its start and its end.
+    fn transcript(&self, max_bytes: usize) -> Result<String> {
+        let mut lines = Vec::new();
+        for record in self.records()? {
+            match record? {
+                Record::Context { opening: text, .. } | Record::Input { text, .. } if !text.is_empty() => {
+                    lines.push(text::clip(&text, 8000).into_owned())
+                }
+                Record::Reply(reply) => {
+                    lines.extend(
+                        (!reply.text.is_empty())
+                            .then(|| format!("You said: {}", text::clip(&reply.text, 4000))),
+                    );
+                    lines.extend(reply.calls.iter().map(|call| {
+                        format!("You called {} {}", call.tool, text::clip(&call.arguments, 1000))
+                    }));
+                }
+                Record::Result { content, .. } => {
+                    lines.push(format!("Result: {}", text::clip(&content, 2000)))
+                }
+                _ => {}
+            }
+        }
+        Ok(text::clip(&lines.join("\n"), max_bytes).into_owned())
+    }
+
+    /// The goal, the task and the open requests, as the files have them now.
+    fn facts(&self, carried_over: &str) -> Result<String> {
+        let desk = &self.desk;
+        let (state, room) = (desk.state().clone(), desk.max_mail_bytes() / 3);
+        let instruction = |journal: &Journal, at: Option<u64>| {
+            let record = journal.entry_at(at?).ok()?.event;
+            let messages = record.deliveries().flat_map(|delivery| &delivery.messages);
+            let orders = messages.filter(|message| message.boss().is_some() && message.is_text());
+            Some(inert(&text::clip(
+                &desk.shell.keys.redact(&text::join(orders.map(|message| &message.content), "\n")),
+                room,
+            )))
+        };
+        let leads = Journal::open(desk.team.journal(&Name::lead()))?;
+        let mut facts: Vec<(&str, String)> = Vec::new();
+        let candidates = [
+            ("The team's goal", instruction(&leads, leads.state().goal_at)),
+            ("Your first instruction", instruction(&desk.journal.borrow(), state.goal_at)),
+            ("Your latest instruction", instruction(&desk.journal.borrow(), state.instruction_at)),
+        ];
+        for (label, text) in candidates.into_iter().filter_map(|(label, text)| Some((label, text?))) {
+            if !carried_over.contains(&text) && facts.iter().all(|(_, known)| *known != text) {
+                facts.push((label, text));
+            }
+        }
+        let task = desk.held_task().and_then(|id| Task::read(&desk.team, id).ok());
+        facts.extend(task.map(|task| ("You hold", briefing(&desk.team, &task, room))));
+        facts.extend(self.open_requests(&state, room)?.into_iter().map(|request| ("Open", request)));
+        Ok(text::join(facts.iter().map(|(label, text)| format!("{label}: {text}")), "\n"))
+    }
+
+    fn open_requests(&self, state: &Member, room: usize) -> Result<Vec<String>> {
+        let queue = approvals::open(&self.desk.team)?;
+        let (queue, name) = (queue.state(), self.desk.name());
+        let mut open: Vec<String> =
+            state.jobs.iter().map(|job| format!("your background job {job} is running")).collect();
+        open.extend(state.plan.iter().map(|id| format!("your plan {id} waits for its verdict")));
+        open.extend(queue.has_approved_plan(name).then(|| "your plan is approved".into()));
+        open.extend(
+            state
+                .dismissal
+                .iter()
+                .map(|id| format!("shutdown request {id} waits for your shutdown_response")),
+        );
+        let is_running = |teammate| crate::store::presence::holder(&self.desk.team, teammate).is_some();
+        let asked = state.shutdown_requests.iter().filter(|(teammate, _)| is_running(teammate));
+        open.extend(asked.map(|(teammate, id)| format!("you sent {teammate} shutdown request {id}")));
+        let plans = queue.open_for(Boss::Lead).filter(|_| name.is_lead());
+        open.extend(plans.map(|plan| {
+            format!(
+                "plan {} of {} waits for your plan_approval: {}",
+                plan.id,
+                plan.member,
+                inert(&text::clip(&plan.detail, room / 2))
+            )
+        }));
+        Ok(open)
+    }
+}

@@ -1,0 +1,283 @@
+//! Inside a turn: one model call, or one tool call, at a time.
+
+use std::cell::Cell;
+
+use anyhow::{Result, anyhow};
+use futures_util::FutureExt;
+
+use super::calling::{Answer, Live};
+use super::{Agent, Flow, prompts};
+use crate::model::{self, Failure, Stop};
+use crate::os::{crash, signal};
+use crate::store::inbox::Attempt;
+use crate::store::journal::{Call, Effect, Ending, Outcome, Record, Reply, Waiting};
+use crate::store::lookahead::Pending;
+use crate::store::member::Calls;
+use crate::store::message::ActionId;
+use crate::store::task::TaskId;
+use crate::store::{approvals, board, departure};
+use crate::text::Digest;
+use crate::tools::Invocation;
+
+/// A task gets this many turns of `max_rounds`.
+const TURNS_PER_TASK: u32 = 3;
+const MAX_REPEATED_FAILURES: u32 = 10;
+const UNKNOWN_OUTCOME: &str = "It was not run again, and its outcome is unknown; check before you repeat it";
+
+/// The last call that failed, and how often in a row.
+#[derive(Default)]
+pub(super) struct Repeats(Cell<(Digest, u32)>);
+
+impl Agent {
+    /// Delivers mail, then asks the model for its next step.
+    pub(super) async fn think(&self) -> Result<Flow> {
+        let desk = &self.desk;
+        self.learn_window().await?;
+        let lost_task = desk.state().task_id().filter(|_| desk.held_task().is_none());
+        if let Some(task) = lost_task {
+            return self.let_go(task).await;
+        }
+        // One batch for each model call, so that a flood cannot fill the window at once.
+        if !self.has_full_plate() || self.has_mail(Pending::Urgent) {
+            let intake = desk.intake(desk.max_mail_bytes())?;
+            let ends = intake.is_interrupt;
+            if !intake.effects.is_empty() {
+                self.tell(intake.text, intake.effects).await?;
+                crash::point("receive.journalled");
+            }
+            if ends {
+                return Ok(Flow::Continue);
+            }
+        }
+        if desk.state().turn.as_ref().is_some_and(|turn| turn.rounds >= desk.settings.max_rounds) {
+            return self.out_of_rounds().await;
+        }
+        if let Some(urge) = self.urge_to_compact() {
+            return self.compact(urge).await;
+        }
+        let conversation = self.conversation()?;
+        let answer = self.unless_interrupted(self.ask(&conversation, Live::Shown)).await.transpose()?;
+        drop(conversation);
+        match answer {
+            None | Some(Answer::TryAgain) => Ok(Flow::Continue),
+            Some(Answer::Reply(reply, context_tokens)) => self.take_reply(reply, context_tokens).await,
+            Some(Answer::Failed(failure)) => self.take_failure(failure).await,
+        }
+    }
+
+    /// Whether more than half a batch of input is waiting for the model's answer.
+    fn has_full_plate(&self) -> bool {
+        self.desk
+            .state()
+            .turn
+            .as_ref()
+            .is_some_and(|turn| turn.unanswered_bytes > self.desk.max_mail_bytes() / 2)
+    }
+
+    /// The board no longer gives the member its task: it was stopped, or somebody took it away.
+    async fn let_go(&self, task: TaskId) -> Result<Flow> {
+        let mut effects = vec![Effect::Drop];
+        if self.desk.state().turn.as_ref().is_some_and(|turn| !turn.for_mail) {
+            effects.push(Effect::End(Ending::Abandoned));
+        }
+        self.tell(prompts::reminder(&format!("Task {task} is no longer yours. Do no more on it.")), effects)
+            .await?;
+        Ok(Flow::Continue)
+    }
+
+    async fn out_of_rounds(&self) -> Result<Flow> {
+        let desk = &self.desk;
+        let rounds = desk.settings.max_rounds;
+        let held = desk.state().task.clone();
+        match held {
+            None => self.record(Record::note([Effect::End(Ending::CutOff)])).await?,
+            Some(held) if held.extensions + 1 < TURNS_PER_TASK => {
+                let text = format!(
+                    "You have used {rounds} rounds, and task {} is still open. Go on, and finish it soon.",
+                    held.id
+                );
+                self.tell(prompts::reminder(&text), [Effect::Extend]).await?;
+            }
+            Some(held) => {
+                let progress = departure::progress(&desk.journal.borrow(), held.id);
+                let reason = format!(
+                    "{} reached max_rounds ({rounds}) in {TURNS_PER_TASK} turns. {progress}",
+                    desk.name()
+                );
+                let action = self.turn_action();
+                board::change(&desk.team, desk.name(), held.id, |task| {
+                    if task.is_held_by(desk.name()) {
+                        board::fail(&desk.team, task, &reason, &action)
+                    } else {
+                        Ok(())
+                    }
+                })?;
+                let text = prompts::reminder(&format!(
+                    "You ran out of rounds, so task {} has failed and is no longer yours.",
+                    held.id
+                ));
+                self.tell(text, [Effect::Drop, Effect::End(Ending::CutOff)]).await?;
+            }
+        }
+        Ok(Flow::Continue)
+    }
+
+    async fn take_reply(&self, reply: model::Reply, context_tokens: u64) -> Result<Flow> {
+        let model::Reply { text, calls, native, stop } = reply;
+        self.caller.forget_failures();
+        let was_empty_before = self.desk.state().turn.as_ref().is_some_and(|turn| turn.empty_replies > 0);
+        let follow_up = match stop {
+            Stop::Refused(reason) => {
+                self.desk.warn(&reason);
+                return self
+                    .record(Record::note([Effect::End(Ending::Stuck(reason))]))
+                    .await
+                    .map(|()| Flow::Continue);
+            }
+            Stop::MaxTokens => Some(prompts::reminder(
+                "Your reply hit the output limit, and none of its tool calls ran. Go on, in smaller steps.",
+            )),
+            Stop::Paused | Stop::Discarded => Some(String::new()),
+            Stop::Done if native.is_null() && !was_empty_before => {
+                Some(prompts::reminder("Your reply was empty. Go on, or say that you are done."))
+            }
+            Stop::Done => None,
+        };
+        let calls = calls
+            .into_iter()
+            .map(|call| Call { id: call.id, tool: call.name, arguments: call.arguments })
+            .collect();
+        crash::point("reply.received");
+        self.record(Record::Reply(Reply {
+            text,
+            calls,
+            native,
+            context_tokens,
+            window: self.desk.window.get(),
+            follow_up,
+        }))
+        .await?;
+        crash::point("reply.journalled");
+        Ok(Flow::Continue)
+    }
+
+    async fn take_failure(&self, failure: Failure) -> Result<Flow> {
+        let tries = self.caller.count_refusal();
+        match failure {
+            Failure::Overflow(_) if tries <= 3 => {
+                self.compact(super::compaction::Urge::Overflow(tries)).await
+            }
+            Failure::Overflow(message) => {
+                self.fail(format!("{message}, even after compacting. Use a model with a larger window")).await
+            }
+            Failure::StaleThinking(_) if tries == 1 => {
+                self.record(Record::note([Effect::ForgetThinking])).await.map(|()| Flow::Continue)
+            }
+            failure => self.fail(format!("{}: {}", self.caller.client.model, failure.message())).await,
+        }
+    }
+
+    pub(super) async fn run_next_call(&self) -> Result<Flow> {
+        let desk = &self.desk;
+        // Loaded now if this is a restart, because it holds which files the member has seen.
+        self.conversation()?;
+        let Some(calls) = desk.state().calls.clone() else { return Ok(Flow::Continue) };
+        let entry = desk.journal.borrow().entry_at(calls.reply_at)?;
+        let Record::Reply(Reply { calls: list, .. }) = entry.event else {
+            return Err(anyhow!("the journal was edited; restart with --fresh"));
+        };
+        let call = list
+            .into_iter()
+            .nth(calls.done)
+            .ok_or_else(|| anyhow!("the journal was edited; restart with --fresh"))?;
+        let id = ActionId(format!("{}.{}.{}.{}", desk.name(), entry.time.0, calls.reply_at, calls.done));
+        let attempt = if calls.running.is_some() { Attempt::Replay } else { Attempt::First };
+
+        let helper = |prompt| self.run_helper(prompt, &id).boxed_local();
+        let invocation = Invocation::new(desk, id.clone(), attempt, Some(&helper));
+        let (result, outcome) = match self.excuse(&calls, &call) {
+            Some(excuse) => (Err(anyhow!(excuse)), Outcome::Interrupted),
+            None => match self.invoke(&invocation, &call).await? {
+                Some(ended) => ended,
+                None => return Ok(Flow::Continue),
+            },
+        };
+        crash::point("tool.ran");
+        let waiting = desk.state().waiting.clone();
+        if let Some(Waiting::Approval(request)) = waiting {
+            approvals::withdraw(&desk.team, &request)?;
+        }
+        let (content, mut effects) = invocation.finish(&result);
+        if self.repeats(&call, outcome) >= MAX_REPEATED_FAILURES {
+            let reason = format!("the same {} call failed {MAX_REPEATED_FAILURES} times in a row", call.tool);
+            effects.extend(desk.break_loop(&reason, id.part("loop"))?);
+            self.repeats.0.take();
+        }
+        self.record(Record::Result { call_id: call.id, tool: call.tool, content, outcome, effects }).await?;
+        crash::point("result.journalled");
+        Ok(Flow::Continue)
+    }
+
+    /// Why this call must not run, if it must not.
+    fn excuse(&self, calls: &Calls, call: &Call) -> Option<String> {
+        let state = self.desk.state();
+        if calls.running.is_some() {
+            let had_not_begun = matches!(state.waiting, Some(Waiting::Approval(_)))
+                && call.tool != "subagent"
+                && !calls.cancelled;
+            let may_go_on = had_not_begun || self.desk.reach(&call.tool).is_replayable();
+            return (!may_go_on)
+                .then(|| format!("this call was interrupted when your process ended. {UNKNOWN_OUTCOME}"));
+        }
+        let is_abandoned = state.turn.as_ref().is_some_and(|turn| turn.ending == Some(Ending::Abandoned));
+        drop(state);
+        (calls.cancelled || is_abandoned || self.has_mail(Pending::Urgent))
+            .then(|| "not run, because you were interrupted".into())
+    }
+
+    /// `None` if the member is stopping and the call is left for its next process to finish.
+    async fn invoke(
+        &self,
+        invocation: &Invocation<'_>,
+        call: &Call,
+    ) -> Result<Option<(Result<String>, Outcome)>> {
+        let desk = &self.desk;
+        let reach = desk.reach(&call.tool);
+        desk.record(&Record::Call { tool: call.tool.clone() }).await?;
+        if reach.has_side_effects() {
+            desk.sync()?;
+        }
+        crash::point("tool.recorded");
+        let awaits_approval = || matches!(desk.state().waiting, Some(Waiting::Approval(_)));
+        let mut running = std::pin::pin!(invocation.run(&call.tool, &call.arguments));
+        let mut result = self.unless_interrupted(&mut running).await;
+        if result.is_none() && signal::is_stopping() {
+            if !awaits_approval() && call.tool != "spawn_teammate" {
+                result = tokio::time::timeout(desk.settings.stop_grace.0, running).await.ok();
+            }
+            if result.is_none() && (awaits_approval() || reach.is_replayable()) {
+                return Ok(None);
+            }
+        }
+        Ok(Some(match result {
+            Some(Ok(text)) => (Ok(text), Outcome::Ok),
+            Some(Err(error)) => (Err(error), Outcome::Error),
+            None if awaits_approval() => (
+                Err(anyhow!("not run: you were interrupted while it waited for approval")),
+                Outcome::Interrupted,
+            ),
+            None => (Err(anyhow!("this call was interrupted. {UNKNOWN_OUTCOME}")), Outcome::Interrupted),
+        }))
+    }
+
+    /// How many times in a row this very call has now failed.
+    fn repeats(&self, call: &Call, outcome: Outcome) -> u32 {
+        let (last, count) = self.repeats.0.take();
+        if outcome != Outcome::Error {
+            return 0;
+        }
+        let this = Digest::of(format!("{} {}", call.tool, call.arguments));
+        self.repeats.0.set((this, if this == last { count + 1 } else { 1 }));
+        self.repeats.0.get().1
+    }
+}

@@ -1,0 +1,74 @@
+//! The commands that take over the terminal: the lead's console, `attach` and `top`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::wait::Ending;
+use super::{Code, console_verbs, down, lead, trust};
+use crate::config::Name;
+use crate::os::signal;
+use crate::store::Team;
+use crate::store::roster::Roster;
+use crate::text;
+use crate::ui::console::{self, Options, Parting};
+
+#[derive(clap::Args)]
+pub struct Attach {
+    name: Name,
+    /// Only watch
+    #[arg(long)]
+    read_only: bool,
+}
+
+/// A signal has to end them in order, so that the terminal is put back.
+fn catch_signals() -> Result<()> {
+    Ok(signal::catch_stop(Duration::from_secs(2), Code::Interrupted as i32)?)
+}
+
+pub async fn home(team: &Team, options: lead::Options) -> Result<Code> {
+    if !lead::is_running(team) {
+        trust::offer(team, &options.flags)?;
+    }
+    let started = lead::ensure(team, &options).await?;
+    catch_signals()?;
+    let options = Options { name: Name::lead(), is_home: true, read_only: false, verbs: &console_verbs() };
+    match console::run(team, options).await? {
+        Parting::Detach => {
+            text::warn("The team works on. `team-lead` brings you back, and `team-lead down` stops it.")
+        }
+        Parting::StopTeam => {
+            down::take_down(team)?;
+            text::warn("The team is down. `team-lead` resumes it.");
+        }
+        Parting::Settled { outcome, stops_team } => {
+            // A script leaves things as it found them.
+            if started || stops_team {
+                down::take_down(team)?;
+            }
+            return Ok(Ending::from(outcome).explain());
+        }
+    }
+    Ok(if signal::is_stopping() { Code::Interrupted } else { Code::Done })
+}
+
+impl Attach {
+    pub async fn run(self, team: &Team) -> Result<Code> {
+        Roster::read(team)?.check_member(&self.name)?;
+        if !self.read_only {
+            Roster::create(team)?;
+        }
+        catch_signals()?;
+        console::run(
+            team,
+            Options { name: self.name, is_home: false, read_only: self.read_only, verbs: &console_verbs() },
+        )
+        .await?;
+        Ok(if signal::is_stopping() { Code::Interrupted } else { Code::Done })
+    }
+}
+
+pub async fn top(team: &Team) -> Result<()> {
+    catch_signals()?;
+    crate::ui::top::run(team, &console_verbs()).await
+}

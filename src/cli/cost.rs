@@ -1,0 +1,82 @@
+//! `cost` and `budget`.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::output;
+use crate::config::{self, Flags, Usd};
+use crate::store::Team;
+use crate::store::ledger::{self, Breakdown, Record};
+use crate::store::roster::Roster;
+use crate::text;
+use crate::ui::listing::{self, short_count};
+use crate::ui::style::{self, BOLD, PLAIN, span};
+
+#[derive(clap::Args)]
+pub struct Cost {
+    /// Start the count again from zero
+    #[arg(long)]
+    reset: bool,
+    #[command(flatten)]
+    format: output::Format,
+}
+
+impl Cost {
+    pub fn run(self, team: &Team) -> Result<()> {
+        if self.reset {
+            ledger::decree(team, &[Record::Reset])?;
+        }
+        let (ledger, mut breakdown) = (ledger::open(team)?, Breakdown::default());
+        let account = ledger.state();
+        breakdown.refresh(team, account)?;
+        let settings = config::load_untrusted(team.root(), &Flags::default())
+            .map(|loaded| loaded.settings)
+            .unwrap_or_default();
+        let budget = account.budget(settings.budget);
+        for model in &breakdown.unpriced_models {
+            text::warn(format_args!(
+                "warning: the price of {model} is unknown, so only a token budget applies to it. Add it under [prices] in team.toml"
+            ));
+        }
+        if self.format.json {
+            let mut total = as_json(&account.spent, "budget", json!(budget));
+            total["members"] =
+                breakdown.members.iter().map(|(name, cost)| as_json(cost, "name", json!(name))).collect();
+            total["tasks"] =
+                breakdown.tasks.iter().map(|(id, cost)| as_json(cost, "id", json!(id))).collect();
+            return output::json(&total);
+        }
+        let row = |name, cost: &ledger::Cost| {
+            let counts = [cost.requests, cost.input_tokens, cost.cached_tokens, cost.output_tokens]
+                .map(|count| span(short_count(count), PLAIN));
+            [name, span(cost.price(), PLAIN)].into_iter().chain(counts).collect::<Vec<_>>()
+        };
+        let mut rows = vec![listing::header(&["WHO", "COST", "REQUESTS", "INPUT", "CACHED", "OUTPUT"])];
+        rows.extend(breakdown.members.iter().map(|(name, cost)| row(style::member(name.as_str()), cost)));
+        rows.push(row(span("total", BOLD), &account.spent));
+        rows.extend((!breakdown.tasks.is_empty()).then(Vec::new));
+        rows.extend(breakdown.tasks.iter().map(|(id, cost)| row(span(format!("task {id}"), PLAIN), cost)));
+        output::lines(&style::table(&rows, output::look().columns))?;
+        let tokens = budget.tokens.map(|tokens| format!(" and {tokens} tokens")).unwrap_or_default();
+        output::say(format_args!("The budget is {}{tokens}.", text::join(budget.usd, "")))
+    }
+}
+
+/// `usd` is null where no price at all is known.
+fn as_json(cost: &ledger::Cost, key: &str, label: Value) -> Value {
+    let mut value = json!(cost);
+    value[key] = label;
+    if cost.requests > 0 && cost.unpriced_requests == cost.requests {
+        value["usd"] = Value::Null;
+    }
+    value
+}
+
+pub fn budget(team: &Team, usd: Usd) -> Result<()> {
+    Roster::create(team)?;
+    ledger::decree(team, &[Record::Limited { usd: Some(usd) }])?;
+    output::say(format_args!(
+        "The budget is {usd}, of which {} is spent.",
+        ledger::open(team)?.state().spent.price()
+    ))
+}

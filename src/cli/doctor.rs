@@ -1,0 +1,285 @@
+//! `doctor`: every finding comes with its remedy.
+
+use anyhow::{Result, anyhow, bail, ensure};
+use ratatui::text::Line;
+use serde::Serialize;
+
+use super::{Code, lead, output};
+use crate::config::{self, Loaded, ModelId, WorkspaceMode, trust};
+use crate::model::{Client, Failure, Usage, probe};
+use crate::os::sandbox;
+use crate::store::board_view::BoardView;
+use crate::store::roster::Roster;
+use crate::store::{Team, inbox};
+use crate::ui::style::{BAD, BOLD, GOOD, NOTICE, PLAIN, span};
+use crate::workspace::Git;
+use crate::workspace::repo::Repo;
+use crate::{supervisor, text, tools};
+
+#[derive(clap::Args)]
+pub struct Doctor {
+    #[command(flatten)]
+    format: output::Format,
+    #[command(flatten)]
+    options: lead::Options,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Level {
+    Ok,
+    Warning,
+    Problem,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    check: &'static str,
+    level: Level,
+    detail: String,
+}
+
+#[derive(Default)]
+struct Report(Vec<Finding>);
+
+impl Report {
+    /// `level` is what it counts as if it is not well.
+    fn add(&mut self, check: &'static str, level: Level, result: Result<String>) {
+        let (level, detail) =
+            result.map_or_else(|error| (level, format!("{error:#}")), |detail| (Level::Ok, detail));
+        self.0.push(Finding { check, level, detail });
+    }
+}
+
+impl Doctor {
+    pub async fn run(self, team: &Team, options: lead::Options) -> Result<Code> {
+        let mut report = Report::default();
+        let loaded = config::load_untrusted(team.root(), &self.options.or(options).flags);
+        let needs_git =
+            loaded.as_ref().is_ok_and(|loaded| loaded.settings.workspace == WorkspaceMode::Worktree);
+        match loaded.and_then(|loaded| trusted(team, loaded)) {
+            Ok(loaded) => {
+                report.add("settings", Level::Problem, Ok("valid".into()));
+                check_model(team, loaded, &mut report).await?;
+            }
+            Err(error) => report.add("settings", Level::Problem, Err(error)),
+        }
+        report.add("teammate", Level::Problem, check_teammate());
+        report.add(
+            "git",
+            if needs_git { Level::Problem } else { Level::Warning },
+            check_git(team, needs_git).await,
+        );
+        report.add("landlock", Level::Warning, check_landlock());
+        report.add("inotify", Level::Warning, check_inotify());
+        report.add("filesystem", Level::Problem, check_filesystem(team));
+        report.add("team files", Level::Problem, check_files(team));
+
+        if self.format.json {
+            output::json(&report.0)?;
+        }
+        for Finding { check, level, detail } in report.0.iter().filter(|_| !self.format.json) {
+            let mark = match level {
+                Level::Ok => span("ok       ", GOOD),
+                Level::Warning => span("warning  ", NOTICE),
+                Level::Problem => span("problem  ", BAD),
+            };
+            output::lines(&[Line::from(vec![
+                mark,
+                span(format!("{check:<12}"), BOLD),
+                span(detail.replace('\n', &format!("\n{:21}", "")), PLAIN),
+            ])])?;
+        }
+        Ok(if report.0.iter().any(|finding| finding.level == Level::Problem) {
+            Code::Failed
+        } else {
+            Code::Done
+        })
+    }
+}
+
+fn trusted(team: &Team, loaded: Loaded) -> Result<Loaded> {
+    tools::check_roles(&loaded.settings)?;
+    trust::require(team.root(), &loaded.sensitive).map(|()| loaded)
+}
+
+async fn check_model(team: &Team, mut loaded: Loaded, report: &mut Report) -> Result<()> {
+    lead::choose_model(team, &mut loaded).await?;
+    let Loaded { settings, keys, .. } = &loaded;
+    let own = settings.roles.values().chain(&settings.members).filter_map(|role| role.model.as_deref());
+    for wanted in std::collections::BTreeSet::from_iter([None].into_iter().chain(own.map(Some))) {
+        let client = match settings
+            .resolve_model(wanted, keys)
+            .and_then(|model| Client::new(model, settings, keys, team.root()))
+        {
+            Ok(client) => client,
+            Err(error) => {
+                report.add("model", Level::Problem, Err(error));
+                continue;
+            }
+        };
+        let (model, url) = (&client.model, client.base_url());
+        let source =
+            keys.get(&model.provider).map_or("no key".into(), |key| format!("the key in {}", key.variable));
+        let listed = probe::models(&client).await;
+        let (level, result) = match &listed {
+            _ if model.provider == ModelId::SCRIPT => (Level::Ok, Ok(format!("{model} is a valid script"))),
+            Err(Failure::Unreachable(message)) => {
+                (Level::Problem, Err(anyhow!("{message}. Check the base URL, and that the server runs")))
+            }
+            Err(failure)
+                if ["HTTP 401", "HTTP 403"].iter().any(|status| failure.message().starts_with(status)) =>
+            {
+                (Level::Problem, Err(anyhow!("{url} refuses {source}: {}", keys.redact(failure.message()))))
+            }
+            Ok(ids) if ids.iter().any(|id| id.starts_with(&model.id)) => {
+                (Level::Ok, Ok(format!("{model} at {url}, with {source}")))
+            }
+            Ok(ids) if !ids.is_empty() => {
+                let suggestion = text::suggestion(&model.id, ids.iter().map(String::as_str));
+                (
+                    Level::Problem,
+                    Err(anyhow!(
+                        "{url} does not list {}.{suggestion} Set `model` to one that it has",
+                        model.id
+                    )),
+                )
+            }
+            _ => (
+                Level::Warning,
+                Err(anyhow!(
+                    "{url} answers but lists no models, so {model} and {source} are unchecked. Try a small `team-lead run`"
+                )),
+            ),
+        };
+        report.add("model", level, result);
+        if client.facts.usd(Usage::default()).is_none() {
+            report.add(
+                "price",
+                Level::Warning,
+                Err(anyhow!("the price of {model} is unknown. Add it under [prices], or set budget.tokens")),
+            );
+        }
+    }
+    Ok(())
+}
+
+fn check_teammate() -> Result<String> {
+    let path = supervisor::find_teammate()?;
+    let version = std::process::Command::new(&path)
+        .arg("--version")
+        .output()
+        .map(|output| output.stdout)
+        .unwrap_or_default();
+    let expected = concat!("teammate ", env!("CARGO_PKG_VERSION"));
+    ensure!(
+        version.trim_ascii() == expected.as_bytes(),
+        "{} is not {expected}. Install both programs together",
+        path.display()
+    );
+    Ok(path.display().to_string())
+}
+
+async fn check_git(team: &Team, needs_git: bool) -> Result<String> {
+    let shell = lead::shell(config::Keys::default());
+    let git = Git::trusted(&shell, team.root());
+    let version = git
+        .attempt(&["--version"])
+        .await?
+        .map_err(|_| anyhow!("git is not installed, and worktrees need it. Install git 2.38 or later"))?;
+    let numbers: Vec<u32> = version.split([' ', '.']).filter_map(|part| part.parse().ok()).collect();
+    ensure!(numbers[..] >= [2, 38][..], "{version} is too old for worktrees. Install git 2.38 or later");
+    if needs_git {
+        Repo::find(&shell, team.root()).await?;
+        ensure!(git.commit_id("HEAD").await?.is_some(), "worktrees need a commit to start from. Make one");
+    }
+    Ok(version)
+}
+
+fn check_landlock() -> Result<String> {
+    ensure!(
+        sandbox::is_available(),
+        "not available, so every command asks first. Use Linux 6.2 or later with landlock in its lsm= list"
+    );
+    ensure!(
+        sandbox::can_confine_signals(),
+        "confines writes, but commands can signal other processes. Linux 6.12 confines those too"
+    );
+    Ok("confines writes and signals".into())
+}
+
+fn check_inotify() -> Result<String> {
+    let limit = |name| {
+        std::fs::read_to_string(format!("/proc/sys/fs/inotify/max_user_{name}"))
+            .ok()
+            .and_then(|text| text.trim().parse().ok())
+            .unwrap_or(0u64)
+    };
+    let (instances, watches) = (limit("instances"), limit("watches"));
+    let has_one = rustix::fs::inotify::init(rustix::fs::inotify::CreateFlags::CLOEXEC).is_ok();
+    let remedy = "so members may have to poll. Run `sysctl fs.inotify.max_user_instances=1024 fs.inotify.max_user_watches=65536`";
+    ensure!(has_one, "all {instances} instances are in use, {remedy}");
+    ensure!(instances >= 64 && watches >= 1024, "only {instances} instances and {watches} watches, {remedy}");
+    Ok(format!("{instances} instances; each running member takes one"))
+}
+
+fn check_filesystem(team: &Team) -> Result<String> {
+    const REMOTE: [(i64, &str); 5] = [
+        (0x6969, "NFS"),
+        (0xfe53_4d42, "SMB"),
+        (0xff53_4d42, "CIFS"),
+        (0x0102_1997, "9p"),
+        (0x6573_5546, "FUSE"),
+    ];
+    let stats = nix::sys::statfs::statfs(team.root())?;
+    if let Some((_, kind)) =
+        REMOTE.iter().find(|(magic, _)| i128::from(*magic) == i128::from(stats.filesystem_type().0))
+    {
+        bail!(
+            "the project is on {kind}, where locks, appends and inotify cannot be relied on. Move it to a local disk"
+        );
+    }
+    for dir in [team.root(), team.state_dir().ancestors().find(|dir| dir.exists()).unwrap_or(team.root())] {
+        ensure!(
+            nix::unistd::access(dir, nix::unistd::AccessFlags::W_OK).is_ok(),
+            "{} is not writable. Check its owner and mode",
+            dir.display()
+        );
+    }
+    let free_mib = (i128::from(stats.blocks_available()) * i128::from(stats.block_size())) >> 20;
+    ensure!(free_mib >= 16, "only {free_mib} MiB are free. Free some space");
+    Ok(format!("local, with {free_mib} MiB free"))
+}
+
+fn check_files(team: &Team) -> Result<String> {
+    let (roster, board) = (Roster::read(team)?, BoardView::read(team)?);
+    let mut problems: Vec<String> = board.problems.values().cloned().collect();
+    for (id, card) in board.cards().filter(|(_, card)| card.status.is_open()) {
+        let missing = card.blocked_by.iter().filter(|other| board.status(**other).is_none());
+        problems.extend(missing.map(|other| {
+            format!(
+                "task {id} waits for {other}, which does not exist. Change that with `task edit {} --after`",
+                id.0
+            )
+        }));
+        let gone = card.owner.as_ref().filter(|owner| roster.check_member(owner).is_err());
+        problems.extend(gone.map(|owner| {
+            format!("task {id} belongs to {owner}, who is not on the team. Run `task release {}`", id.0)
+        }));
+    }
+    for name in roster.names() {
+        let cursor = crate::store::member::Journal::open(team.journal(&name))?.state().cursor;
+        let bad = inbox::unread(team, &name, cursor)?
+            .map_while(Result::ok)
+            .filter_map(|letter| Some((letter.message.err()?, letter.start)));
+        problems.extend(bad.take(5).map(|(problem, start)| {
+            inbox::describe(team, &name, &problem, start) + ". Correct or delete the line"
+        }));
+    }
+    ensure!(problems.is_empty(), "{}", text::join(problems.iter().take(20), "\n"));
+    Ok(format!(
+        "{} and {}",
+        text::count(roster.members.len(), "teammate"),
+        text::count(board.cards().count(), "task")
+    ))
+}

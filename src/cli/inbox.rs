@@ -1,0 +1,71 @@
+//! `inbox`.
+
+use anyhow::Result;
+use ratatui::text::Line;
+
+use super::output;
+use crate::config::Name;
+use crate::store::Team;
+use crate::store::inbox::{self, Cursor};
+use crate::store::member::Journal;
+use crate::store::message::Message;
+use crate::store::roster::Roster;
+use crate::text;
+use crate::ui::style::{self, DIM, span};
+
+#[derive(clap::Args)]
+pub struct Inbox {
+    /// Whose; `user` is yours
+    #[arg(default_value = "lead")]
+    name: Name,
+    /// Also show what has been read
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    format: output::Format,
+}
+
+impl Inbox {
+    pub fn run(self, team: &Team) -> Result<()> {
+        let name = &self.name;
+        Roster::read(team)?.check_recipient(name)?;
+        let cursor =
+            if self.all { Cursor::default() } else { Journal::open(team.journal(name))?.state().cursor };
+        let mut count = 0;
+        for letter in inbox::unread(team, name, cursor)? {
+            let letter = letter?;
+            let message = match letter.message {
+                Ok(message) => message,
+                Err(problem) => {
+                    text::warn(inbox::describe(team, name, &problem, letter.start));
+                    continue;
+                }
+            };
+            // An array, written as it is read, so that a large inbox takes no memory.
+            if self.format.json {
+                output::raw(if count == 0 { b"[" } else { b"," })?;
+                output::json(&message)?;
+            } else {
+                output::lines(&show(&message))?;
+            }
+            count += 1;
+        }
+        match (self.format.json, count) {
+            (true, 0) => output::say("[]"),
+            (true, _) => output::say("]"),
+            (false, 0) => {
+                output::say(format_args!("No {}mail for {name}.", if self.all { "" } else { "unread " }))
+            }
+            (false, _) => Ok(()),
+        }
+    }
+}
+
+fn show(message: &Message) -> Vec<Line<'static>> {
+    let mut facts = vec![text::one_line(&message.kind.to_string(), 40)];
+    facts.extend(message.request_id.as_ref().map(|id| text::one_line(&id.0, 40)));
+    facts.extend(message.approve.map(|approve| if approve { "approved" } else { "declined" }.into()));
+    let header =
+        Line::from(vec![style::member(&message.from), span(format!(" ({})", facts.join(", ")), DIM)]);
+    [header].into_iter().chain(message.content.lines().map(|line| Line::raw(format!("  {line}")))).collect()
+}

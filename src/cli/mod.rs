@@ -1,0 +1,294 @@
+//! The command line: one file for each verb, or for a pair that mirror each other.
+
+mod approvals;
+mod attach;
+mod cost;
+mod demo;
+mod doctor;
+mod down;
+mod import;
+mod inbox;
+mod init;
+mod lead;
+mod logs;
+mod merge;
+mod output;
+mod run;
+mod send;
+mod spawn;
+mod status;
+mod stop;
+mod task;
+mod teammate;
+mod tidy;
+mod trust;
+mod up;
+mod wait;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::config::{Invalid, Name, Usd};
+use crate::os::{self, keeper, memory, signal};
+use crate::store::Team;
+use crate::text;
+use crate::ui::{self, Verbs};
+
+/// Run a team of coding agents as ordinary Unix processes.
+///
+/// With no command, starts the lead in the background unless it runs, and opens its console.
+#[derive(Parser)]
+#[command(
+    name = "team-lead",
+    version,
+    after_help = "Examples:\n  team-lead demo\n  team-lead run \"add a --verbose flag, with tests\"\n  team-lead attach alice"
+)]
+struct Arguments {
+    /// Use the project in DIR
+    #[arg(short = 'C', value_name = "DIR", global = true)]
+    dir: Option<PathBuf>,
+    #[command(flatten)]
+    lead: lead::Options,
+    #[command(subcommand)]
+    verb: Option<Verb>,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Work on a goal in the foreground until the team settles
+    #[command(after_help = "Example:\n  team-lead run --budget 5 --timeout 1h \"fix the failing tests\"")]
+    Run(run::Run),
+    /// Be the lead, with no console
+    #[command(after_help = "Example:\n  team-lead up --detach")]
+    Up(up::Up),
+    /// Stop every member and the lead; the next start resumes them
+    #[command(after_help = "Example:\n  team-lead down")]
+    Down,
+    /// Add a teammate, or wake one
+    #[command(after_help = "Example:\n  team-lead spawn alice --role tester --prompt \"cover src/parse.rs\"")]
+    Spawn(spawn::Spawn),
+    /// Ask a teammate to stop; it releases its task and stays down
+    #[command(after_help = "Example:\n  team-lead stop alice")]
+    Stop { name: Name },
+    /// Kill a teammate at once; it stays down
+    #[command(after_help = "Example:\n  team-lead kill alice")]
+    Kill { name: Name },
+    /// Start a teammate again, with its conversation and its task
+    #[command(after_help = "Example:\n  team-lead restart alice --model openai:gpt-6.2-sol")]
+    Restart(spawn::Restart),
+    /// Stop a teammate, take it off the roster and archive its files
+    #[command(after_help = "Example:\n  team-lead remove alice")]
+    Remove { name: Name },
+    /// Follow one member live, and send it what you type
+    #[command(after_help = "Example:\n  team-lead attach alice --read-only")]
+    Attach(attach::Attach),
+    /// Mail a member
+    #[command(
+        after_help = "Examples:\n  team-lead send alice \"use the staging database\"\n  git diff | team-lead send alice -"
+    )]
+    Send(send::Send),
+    /// Mail every teammate
+    #[command(after_help = "Example:\n  team-lead broadcast \"the API is frozen\"")]
+    Broadcast(send::Text),
+    /// End a member's current turn
+    #[command(after_help = "Example:\n  team-lead interrupt alice")]
+    Interrupt { name: Name },
+    /// Replace a member's conversation with a summary
+    #[command(after_help = "Example:\n  team-lead compact lead")]
+    Compact { name: Name },
+    /// Show unread mail without consuming it
+    #[command(after_help = "Example:\n  team-lead inbox user --all")]
+    Inbox(inbox::Inbox),
+    /// Show the roster
+    #[command(after_help = "Example:\n  team-lead status --json")]
+    Status(output::Format),
+    /// Watch the whole team on one screen
+    #[command(after_help = "Example:\n  team-lead top")]
+    Top,
+    /// Show what happened
+    #[command(after_help = "Example:\n  team-lead logs alice -f")]
+    Logs(logs::Logs),
+    /// Add, show and change tasks
+    #[command(
+        subcommand,
+        after_help = "Example:\n  team-lead task add \"write the parser\" --check \"cargo test\""
+    )]
+    Task(task::Verb),
+    /// Wait until the team settles, and print the results that came for you
+    #[command(after_help = "Example:\n  team-lead wait --timeout 30m")]
+    Wait(wait::Wait),
+    /// Show tokens and money, by member and by task
+    #[command(after_help = "Example:\n  team-lead cost --json")]
+    Cost(cost::Cost),
+    /// Change the team's limit in dollars
+    #[command(after_help = "Example:\n  team-lead budget 40")]
+    Budget { usd: Usd },
+    /// Show what waits for your approval
+    #[command(after_help = "Example:\n  team-lead approvals")]
+    Approvals(output::Format),
+    /// Approve a plan or a tool call
+    #[command(after_help = "Example:\n  team-lead approve 3fa9c1d2")]
+    Approve(approvals::Answer),
+    /// Refuse a plan or a tool call
+    #[command(after_help = "Example:\n  team-lead deny 3fa9c1d2 \"keep the old API\"")]
+    Deny(approvals::Answer),
+    /// Show what merging the team's branch would bring
+    #[command(after_help = "Example:\n  team-lead diff --stat")]
+    Diff(merge::Diff),
+    /// Merge the team's branch into yours
+    #[command(after_help = "Example:\n  team-lead merge")]
+    Merge,
+    /// Write a short team.toml
+    #[command(after_help = "Example:\n  team-lead init")]
+    Init,
+    /// Accept the project's settings that run commands or widen permissions
+    #[command(after_help = "Example:\n  team-lead trust")]
+    Trust,
+    /// Check the set-up, and say how to mend what is wrong
+    #[command(after_help = "Example:\n  team-lead doctor")]
+    Doctor(doctor::Doctor),
+    /// Watch a scripted team build a tiny project; needs no key
+    #[command(after_help = "Example:\n  team-lead demo --keep")]
+    Demo(demo::Demo),
+    /// Archive the finished tasks and read mail of a stopped team
+    #[command(after_help = "Example:\n  team-lead down && team-lead gc")]
+    Gc,
+    /// Archive the members, their conversations and the board, for a fresh start
+    #[command(after_help = "Example:\n  team-lead down && team-lead reset")]
+    Reset,
+    /// Print a completion script for your shell
+    #[command(after_help = "Example:\n  source <(team-lead completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+/// How a command ends, where that is not an error.
+#[derive(Clone, Copy, PartialEq)]
+enum Code {
+    Done = 0,
+    Failed = 1,
+    Usage = 2,
+    WorkLeft = 3,
+    BudgetReached = 4,
+    TimedOut = 124,
+    Interrupted = 130,
+}
+
+pub fn team_lead() -> ExitCode {
+    main("team-lead", async || {
+        let Arguments { dir, lead, verb } = Arguments::parse();
+        dispatch(dir, lead, verb).await
+    })
+}
+
+pub fn teammate() -> ExitCode {
+    main("teammate", async || teammate::Teammate::parse().run().await)
+}
+
+/// The one place where errors become exit codes.
+fn main(program: &str, run: impl AsyncFnOnce() -> Result<Code>) -> ExitCode {
+    if let Some(code) = keeper::run_if_asked() {
+        return code;
+    }
+    memory::use_one_arena();
+    let _ = signal::survive_file_size_limit();
+    let code = os::block_on(run()).unwrap_or_else(|error| {
+        if error
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+        {
+            return Code::Done;
+        }
+        text::warn(format_args!("{program}: {error:#}"));
+        if error.chain().any(|cause| cause.is::<Invalid>()) { Code::Usage } else { Code::Failed }
+    });
+    ExitCode::from(code as u8)
+}
+
+async fn dispatch(dir: Option<PathBuf>, options: lead::Options, verb: Option<Verb>) -> Result<Code> {
+    let team = &Team::find(dir.as_deref())?;
+    let Some(verb) = verb else { return attach::home(team, options).await };
+    let done = match verb {
+        Verb::Run(run) => return run.run(team, options).await,
+        Verb::Up(up) => up.run(team, options).await,
+        Verb::Doctor(doctor) => return doctor.run(team, options).await,
+        _ if options != lead::Options::default() => Err(crate::config::invalid(
+            "the flags in front of this command are only for run, up, doctor and the console",
+        )),
+        Verb::Attach(attach) => return attach.run(team).await,
+        Verb::Wait(wait) => return wait.run(team).await,
+        Verb::Demo(demo) => return demo.run().await,
+        Verb::Down => down::run(team),
+        Verb::Spawn(spawn) => spawn.run(team).await,
+        Verb::Restart(restart) => restart.run(team).await,
+        Verb::Stop { name } => stop::stop(team, &name),
+        Verb::Kill { name } => stop::kill(team, &name),
+        Verb::Remove { name } => tidy::remove(team, &name).await,
+        Verb::Send(send) => send.run(team),
+        Verb::Broadcast(text) => send::broadcast(team, text),
+        Verb::Interrupt { name } => send::interrupt(team, &name),
+        Verb::Compact { name } => send::compact(team, &name),
+        Verb::Inbox(inbox) => inbox.run(team),
+        Verb::Status(format) => status::run(team, format),
+        Verb::Top => attach::top(team).await,
+        Verb::Logs(logs) => logs.run(team).await,
+        Verb::Task(verb) => verb.run(team),
+        Verb::Cost(cost) => cost.run(team),
+        Verb::Budget { usd } => cost::budget(team, usd),
+        Verb::Approvals(format) => approvals::list(team, format),
+        Verb::Approve(answer) => answer.run(team, true),
+        Verb::Deny(answer) => answer.run(team, false),
+        Verb::Diff(diff) => diff.run(team).await,
+        Verb::Merge => merge::merge(team).await,
+        Verb::Init => init::run(team),
+        Verb::Trust => trust::run(team),
+        Verb::Gc => tidy::gc(team).await,
+        Verb::Reset => tidy::reset(team).await,
+        Verb::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "team-lead", &mut script);
+            output::raw(&script)
+        }
+    };
+    done.map(|()| Code::Done)
+}
+
+/// The verbs that a console offers as slash commands.
+fn console_verbs() -> Verbs {
+    const OWN_TERMINAL: [&str; 10] =
+        ["run", "up", "attach", "top", "wait", "demo", "completions", "init", "gc", "reset"];
+    let command = Arguments::command();
+    let verbs = command.get_subcommands().filter(|verb| !OWN_TERMINAL.contains(&verb.get_name()));
+    ui::Verbs(
+        verbs
+            .map(|verb| {
+                (verb.get_name().to_owned(), verb.get_about().map(ToString::to_string).unwrap_or_default())
+            })
+            .collect(),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_help_has_an_example_that_parses() {
+        fn check(command: &clap::Command) {
+            let help = command
+                .get_after_help()
+                .unwrap_or_else(|| panic!("{} has no example", command.get_name()))
+                .to_string();
+            for line in help.lines().skip(1) {
+                let example = line[line.rfind("team-lead").unwrap()..].trim_end_matches(')');
+                Arguments::try_parse_from(shlex::split(example).unwrap())
+                    .map(drop)
+                    .unwrap_or_else(|error| panic!("{example}: {error}"));
+            }
+            command.get_subcommands().for_each(check);
+        }
+        check(&Arguments::command());
+    }
+}

@@ -1,0 +1,42 @@
+//! Results, which go to stdout.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use ratatui::text::Line;
+
+use crate::text;
+use crate::ui::style::Look;
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+pub fn look() -> Look {
+    Look::of(io::stdout())
+}
+
+pub fn raw(bytes: &[u8]) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    Ok(stdout.write_all(bytes).and_then(|()| stdout.flush())?)
+}
+
+pub fn say(text: impl std::fmt::Display) -> Result<()> {
+    raw((text::printable(&text.to_string()) + "\n").as_bytes())
+}
+
+pub fn lines(lines: &[Line]) -> Result<()> {
+    raw(look().paint_all(lines).as_bytes())
+}
+
+/// One line. JSON leaves the C1 controls bare, and some terminals obey those.
+pub fn json(value: &impl serde::Serialize) -> Result<()> {
+    let mut line = String::new();
+    for c in serde_json::to_string(value)?.chars() {
+        if c.is_control() { line += &format!("\\u{:04x}", c as u32) } else { line.push(c) }
+    }
+    raw((line + "\n").as_bytes())
+}

@@ -1,0 +1,117 @@
+//! `send`, `broadcast`, `interrupt` and `compact`: mail from the user.
+
+use anyhow::{Context, Result};
+
+use super::output;
+use crate::config::{Name, invalid};
+use crate::os::fs;
+use crate::store::Team;
+use crate::store::inbox::{self, Attempt};
+use crate::store::message::{Kind, MAX_CONTENT_BYTES, Message};
+use crate::store::roster::Roster;
+use crate::store::view::MemberView;
+use crate::text;
+
+#[derive(clap::Args)]
+pub struct Send {
+    name: Name,
+    #[command(flatten)]
+    text: Text,
+}
+
+#[derive(clap::Args)]
+pub struct Text {
+    /// The message; `-` reads stdin
+    #[arg(required = true, allow_negative_numbers = true)]
+    text: Vec<String>,
+    /// Cut the running step short
+    #[arg(long, conflicts_with = "quiet")]
+    urgent: bool,
+    /// Do not wake the reader
+    #[arg(long)]
+    quiet: bool,
+}
+
+/// The words of the command line as one text, or for `-` what is on stdin.
+pub fn read_text(words: &[String]) -> Result<String> {
+    let text = match words {
+        [dash] if dash == "-" => {
+            let read =
+                fs::take(std::io::stdin().lock(), MAX_CONTENT_BYTES).and_then(|bytes| fs::decode(&bytes));
+            read.context("cannot read the text from stdin")
+                .map_err(invalid)?
+                .replace("\r\n", "\n")
+                .trim_end()
+                .to_owned()
+        }
+        _ => words.join(" "),
+    };
+    if text.trim().is_empty() { Err(invalid("the text is empty")) } else { Ok(text) }
+}
+
+impl Text {
+    fn message(&self, kind: Kind) -> Result<Message> {
+        Ok(Message {
+            urgent: self.urgent,
+            quiet: self.quiet,
+            ..Message::new(kind, &Name::user(), read_text(&self.text)?)
+        })
+    }
+}
+
+impl Send {
+    pub fn run(self, team: &Team) -> Result<()> {
+        deliver(team, &self.name, || self.text.message(Kind::Message), &format!("Sent to {}.", self.name))
+    }
+}
+
+pub fn interrupt(team: &Team, name: &Name) -> Result<()> {
+    Roster::read(team)?.check_member(name)?;
+    deliver(
+        team,
+        name,
+        || Ok(Message::new(Kind::Interrupt, &Name::user(), "")),
+        &format!("Told {name} to end its turn."),
+    )
+}
+
+pub fn compact(team: &Team, name: &Name) -> Result<()> {
+    Roster::read(team)?.check_member(name)?;
+    deliver(
+        team,
+        name,
+        || Ok(Message::new(Kind::Compact, &Name::user(), "")),
+        &format!("Told {name} to compact."),
+    )
+}
+
+fn deliver(team: &Team, to: &Name, message: impl FnOnce() -> Result<Message>, done: &str) -> Result<()> {
+    let roster = Roster::read(team)?;
+    roster.check_recipient(to)?;
+    let message = message()?;
+    Roster::create(team)?;
+    inbox::send(team, to, &message, Attempt::First)?;
+    output::say(
+        MemberView::why_queued(team, &roster, to)
+            .map_or(done.to_owned(), |reason| format!("Queued for {to}, {reason}.")),
+    )
+}
+
+/// The lead is left out: a team that is driven from the command line never calls its model.
+pub fn broadcast(team: &Team, text: Text) -> Result<()> {
+    let (roster, message) = (Roster::read(team)?, text.message(Kind::Broadcast)?);
+    if roster.members.is_empty() {
+        return Err(invalid("there are no teammates to mail. `team-lead spawn NAME` adds one"));
+    }
+    Roster::create(team)?;
+    roster.members.iter().try_for_each(|seat| inbox::send(team, &seat.name, &message, Attempt::First))?;
+    let queued =
+        roster.members.iter().filter(|seat| MemberView::why_queued(team, &roster, &seat.name).is_some());
+    let queued = text::join(queued.map(|seat| &seat.name), ", ");
+    let queued = if queued.is_empty() {
+        queued
+    } else {
+        format!(" It is queued for those who are not running: {}.", text::one_line(&queued, 200))
+    };
+    output::say(format_args!("Sent to {}.{queued}", text::count(roster.members.len(), "teammate")))
+}

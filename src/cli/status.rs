@@ -1,0 +1,35 @@
+//! `status`.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::output::{self, Format};
+use crate::config::Boss;
+use crate::store::Team;
+use crate::store::view::TeamView;
+use crate::text;
+use crate::ui::listing::{self, Row};
+
+pub fn run(team: &Team, format: Format) -> Result<()> {
+    let view = TeamView::read(team)?;
+    let rows: Vec<Row> = view
+        .members()
+        .map(|member| Row { unread: listing::count_unread(&view, member), ..Row::new(&view, member) })
+        .collect();
+    if format.json {
+        return output::json(
+            &json!({"team": view.roster.team_name, "lead": rows.first(), "members": rows.get(1..)}),
+        );
+    }
+    if !team.dir().exists() {
+        return output::say(format_args!(
+            "There is no team in {} yet. `team-lead` starts one.",
+            team.root().display()
+        ));
+    }
+    output::lines(&listing::roster(&rows, output::look().columns))?;
+    match view.approvals.state().open_for(Boss::User).count() {
+        0 => Ok(()),
+        open => output::say(format_args!("{} for you: `team-lead approvals`", text::count(open, "request"))),
+    }
+}

@@ -1,0 +1,242 @@
+//! `task …`: the board by hand.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
+
+use super::output::{self, Format};
+use crate::config::{Name, invalid};
+use crate::store::board_view::BoardView;
+use crate::store::inbox::Attempt;
+use crate::store::roster::Roster;
+use crate::store::task::{Status, Task, TaskId};
+use crate::store::{Team, board};
+use crate::text;
+use crate::ui::listing;
+
+#[derive(clap::Subcommand)]
+pub enum Verb {
+    /// Add a task, and print its id
+    #[command(after_help = "Example:\n  team-lead task add \"test the parser\" --after 1,2 --for tester")]
+    Add {
+        subject: String,
+        #[command(flatten)]
+        fields: Fields,
+    },
+    /// Show the board
+    #[command(after_help = "Example:\n  team-lead task list --json")]
+    List(Format),
+    /// Show one task in full
+    #[command(after_help = "Example:\n  team-lead task show 3")]
+    Show {
+        id: TaskId,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Change a task; an empty value clears a field
+    #[command(after_help = "Example:\n  team-lead task edit 3 --check \"make test\" --for \"\"")]
+    Edit {
+        id: TaskId,
+        /// What it is called
+        #[arg(long)]
+        subject: Option<String>,
+        /// pending reopens a task
+        #[arg(long)]
+        status: Option<Status>,
+        #[command(flatten)]
+        fields: Fields,
+    },
+    /// Mark a task completed, without running its check
+    #[command(after_help = "Example:\n  team-lead task done 3 --result \"did it myself\"")]
+    Done {
+        id: TaskId,
+        /// What those who build on it need to know
+        #[arg(long)]
+        result: Option<String>,
+    },
+    /// Put a task back on the board, also one that failed or was cancelled
+    #[command(visible_alias = "reopen", after_help = "Example:\n  team-lead task release 3")]
+    Release { id: TaskId },
+    /// Cancel a task; those that wait for it stay blocked
+    #[command(after_help = "Example:\n  team-lead task cancel 3")]
+    Cancel { id: TaskId },
+    /// Add the tasks of a Markdown checklist or a JSON array, all or none
+    #[command(after_help = "Example:\n  team-lead task import TODO.md")]
+    Import {
+        /// `-` reads stdin
+        file: PathBuf,
+    },
+}
+
+#[derive(Default, PartialEq, clap::Args)]
+pub struct Fields {
+    /// All that its owner needs to know; `-` reads stdin
+    #[arg(long, allow_hyphen_values = true)]
+    description: Option<String>,
+    /// The tasks that it waits for, such as 1,2
+    #[arg(long, value_name = "IDS")]
+    after: Vec<String>,
+    /// Reserve it for a member or a role
+    #[arg(long = "for", value_name = "NAME_OR_ROLE")]
+    assignee: Option<String>,
+    /// A command that must succeed for it to be completed
+    #[arg(long, value_name = "CMD")]
+    check: Option<String>,
+}
+
+impl Fields {
+    /// Reads stdin, which must not happen under the board's lock.
+    fn read(mut self, team: &Team) -> Result<Self> {
+        if self.description.as_deref() == Some("-") {
+            self.description = Some(super::send::read_text(&["-".into()])?);
+        }
+        let roster = Roster::read(team)?;
+        let is_unknown = |assignee: &&str| {
+            !assignee.is_empty()
+                && !roster.members.is_empty()
+                && !roster.members.iter().any(|seat| seat.answers_to(assignee))
+        };
+        if let Some(assignee) = self.assignee.as_deref().filter(is_unknown) {
+            let known = roster.members.iter().flat_map(|seat| [seat.name.as_str(), &seat.role]);
+            text::warn(format_args!(
+                "note: no teammate has the name or role '{assignee}' yet, so the task waits.{}",
+                text::suggestion(assignee, known)
+            ));
+        }
+        Ok(self)
+    }
+
+    fn apply(self, task: &mut Task) -> Result<()> {
+        let unless_blank = |text: String| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
+        if !self.after.is_empty() {
+            let ids = self.after.iter().flat_map(|list| list.split([',', ' '])).filter(|id| !id.is_empty());
+            task.blocked_by = ids.map(str::parse).collect::<Result<_, _>>().map_err(invalid)?;
+        }
+        task.description = self.description.unwrap_or(std::mem::take(&mut task.description));
+        task.assignee = self.assignee.map_or(task.assignee.take(), unless_blank);
+        task.check = self.check.map_or(task.check.take(), unless_blank);
+        Ok(())
+    }
+}
+
+impl Verb {
+    pub fn run(self, team: &Team) -> Result<()> {
+        let user = Name::user();
+        let change = |id, edit: &mut dyn FnMut(&mut Task) -> Result<()>| {
+            Task::read(team, id)?;
+            Roster::create(team)?;
+            let task = board::change(team, &user, id, edit)?;
+            output::say(format_args!("Task {id} is {}.", task.status))
+        };
+        board::recover(team)?;
+        match self {
+            Self::Add { subject, fields } => {
+                let mut task = Task { subject, ..Task::default() };
+                fields.read(team)?.apply(&mut task)?;
+                task.encode()?;
+                Roster::create(team)?;
+                output::say(board::create(team, &user, task, Attempt::First)?.id.0)
+            }
+            Self::List(format) => list(team, format),
+            Self::Show { id, format } => show(team, &Task::read(team, id)?, format),
+            Self::Edit { id, subject: None, status: None, fields } if fields == Fields::default() => {
+                Err(invalid(format!(
+                    "say what to change, such as --description, or edit {}",
+                    id.path(team).display()
+                )))
+            }
+            Self::Edit { id, mut subject, status, fields } => {
+                let mut fields = fields.read(team)?;
+                change(id, &mut |task| {
+                    task.subject = subject.take().unwrap_or(std::mem::take(&mut task.subject));
+                    std::mem::take(&mut fields).apply(task)?;
+                    status.map_or(Ok(()), |status| set_status(task, status))
+                })
+            }
+            Self::Done { id, mut result } => change(id, &mut |task| {
+                task.result = result.take().or(task.result.take());
+                set_status(task, Status::Completed)
+            }),
+            Self::Release { id } => change(id, &mut |task| set_status(task, Status::Pending)),
+            Self::Cancel { id } => change(id, &mut |task| set_status(task, Status::Cancelled)),
+            Self::Import { file } => super::import::run(team, &file),
+        }
+    }
+}
+
+fn set_status(task: &mut Task, status: Status) -> Result<()> {
+    match status {
+        Status::Pending if task.status != status || task.owner.is_some() => {
+            task.release("The user put it back on the board.")
+        }
+        _ if task.status == status => {}
+        Status::InProgress => {
+            return Err(invalid(
+                "a task is in progress once a member claims it. Use --for to say who should",
+            ));
+        }
+        Status::Cancelled if task.status == Status::Completed => bail!("{} is completed already", task.id),
+        _ => {
+            task.status = status;
+            task.add_note(&format!("The user marked it {status}."));
+        }
+    }
+    Ok(())
+}
+
+fn as_json(task: &Task, is_ready: bool) -> Value {
+    let mut value = json!(task);
+    value["ready"] = is_ready.into();
+    value
+}
+
+fn list(team: &Team, format: Format) -> Result<()> {
+    let view = BoardView::read(team)?;
+    let tasks: Vec<Task> = view.cards().filter_map(|(id, _)| Task::read(team, id).ok()).collect();
+    view.problems.values().for_each(text::warn);
+    for task in tasks.iter().filter(|task| task.status == Status::Pending) {
+        for missing in task.blocked_by.iter().filter(|id| view.status(**id).is_none()) {
+            text::warn(format_args!(
+                "{}: it waits for {missing}, which does not exist. `task edit {} --after` changes that",
+                task.id.path(team).display(),
+                task.id.0
+            ));
+        }
+    }
+    match (format.json, tasks.is_empty()) {
+        (true, _) => {
+            output::json(&tasks.iter().map(|task| as_json(task, view.is_ready(task.id))).collect::<Vec<_>>())
+        }
+        (false, true) => output::say("There are no tasks. `team-lead task add SUBJECT` adds one."),
+        (false, false) => output::lines(&listing::board(&tasks, &view, output::look().columns)),
+    }
+}
+
+fn show(team: &Team, task: &Task, format: Format) -> Result<()> {
+    let blockers = board::blockers_on_disk(team, task);
+    if format.json {
+        return output::json(&as_json(task, task.status == Status::Pending && blockers.is_empty()));
+    }
+    let fields = [
+        ("Status", task.status.to_string()),
+        ("Owner", text::join(&task.owner, "")),
+        ("For", text::join(&task.assignee, "")),
+        ("After", text::join(&task.blocked_by, ", ")),
+        ("Blocked by", if task.status == Status::Pending { blockers.join(", ") } else { String::new() }),
+        ("Check", text::join(&task.check, "")),
+        ("Result", text::join(&task.result, "")),
+        ("Files", text::join(task.files.iter().map(|path| path.display()), ", ")),
+    ];
+    let fields = fields
+        .into_iter()
+        .chain(task.notes.iter().map(|note| ("Note", note.clone())))
+        .filter(|(_, value)| !value.is_empty());
+    let fields = fields.map(|(label, value)| {
+        format!("{:<12}{}", format!("{label}:"), value.trim_end().replace('\n', "\n            "))
+    });
+    output::say(
+        format!("{} {}\n{}\n\n{}", task.id, task.subject, text::join(fields, "\n"), task.description)
+            .trim_end(),
+    )
+}

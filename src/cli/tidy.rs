@@ -1,0 +1,103 @@
+//! `remove`, `gc` and `reset`. They archive, and never destroy work.
+
+use anyhow::{Result, bail};
+
+use super::{lead, output, stop};
+use crate::config::{Keys, Name};
+use crate::os::process::Signal;
+use crate::store::Team;
+use crate::store::archive::Archive;
+use crate::store::presence::{self, Presence};
+use crate::store::roster::Roster;
+use crate::text;
+use crate::workspace::repo::Repo;
+use crate::workspace::worktree::Worktree;
+
+pub async fn remove(team: &Team, name: &Name) -> Result<()> {
+    stop::take_down(team, name, Signal::TERM)?;
+    // Holding its place keeps it from being started by hand while its files move.
+    let _place = Presence::take(team, name)?;
+    remove_worktrees(team, std::slice::from_ref(name)).await?;
+    let archive = Archive::new(team);
+    Roster::update(team, |roster| {
+        roster.members.retain(|seat| seat.name != *name);
+        archive.member(name)
+    })?;
+    output::say(format_args!("Removed {name}. Its files are in {}.", archive.dir.display()))
+}
+
+pub async fn gc(team: &Team) -> Result<()> {
+    let Some(_place) = hold_stopped_team(team, "gc")? else { return Ok(()) };
+    let (archive, names) = (Archive::new(team), presence::names(team));
+    let tasks = archive.finished_tasks()?;
+    let messages = names.iter().map(|name| archive.read_mail(name)).sum::<Result<usize>>()?;
+    let roster = Roster::read(team)?;
+    let left: Vec<Name> =
+        worktree_names(team).into_iter().filter(|name| roster.check_member(name).is_err()).collect();
+    remove_worktrees(team, &left).await?;
+    prune_branches(team).await?;
+    let place = if tasks + messages > 0 { format!(" to {}", archive.dir.display()) } else { String::new() };
+    output::say(format_args!(
+        "Archived {} and {}{place}.",
+        text::count(tasks, "task"),
+        text::count(messages, "message")
+    ))
+}
+
+pub async fn reset(team: &Team) -> Result<()> {
+    let Some(_place) = hold_stopped_team(team, "reset")? else { return Ok(()) };
+    remove_worktrees(team, &worktree_names(team)).await?;
+    prune_branches(team).await?;
+    let archive = Archive::new(team);
+    archive.all_tasks()?;
+    archive.logs()?;
+    Roster::update(team, |roster| {
+        let names: std::collections::BTreeSet<Name> = roster.names().chain(presence::names(team)).collect();
+        roster.members.clear();
+        names.iter().try_for_each(|name| archive.member(name))
+    })?;
+    output::say(format_args!("Archived the team to {}.", archive.dir.display()))
+}
+
+/// Takes the lead's place, so that none starts meanwhile. `None` if there is no team.
+fn hold_stopped_team(team: &Team, verb: &str) -> Result<Option<Presence>> {
+    if !team.dir().exists() && !team.tasks_dir().exists() {
+        return output::say("There is no team here.").map(|()| None);
+    }
+    if let Some(name) = presence::names(team).iter().find(|name| presence::holder(team, name).is_some()) {
+        bail!("{name} is running. Stop the team with `team-lead down`, then run `team-lead {verb}` again");
+    }
+    Roster::create(team)?;
+    Presence::take(team, &Name::lead()).map(Some)
+}
+
+fn worktree_names(team: &Team) -> Vec<Name> {
+    std::fs::read_dir(team.worktrees_dir())
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect()
+}
+
+async fn remove_worktrees(team: &Team, names: &[Name]) -> Result<()> {
+    let shell = lead::shell(Keys::default());
+    for name in names.iter().filter(|name| team.worktrees_dir().join(name.as_str()).exists()) {
+        let worktree = Worktree::new(Repo::find(&shell, team.root()).await?, &team.worktrees_dir(), name);
+        if let Some(branch) = worktree.remove(&shell).await? {
+            output::say(format_args!("The unmerged work of {name} is saved on the branch {branch}."))?;
+        }
+    }
+    Ok(())
+}
+
+async fn prune_branches(team: &Team) -> Result<()> {
+    if !team.worktrees_dir().exists() {
+        return Ok(());
+    }
+    let shell = lead::shell(Keys::default());
+    let kept = Repo::find(&shell, team.root()).await?.prune_branches(&shell).await?;
+    kept.iter().try_for_each(|branch| {
+        output::say(format_args!("Kept the branch {branch}, whose work has not landed."))
+    })
+}

@@ -1,0 +1,143 @@
+//! Reading the settings files and laying them over each other.
+
+use std::path::{Component, Path};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::environment::{DotEnv, Keys, variable, xdg_dir};
+use super::{Permissions, Settings, WorkspaceMode, agents, invalid, mcp, provider, trust};
+use crate::os::fs::{self, MIB};
+use crate::text;
+
+/// The settings that can be given on the command line.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, clap::Args)]
+#[serde(default)]
+pub struct Flags {
+    /// The team's model, as PROVIDER:ID
+    #[arg(long, value_name = "MODEL")]
+    pub model: Option<String>,
+    /// What members may do without asking
+    #[arg(long, value_name = "MODE")]
+    pub permissions: Option<Permissions>,
+    /// Give each member a git worktree, and land finished tasks on team/main
+    #[arg(long)]
+    pub worktrees: bool,
+}
+
+pub struct Loaded {
+    pub settings: Settings,
+    pub keys: Keys,
+    /// The project's settings that need trust, one a line.
+    pub sensitive: Vec<String>,
+}
+
+pub fn load(root: &Path, flags: &Flags) -> Result<Loaded> {
+    let loaded = load_untrusted(root, flags)?;
+    trust::require(root, &loaded.sensitive)?;
+    Ok(loaded)
+}
+
+/// For looking at settings. Nothing may be run or sent with the result.
+pub fn load_untrusted(root: &Path, flags: &Flags) -> Result<Loaded> {
+    let user_file = xdg_dir("XDG_CONFIG_HOME", ".config").map(|dir| dir.join("config.toml"));
+    let mut table = user_file.map(|path| read_toml(&path)).transpose()?.unwrap_or_default();
+    let users: Settings = table.clone().try_into().map_err(invalid)?;
+    merge(&mut table, read_toml(&root.join("team.toml"))?);
+    let mut settings: Settings = table.try_into().map_err(invalid)?;
+
+    for (name, server) in mcp::read(root).map_err(invalid)? {
+        settings.mcp_servers.entry(name).or_insert(server);
+    }
+    let dotenv = DotEnv::read(root)?;
+    settings.model = dotenv.get("MODEL_ID").or(settings.model);
+    let mut with_built_ins = settings.clone();
+    let (keys, redirects) = provider::connect(&mut with_built_ins, &dotenv)?;
+    for (name, role) in agents::read(root, keys.get("anthropic").is_some()).map_err(invalid)? {
+        settings.roles.entry(name).or_insert(role);
+    }
+    if let Some(model) = flags.model.clone().or_else(|| variable("MODEL_ID")) {
+        settings.model = Some(model);
+    }
+    let model_is_users = flags.model.is_some() || variable("MODEL_ID").is_some();
+    let sensitive = [trust::sensitive(&users, &settings, model_is_users), redirects].concat();
+
+    settings.providers = with_built_ins.providers;
+    settings.permissions = flags.permissions.unwrap_or(settings.permissions);
+    if flags.worktrees {
+        settings.workspace = WorkspaceMode::Worktree;
+    }
+    check(&settings)
+        .map_err(|problem| invalid(format!("{}: {problem}", root.join("team.toml").display())))?;
+    Ok(Loaded { settings, keys, sensitive })
+}
+
+fn read_toml(path: &Path) -> Result<toml::Table> {
+    let text = fs::read_text(path, MIB).map_err(invalid)?.unwrap_or_default().replace("\r\n", "\n");
+    // Only the typed parse knows the line of a bad key or value.
+    let parsed = toml::from_str::<Settings>(&text).and_then(|_| toml::from_str(&text));
+    parsed.map_err(|error| {
+        let line = error
+            .span()
+            .map_or(1, |span| text.bytes().take(span.start).filter(|byte| *byte == b'\n').count() + 1);
+        invalid(format!("{}:{line}: {}", path.display(), explain(error.message().trim())))
+    })
+}
+
+/// Turns serde's "unknown field `x`, expected one of `a`, `b`" into a suggestion.
+fn explain(message: &str) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let Some(typed) = quoted.next().filter(|_| message.starts_with("unknown ")) else {
+        return message.to_owned();
+    };
+    let known: Vec<&str> = quoted.collect();
+    let what = if message.starts_with("unknown field") { "key" } else { "value" };
+    match text::suggestion(typed, known.iter().copied()) {
+        suggestion if suggestion.is_empty() => {
+            format!("unknown {what} '{typed}'. Use one of: {}", known.join(", "))
+        }
+        suggestion => format!("unknown {what} '{typed}'.{suggestion}"),
+    }
+}
+
+fn merge(base: &mut toml::Table, over: toml::Table) {
+    for (key, value) in over {
+        match (base.get_mut(&key), value) {
+            (Some(toml::Value::Table(base)), toml::Value::Table(over)) => merge(base, over),
+            (_, value) => drop(base.insert(key, value)),
+        }
+    }
+}
+
+/// What the types alone cannot refuse.
+fn check(settings: &Settings) -> Result<(), String> {
+    if settings.max_rounds == 0 {
+        return Err("max_rounds must be at least 1".into());
+    }
+    if settings.context_tokens < 1000 {
+        return Err("context_tokens must be at least 1000".into());
+    }
+    let stays_inside =
+        |path: &Path| path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+    if let Some(path) = settings.worktree.copy.iter().find(|path| !stays_inside(path)) {
+        return Err(format!("worktree.copy names {}, which is not inside the project", path.display()));
+    }
+    let mut names = std::collections::BTreeSet::new();
+    for member in &settings.members {
+        let name = member.name.as_ref().ok_or("every [[members]] entry needs a name")?;
+        if name.is_reserved() {
+            return Err(format!("the name '{name}' is reserved; the lead's own settings go in [roles.lead]"));
+        }
+        if !names.insert(name) {
+            return Err(format!("there are two members named '{name}'"));
+        }
+    }
+    let wanted = settings.roles.values().chain(&settings.members).flat_map(|role| role.mcp.iter().flatten());
+    match wanted.into_iter().find(|server| !settings.mcp_servers.contains_key(*server)) {
+        Some(server) => Err(format!(
+            ".mcp.json has no server '{server}'.{}",
+            text::suggestion(server, settings.mcp_servers.keys().map(String::as_str))
+        )),
+        None => Ok(()),
+    }
+}

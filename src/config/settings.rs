@@ -1,0 +1,292 @@
+//! Every setting and its default.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{McpServer, Name, Provider};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub model: Option<String>,
+    pub effort: Option<Effort>,
+    pub context_tokens: u64,
+    pub max_rounds: u32,
+    pub max_members: usize,
+    pub idle_timeout: Limit,
+    pub stop_grace: Span,
+    pub stream_timeout: Span,
+    pub permissions: Permissions,
+    pub allow: Vec<String>,
+    pub writable: Vec<PathBuf>,
+    pub plan_approver: Boss,
+    pub workspace: WorkspaceMode,
+    pub check: Option<String>,
+    pub check_timeout: Span,
+    pub budget: TeamBudget,
+    pub worktree: WorktreeSettings,
+    pub hooks: BTreeMap<Hook, String>,
+    pub prices: BTreeMap<String, Price>,
+    pub providers: BTreeMap<String, Provider>,
+    pub roles: BTreeMap<String, Role>,
+    pub members: Vec<Role>,
+    pub mcp_servers: BTreeMap<String, McpServer>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let seconds = |count| Span(Duration::from_secs(count));
+        Self {
+            model: None,
+            effort: None,
+            context_tokens: 200_000,
+            max_rounds: 50,
+            max_members: 16,
+            idle_timeout: Limit(Some(seconds(60))),
+            stop_grace: seconds(5),
+            stream_timeout: seconds(300),
+            permissions: Permissions::Sandbox,
+            allow: Vec::new(),
+            writable: Vec::new(),
+            plan_approver: Boss::Lead,
+            workspace: WorkspaceMode::Shared,
+            check: None,
+            check_timeout: seconds(600),
+            budget: TeamBudget::default(),
+            worktree: WorktreeSettings::default(),
+            hooks: BTreeMap::new(),
+            prices: BTreeMap::new(),
+            providers: BTreeMap::new(),
+            roles: BTreeMap::new(),
+            members: Vec::new(),
+            mcp_servers: BTreeMap::new(),
+        }
+    }
+}
+
+impl Settings {
+    /// What applies to one member: its own entry, over its role.
+    pub fn profile(&self, name: &Name, role: &str) -> Role {
+        let role = self.roles.iter().find(|(known, _)| known.eq_ignore_ascii_case(role));
+        let role = role.map(|(_, role)| role.clone()).unwrap_or_default();
+        let Some(own) = self.members.iter().find(|member| member.name.as_ref() == Some(name)).cloned() else {
+            return role;
+        };
+        let prompts: Vec<String> = [role.prompt, own.prompt].into_iter().flatten().collect();
+        Role {
+            prompt: (!prompts.is_empty()).then(|| prompts.join("\n\n")),
+            model: own.model.or(role.model),
+            effort: own.effort.or(role.effort),
+            tools: own.tools.or(role.tools),
+            disallowed_tools: [own.disallowed_tools, role.disallowed_tools].concat(),
+            permissions: own.permissions.or(role.permissions),
+            require_plan: own.require_plan || role.require_plan,
+            mcp: own.mcp.or(role.mcp),
+            budget: own.budget.or(role.budget),
+            ..own
+        }
+    }
+}
+
+/// A `[roles.NAME]` table, or with `name` and `role` a `[[members]]` entry.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Role {
+    pub name: Option<Name>,
+    pub role: Option<String>,
+    pub description: Option<String>,
+    pub prompt: Option<String>,
+    pub model: Option<String>,
+    pub effort: Option<Effort>,
+    pub tools: Option<Vec<String>>,
+    pub disallowed_tools: Vec<String>,
+    pub permissions: Option<Permissions>,
+    pub require_plan: bool,
+    #[serde(alias = "mcp_servers")]
+    pub mcp: Option<Vec<String>>,
+    pub budget: Option<Budget>,
+}
+
+/// In order of how much a member may do unasked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Permissions {
+    ReadOnly,
+    Ask,
+    Sandbox,
+    Full,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Effort {
+    Low,
+    Medium,
+    High,
+    Xhigh,
+    Max,
+}
+
+/// Who gives work, hears its result and approves plans.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Boss {
+    Lead,
+    #[default]
+    User,
+}
+
+impl Boss {
+    pub fn named(name: &str) -> Option<Self> {
+        [Self::Lead, Self::User].into_iter().find(|boss| boss.name().as_str() == name)
+    }
+
+    pub fn name(self) -> Name {
+        match self {
+            Self::Lead => Name::lead(),
+            Self::User => Name::user(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WorkspaceMode {
+    Shared,
+    Worktree,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Hook {
+    TaskCompleted,
+    TaskFailed,
+    MemberFailed,
+    NeedsUser,
+    TeamSettled,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Budget {
+    pub usd: Option<Usd>,
+    pub tokens: Option<u64>,
+}
+
+/// Unlike a member's budget, the team's always has a limit in dollars.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TeamBudget {
+    pub usd: Usd,
+    pub tokens: Option<u64>,
+}
+
+impl Default for TeamBudget {
+    fn default() -> Self {
+        Self { usd: Usd(25.0), tokens: None }
+    }
+}
+
+/// Dollars per million tokens. Cached input costs as much as other input unless it says otherwise.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Price {
+    pub input: Usd,
+    pub output: Usd,
+    pub cache_read: Option<Usd>,
+    pub cache_write: Option<Usd>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WorktreeSettings {
+    pub copy: Vec<PathBuf>,
+    pub setup: Option<String>,
+}
+
+/// An amount that is finite and not negative.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
+#[serde(try_from = "f64")]
+pub struct Usd(pub f64);
+
+impl TryFrom<f64> for Usd {
+    type Error = String;
+
+    fn try_from(amount: f64) -> Result<Self, String> {
+        let valid = amount.is_finite() && amount >= 0.0;
+        valid.then_some(Self(amount)).ok_or_else(|| format!("{amount} is not an amount of dollars"))
+    }
+}
+
+impl std::str::FromStr for Usd {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let amount: f64 =
+            text.trim_start_matches('$').parse().map_err(|_| "give dollars as a number, such as 2.50")?;
+        amount.try_into()
+    }
+}
+
+impl fmt::Display for Usd {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let digits = if self.0 > 0.0 && self.0 < 0.1 { 4 } else { 2 };
+        write!(f, "${:.digits$}", self.0)
+    }
+}
+
+/// A duration written as "90s" or "5m". A bare number is seconds.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "serde_json::Value")]
+pub struct Span(pub Duration);
+
+impl std::str::FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const YEAR: Duration = Duration::from_secs(365 * 86_400);
+        let bare = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let duration =
+            bare.or_else(|| humantime::parse_duration(text).ok()).filter(|duration| *duration <= YEAR);
+        duration
+            .map(Self)
+            .ok_or_else(|| format!("'{text}' is not a duration of up to a year, such as \"90s\" or \"5m\""))
+    }
+}
+
+impl TryFrom<serde_json::Value> for Span {
+    type Error = String;
+
+    fn try_from(value: serde_json::Value) -> Result<Self, String> {
+        value.as_str().map_or_else(|| value.to_string().parse(), str::parse)
+    }
+}
+
+impl From<Span> for String {
+    fn from(span: Span) -> Self {
+        humantime::format_duration(span.0).to_string()
+    }
+}
+
+/// A [`Span`], or "never".
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "serde_json::Value")]
+pub struct Limit(pub Option<Span>);
+
+impl TryFrom<serde_json::Value> for Limit {
+    type Error = String;
+
+    fn try_from(value: serde_json::Value) -> Result<Self, String> {
+        (value != "never").then(|| value.try_into()).transpose().map(Self)
+    }
+}
+
+impl From<Limit> for String {
+    fn from(limit: Limit) -> Self {
+        limit.0.map_or("never".into(), Into::into)
+    }
+}

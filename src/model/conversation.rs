@@ -1,0 +1,135 @@
+//! What is sent to a model and what comes back, whatever the wire.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::config::Effort;
+
+#[derive(Clone)]
+pub enum Item {
+    User(String),
+    /// A reply in its provider's own form, which goes back untouched.
+    Assistant(Box<RawValue>),
+    ToolResult {
+        call_id: String,
+        content: String,
+        is_error: bool,
+    },
+}
+
+impl Item {
+    pub fn assistant(native: &Value) -> Option<Self> {
+        serde_json::value::to_raw_value(native).ok().filter(|_| !native.is_null()).map(Self::Assistant)
+    }
+
+    /// Removes the thinking from a reply, for when the provider no longer accepts its signature.
+    pub fn without_thinking(self) -> Option<Self> {
+        let Self::Assistant(raw) = &self else { return Some(self) };
+        let Ok(mut parts) = serde_json::from_str::<Vec<Value>>(raw.get()) else { return Some(self) };
+        parts.retain(|part| {
+            !matches!(part["type"].as_str(), Some("thinking" | "redacted_thinking" | "reasoning"))
+        });
+        // A Responses item with an id demands the reasoning that it came with.
+        for part in
+            parts.iter_mut().filter(|part| part["type"] != "tool_use").filter_map(Value::as_object_mut)
+        {
+            part.shift_remove("id");
+        }
+        if parts.is_empty() { None } else { Self::assistant(&parts.into()) }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ToolSpec {
+    pub name: String,
+    pub description: String,
+    pub schema: Box<RawValue>,
+}
+
+#[derive(Clone, Default)]
+pub struct Conversation {
+    pub system: String,
+    pub tools: Vec<ToolSpec>,
+    pub items: Vec<Item>,
+}
+
+impl Conversation {
+    pub fn bytes(&self) -> u64 {
+        self.bytes_before(self.items.len())
+    }
+
+    /// Its size when it had only this many items.
+    pub fn bytes_before(&self, items: usize) -> u64 {
+        let tools =
+            self.tools.iter().map(|tool| tool.name.len() + tool.description.len() + tool.schema.get().len());
+        let items = self.items.iter().take(items).map(|item| match item {
+            Item::User(text) | Item::ToolResult { content: text, .. } => text.len(),
+            Item::Assistant(native) => native.get().len(),
+        });
+        (self.system.len() + tools.chain(items).sum::<usize>()) as u64
+    }
+}
+
+pub struct Request<'a> {
+    pub conversation: &'a Conversation,
+    pub max_tokens: u64,
+    pub effort: Option<Effort>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Call {
+    pub id: String,
+    pub name: String,
+    /// As the model wrote them, which may not be JSON.
+    pub arguments: String,
+}
+
+#[derive(Debug)]
+pub struct Reply {
+    pub text: String,
+    pub calls: Vec<Call>,
+    /// Null if the reply holds nothing that can be sent back.
+    pub native: Value,
+    pub stop: Stop,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Stop {
+    Done,
+    /// Out of output tokens. The reply has its text, and no calls.
+    MaxTokens,
+    /// To be sent back as it is, so that the model goes on.
+    Paused,
+    /// The provider threw the reply away, and another try may work.
+    Discarded,
+    /// The model will not or cannot go on, for this reason. The reply is empty.
+    Refused(String),
+}
+
+impl Reply {
+    pub(super) fn empty(stop: Stop) -> Self {
+        Self { text: String::new(), calls: Vec::new(), native: Value::Null, stop }
+    }
+
+    /// What is left of a reply that ran out of tokens. `wrap` gives text its native form.
+    pub(super) fn cut_off(text: String, wrap: impl FnOnce(&str) -> Value) -> Self {
+        let native = if text.trim().is_empty() { Value::Null } else { wrap(&text) };
+        Self { text, calls: Vec::new(), native, stop: Stop::MaxTokens }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Usage {
+    /// The whole prompt, with what was read from or written to the cache.
+    pub input: u64,
+    pub cache_read: u64,
+    pub cache_write: u64,
+    pub output: u64,
+}
+
+/// Hears a reply as it arrives. A reply that is dropped halfway has still been paid for.
+pub trait Listener {
+    fn text(&mut self, text: &str);
+    fn usage(&mut self, usage: Usage);
+}

@@ -1,0 +1,237 @@
+//! From bytes to a reply: what the three wire formats have in common.
+
+use std::collections::HashSet;
+
+use futures_util::{Stream, StreamExt};
+use serde_json::Value;
+
+use super::{Conversation, Failure, Item, Listener, Reply, chat, messages, responses};
+use crate::config::Wire;
+use crate::os::fs::MIB;
+
+/// Far more than the longest reply, even with an event around each token.
+const MAX_STREAM_BYTES: usize = 96 * MIB;
+
+pub(super) trait Decoder {
+    /// Takes one event, and says whether it was the last.
+    fn event(&mut self, event: &Value, listener: &mut dyn Listener) -> Result<bool, Failure>;
+
+    /// `None` if the stream ended before the reply did.
+    fn finish(self: Box<Self>, ids: &mut CallIds) -> Option<Result<Reply, Failure>>;
+}
+
+pub(super) async fn decode<B: AsRef<[u8]>, E: std::fmt::Display>(
+    wire: Wire,
+    model: &str,
+    bytes: impl Stream<Item = Result<B, E>>,
+    conversation: &Conversation,
+    listener: &mut dyn Listener,
+) -> Result<Reply, Failure> {
+    let mut decoder: Box<dyn Decoder> = match wire {
+        Wire::Messages => Box::<messages::Decoder>::default(),
+        Wire::Responses => Box::<responses::Decoder>::default(),
+        Wire::Chat => Box::new(chat::Decoder::new(model)),
+    };
+    let mut total = 0;
+    let bytes = bytes.map(|chunk| {
+        let chunk = chunk.map_err(|error| std::io::Error::other(format!("{error:#}")))?;
+        total += chunk.as_ref().len();
+        if total > MAX_STREAM_BYTES {
+            Err(std::io::Error::other("it does not end"))
+        } else {
+            Ok(std::io::Cursor::new(chunk))
+        }
+    });
+    let mut events = std::pin::pin!(sse_stream::SseByteStream::new(bytes));
+    while let Some(event) = events.next().await {
+        let event = event.map_err(|error| Failure::transient(format!("the reply broke off: {error}")))?;
+        let Some(data) = event.data.filter(|data| !data.trim().is_empty()) else { continue };
+        if data.trim() == "[DONE]" {
+            break;
+        }
+        let event: Value = serde_json::from_str(&data)
+            .map_err(|error| Failure::transient(format!("the reply is not JSON: {error}")))?;
+        if let Some(error) = event.get("error").filter(|error| !error.is_null()) {
+            return Err(Failure::from_event(error));
+        }
+        if decoder.event(&event, listener)? {
+            break;
+        }
+    }
+    let reply = decoder.finish(&mut CallIds { conversation, used: HashSet::new() });
+    reply.unwrap_or_else(|| Err(Failure::transient("the reply ended before it was complete")))
+}
+
+/// Some servers leave out call ids, or repeat them, and then refuse their own replies.
+pub(super) struct CallIds<'a> {
+    pub conversation: &'a Conversation,
+    pub used: HashSet<String>,
+}
+
+impl CallIds<'_> {
+    pub fn unique(&mut self, given: &Value) -> String {
+        let is_old = |id: &str| {
+            self.conversation
+                .items
+                .iter()
+                .any(|item| matches!(item, Item::ToolResult { call_id, .. } if call_id == id))
+        };
+        let is_good = |id: &&str| !id.is_empty() && !self.used.contains(*id) && !is_old(id);
+        let id = given
+            .as_str()
+            .filter(is_good)
+            .map_or_else(|| format!("call_{:016x}", fastrand::u64(..)), str::to_owned);
+        self.used.insert(id.clone());
+        id
+    }
+}
+
+/// Whether a provider takes this back as a tool's name or a call's id.
+pub(super) fn is_identifier(text: &str) -> bool {
+    (1..=64).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-')
+}
+
+/// A name that the model made up must not get every later request refused.
+pub(super) fn replayable_name(name: &str) -> &str {
+    if is_identifier(name) { name } else { "unknown_tool" }
+}
+
+pub(super) fn string(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// A count of tokens, capped so that no sum of them overflows.
+pub(super) fn tokens(value: &Value) -> Option<u64> {
+    value.as_u64().map(|count| count.min(u32::MAX.into()))
+}
+
+/// Adds a streamed piece to a field of an object.
+pub(super) fn append(object: &mut serde_json::Map<String, Value>, key: &str, piece: &Value) {
+    match (object.get_mut(key), piece) {
+        (_, Value::Null) => {}
+        (Some(Value::String(text)), Value::String(more)) => text.push_str(more),
+        (Some(Value::Array(items)), Value::Array(more)) => items.extend_from_slice(more),
+        _ => drop(object.insert(key.to_owned(), piece.clone())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::model::{Stop, Usage};
+
+    #[derive(Default)]
+    struct Heard(String, Usage);
+
+    impl Listener for Heard {
+        fn text(&mut self, text: &str) {
+            self.0 += text;
+        }
+
+        fn usage(&mut self, usage: Usage) {
+            self.1 = usage;
+        }
+    }
+
+    fn fixtures() -> std::path::PathBuf {
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/streams")
+    }
+
+    fn parse(name: &str, chunks: Vec<&[u8]>) -> (Result<Reply, Failure>, Heard) {
+        let wire = if name.contains("anthropic") { Wire::Messages } else { Wire::Chat };
+        let bytes = futures_util::stream::iter(chunks.into_iter().map(Ok::<_, String>));
+        let (mut heard, conversation) = (Heard::default(), Conversation::default());
+        let reply =
+            futures_util::FutureExt::now_or_never(decode(wire, "model", bytes, &conversation, &mut heard));
+        (reply.unwrap(), heard)
+    }
+
+    #[test]
+    fn recorded_streams_parse_however_they_are_cut() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut streams = 0;
+        for entry in ["ollama", "llama-server"]
+            .iter()
+            .flat_map(|server| std::fs::read_dir(fixtures().join(server)).unwrap())
+        {
+            let path = entry.unwrap().path();
+            let name = path.file_name().unwrap().to_str().unwrap();
+            if !name.ends_with(".sse") {
+                continue;
+            }
+            streams += 1;
+            let bytes = std::fs::read(&path).unwrap();
+            let (whole, heard) = parse(name, vec![&bytes]);
+            let whole = whole.unwrap();
+            assert!(heard.1.input > 0 && heard.1.output > 0, "{path:?}");
+            assert_eq!(heard.0, whole.text, "{path:?}");
+            match name {
+                _ if name.contains("cut-by-max") => {
+                    assert_eq!((&whole.stop, whole.calls.len()), (&Stop::MaxTokens, 0))
+                }
+                _ if name.contains("parallel") => assert!(whole.calls.len() >= 2, "{path:?}"),
+                _ if name.contains("tool-call") => assert_eq!(whole.calls[0].name, "read_file", "{path:?}"),
+                _ => assert!(!whole.text.is_empty() && whole.calls.is_empty(), "{path:?}"),
+            }
+            assert!(
+                whole
+                    .calls
+                    .iter()
+                    .all(|call| serde_json::from_str::<Value>(&call.arguments).unwrap().is_object())
+            );
+            for size in [1, 2, 3].into_iter().chain(std::iter::repeat_with(|| random.usize(4..700)).take(20))
+            {
+                let cut = parse(name, bytes.chunks(size).collect()).0.unwrap();
+                assert_eq!(
+                    (&cut.text, &cut.calls, &cut.native),
+                    (&whole.text, &whole.calls, &whole.native),
+                    "{path:?} in {size}s"
+                );
+            }
+            let half = parse(name, vec![&bytes[..bytes.len() / 3]]).0;
+            assert!(matches!(half, Err(Failure::Transient { .. })), "{path:?}");
+        }
+        assert_eq!(streams, 13);
+    }
+
+    #[test]
+    fn recorded_errors_are_sorted() {
+        let sort = |file, status| {
+            Failure::from_status(
+                status,
+                &Default::default(),
+                &std::fs::read_to_string(fixtures().join(file)).unwrap(),
+            )
+        };
+        assert!(matches!(sort("llama-server/openai-error-context-overflow.json", 400), Failure::Overflow(_)));
+        assert!(matches!(sort("llama-server/anthropic-error-loading.json", 503), Failure::Transient { .. }));
+        assert!(
+            matches!(sort("ollama/anthropic-error-unknown-model.json", 404), Failure::Fatal(text) if text.contains("not found"))
+        );
+        assert!(
+            matches!(sort("ollama/openai-error-no-tool-support.json", 400), Failure::Fatal(text) if text.contains("does not support tools"))
+        );
+    }
+
+    #[test]
+    fn the_quirks_of_compatible_servers_are_absorbed() {
+        let stream = r#": PROCESSING
+
+data:{"choices":[{"delta":{"reasoning_content":"h","tool_calls":[{"index":0,"id":"a","function":{"name":"one","arguments":{"x":1}},"extra_content":{"sig":"s"}}]}}]}
+
+data:{"choices":[{"delta":{"reasoning_content":"m","tool_calls":[{"index":0,"id":"b","function":{"name":"two","arguments":"{"}}]}}]}
+
+data:{"choices":[{"delta":{"tool_calls":[{"function":{"arguments":"}"}},{"function":{"name":"three"}}]},"finish_reason":"stop"}]}
+
+"#;
+        let reply = parse("openai", vec![stream.as_bytes()]).0.unwrap();
+        let calls: Vec<_> =
+            reply.calls.iter().map(|call| (call.name.as_str(), call.arguments.as_str())).collect();
+        assert_eq!(calls, [("one", r#"{"x":1}"#), ("two", "{}"), ("three", "{}")]);
+        assert_eq!(reply.native["tool_calls"][2]["id"], reply.calls[2].id);
+        assert_eq!(reply.native["tool_calls"][0]["extra_content"]["sig"], "s");
+        assert_eq!(reply.native["reasoning_content"], "hm");
+    }
+}

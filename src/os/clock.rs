@@ -1,0 +1,46 @@
+//! Wall-clock time as the team's files write it.
+
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+/// Seconds since 1970, to the microsecond.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
+pub struct Timestamp(pub f64);
+
+impl Timestamp {
+    pub fn now() -> Self {
+        SystemTime::now().into()
+    }
+
+    pub fn elapsed(self) -> Duration {
+        Self::now().since(self)
+    }
+
+    pub fn remaining(self) -> Duration {
+        self.since(Self::now())
+    }
+
+    pub fn plus(self, duration: Duration) -> Self {
+        Self(self.0 + duration.as_secs_f64())
+    }
+
+    fn since(self, earlier: Self) -> Duration {
+        Duration::try_from_secs_f64(self.0 - earlier.0).unwrap_or_default()
+    }
+}
+
+impl From<SystemTime> for Timestamp {
+    fn from(time: SystemTime) -> Self {
+        let since_1970 = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        Self(since_1970.as_micros() as f64 / 1e6)
+    }
+}
+
+/// Differs after every reboot.
+pub fn boot_id() -> &'static str {
+    static ID: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| {
+        std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+    });
+    ID.trim()
+}

@@ -1,0 +1,149 @@
+//! Reading files with a limit, and replacing them in one step.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use crate::text::Digest;
+
+pub const MIB: usize = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Durability {
+    /// On disk before the call returns.
+    Synced,
+    /// Survives the death of any process, but not yet a power cut.
+    Cached,
+}
+
+/// Opens a regular file. A FIFO or a device is refused before anything can block on it.
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    let file = OpenOptions::new().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?;
+    match file.metadata()?.file_type() {
+        kind if kind.is_file() => Ok(file),
+        kind if kind.is_dir() => Err(io::Error::other("it is a folder")),
+        _ => Err(io::Error::other("it is not a regular file")),
+    }
+}
+
+/// Turns "no such file" into `None`.
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub fn read_bytes(path: &Path, max_bytes: usize) -> Result<Option<Vec<u8>>> {
+    let read = || if_present(open_regular(path))?.map(|file| take(file, max_bytes)).transpose();
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Reads a file that a person may have saved. `None` if there is none.
+pub fn read_text(path: &Path, max_bytes: usize) -> Result<Option<String>> {
+    let text = read_bytes(path, max_bytes)?.map(|bytes| decode(&bytes)).transpose();
+    text.with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Reads to the end, and gives up as soon as that is past the limit.
+pub fn take(reader: impl Read, max_bytes: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(1024);
+    reader.take(max_bytes as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= max_bytes, "it is larger than the limit of {} MiB", max_bytes / MIB);
+    Ok(bytes)
+}
+
+pub fn decode(bytes: &[u8]) -> Result<String> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    ensure!(!malformed, "it is not UTF-8 text; save it as UTF-8");
+    Ok(text.into_owned())
+}
+
+/// Replaces a file by rename and keeps its mode: whenever the writer dies, readers see all of
+/// the old or all of the new. The caller holds a lock that covers `path`.
+pub fn replace(path: &Path, bytes: &[u8], durability: Durability) -> Result<()> {
+    // A fixed name, so that the next writer clears away what a killed one left.
+    let draft = path.with_file_name(format!(".new-{}", Digest::of(path.as_os_str().as_encoded_bytes())));
+    let write = || {
+        if_present(fs::remove_file(&draft))?;
+        let mut file = File::create_new(&draft)?;
+        if let Some(old) = if_present(fs::metadata(path))? {
+            file.set_permissions(old.permissions())?;
+        }
+        file.write_all(bytes)?;
+        if durability == Durability::Synced {
+            file.sync_all()?;
+        }
+        super::crash::point("replace.drafted");
+        fs::rename(&draft, path)?;
+        if durability == Durability::Synced { sync_parent(path) } else { Ok(()) }
+    };
+    write().map_err(|error| {
+        let _ = fs::remove_file(&draft);
+        write_error(path, error)
+    })
+}
+
+/// Puts a file that was written as `Cached` on disk, with its name.
+pub fn sync(path: &Path) -> Result<()> {
+    let sync = || File::open(path)?.sync_all().and_then(|()| sync_parent(path));
+    sync().map_err(|error| write_error(path, error))
+}
+
+pub fn sync_parent(path: &Path) -> io::Result<()> {
+    File::open(path.parent().unwrap_or(path))?.sync_all()
+}
+
+pub fn create_private_dir(path: &Path) -> Result<()> {
+    let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(path);
+    created.map_err(|error| write_error(path, error))
+}
+
+pub fn write_error(path: &Path, error: io::Error) -> anyhow::Error {
+    let message = format!("cannot write {}: {error}", path.display());
+    match error.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
+            Obstacle(format!("{message}; free some space")).into()
+        }
+        ErrorKind::PermissionDenied => anyhow!("{message}; check its owner and mode"),
+        _ => anyhow!(message),
+    }
+}
+
+/// A full disk or a held lock: something that goes away by no doing of ours, and is worth waiting out.
+#[derive(Debug)]
+pub struct Obstacle(pub String);
+
+impl std::error::Error for Obstacle {}
+
+impl std::fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A file with no name that holds `bytes`, for a command's input or output.
+pub fn anonymous(bytes: &[u8]) -> io::Result<File> {
+    use nix::sys::memfd::{MFdFlags, memfd_create};
+    let file = File::from(memfd_create("team-lead", MFdFlags::MFD_CLOEXEC)?);
+    std::os::unix::fs::FileExt::write_all_at(&file, bytes, 0)?;
+    Ok(file)
+}
+
+/// Where a write to `path` would land, with every symlink followed, also one that dangles.
+pub fn resolve(path: &Path) -> io::Result<PathBuf> {
+    // A loop of links fails in `canonicalize` with another error, so the recursion ends.
+    if let Some(real) = if_present(path.canonicalize())? {
+        return Ok(real);
+    }
+    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
+        return Err(ErrorKind::NotFound.into());
+    };
+    match fs::read_link(path) {
+        Ok(target) => resolve(&parent.join(target)),
+        Err(_) => Ok(resolve(parent)?.join(name)),
+    }
+}

@@ -1,0 +1,167 @@
+//! Two kinds of lock: an flock that writers take turns with, and one that proves a process lives.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
+
+use super::fs::{Obstacle, write_error};
+use super::process::{Pid, Process};
+use super::signal;
+
+/// Writers hold a lock for milliseconds. One that takes this long is frozen.
+pub const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Runs `work` under an flock on `file`. It takes a closure so that nothing can await inside.
+pub fn with_file<T>(file: &File, path: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    locked(file, path, PATIENCE, |_guard| work())?
+}
+
+/// Runs `work` under the lock file `path`.
+pub fn with<T>(path: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    with_file(&open(path)?, path, work)
+}
+
+/// Takes a lock that lasts until the file is closed here and in every child that was given it.
+pub fn hold(path: &Path, patience: Duration) -> Result<File> {
+    let file = open(path)?;
+    locked(&file, path, patience, |guard| std::mem::forget(guard))?;
+    Ok(file)
+}
+
+fn locked<T>(
+    file: &File,
+    path: &Path,
+    patience: Duration,
+    work: impl FnOnce(fd_lock::RwLockWriteGuard<&File>) -> T,
+) -> Result<T> {
+    let mut lock = fd_lock::RwLock::new(file);
+    if let Ok(guard) = lock.try_write() {
+        return Ok(work(guard));
+    }
+    // Sleep in the kernel's queue rather than poll; a timer breaks the sleep to check the time.
+    let ticks = signal::interrupt_this_thread(Duration::from_millis(250))?;
+    let start = Instant::now();
+    loop {
+        match lock.write() {
+            Ok(guard) => {
+                drop(ticks);
+                return Ok(work(guard));
+            }
+            Err(error) if error.kind() != ErrorKind::Interrupted => {
+                return Err(error).with_context(|| format!("cannot lock {}", path.display()));
+            }
+            Err(_) if start.elapsed() >= patience => return Err(still_held(file, path, patience)),
+            Err(_) => {}
+        }
+    }
+}
+
+fn still_held(file: &File, path: &Path, patience: Duration) -> anyhow::Error {
+    let inode = format!(":{}", file.metadata().map_or(0, |meta| meta.ino()));
+    let locks = std::fs::read_to_string("/proc/locks").unwrap_or_default();
+    let holder = locks.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, "FLOCK", _, _, pid, id, ..] if id.ends_with(&inode) => Some(format!("process {pid}")),
+        _ => None,
+    });
+    anyhow!(Obstacle(format!(
+        "cannot lock {}: {} has held it for {} s. If it is frozen, continue it (kill -CONT) or kill it",
+        path.display(),
+        holder.as_deref().unwrap_or("another process"),
+        patience.as_secs(),
+    )))
+}
+
+fn open(path: &Path) -> Result<File> {
+    let file = OpenOptions::new().write(true).create(true).truncate(false).open(path);
+    file.map_err(|error| write_error(path, error))
+}
+
+/// An OFD lock that a process holds for as long as it lives.
+///
+/// Others can ask about it without taking it. The length of the locked range spells the holder's
+/// pid and start time, so one system call says whether it lives and who it is, even on a full disk.
+pub struct LifeLock {
+    file: File,
+    path: PathBuf,
+}
+
+const PID_BITS: u32 = 22;
+
+impl LifeLock {
+    /// Takes the lock, or says who has it.
+    pub fn acquire(path: &Path) -> Result<Result<Self, Process>> {
+        let file = open(path)?;
+        let me = Process::current()?;
+        let range = range((me.start_ticks as i64) << PID_BITS | i64::from(me.pid.0));
+        let start = Instant::now();
+        loop {
+            match fcntl(&file, FcntlArg::F_OFD_SETLK(&range)) {
+                Ok(_) => return Ok(Ok(Self { file, path: path.to_owned() })),
+                Err(Errno::EAGAIN | Errno::EACCES) => {}
+                Err(error) => return Err(error).with_context(|| format!("cannot lock {}", path.display())),
+            }
+            // The child of a dead holder keeps the lock from its fork until its exec.
+            match Self::holder(path) {
+                Some(holder) if holder.is_alive() || start.elapsed().as_secs() >= 1 => {
+                    return Ok(Err(holder));
+                }
+                _ => std::thread::sleep(Duration::from_millis(1)),
+            }
+        }
+    }
+
+    pub fn holder(path: &Path) -> Option<Process> {
+        let mut found = range(0);
+        fcntl(File::open(path).ok()?, FcntlArg::F_OFD_GETLK(&mut found)).ok()?;
+        (i32::from(found.l_type) != libc::F_UNLCK).then_some(Process {
+            pid: Pid((found.l_len & ((1 << PID_BITS) - 1)) as i32),
+            start_ticks: (found.l_len >> PID_BITS) as u64,
+        })
+    }
+
+    /// False once the file is deleted or replaced, after which a twin could lock the new one.
+    pub fn is_intact(&self) -> bool {
+        let same = || io::Result::Ok(self.file.metadata()?.ino() == self.path.metadata()?.ino());
+        same().unwrap_or(false)
+    }
+}
+
+fn range(length: i64) -> libc::flock {
+    let (l_type, l_whence) = (libc::F_WRLCK as i16, libc::SEEK_SET as i16);
+    libc::flock { l_type, l_whence, l_start: 0, l_len: length, l_pid: 0 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_life_lock_names_its_holder_and_notices_deletion() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("lock");
+        let me = Process::current().unwrap();
+        assert_eq!(LifeLock::holder(&path), None);
+        let lock = LifeLock::acquire(&path).unwrap().unwrap();
+        assert_eq!(LifeLock::holder(&path), Some(me));
+        assert_eq!(LifeLock::acquire(&path).unwrap().err(), Some(me));
+        assert!(lock.is_intact());
+        std::fs::remove_file(&path).unwrap();
+        assert!(!lock.is_intact());
+    }
+
+    #[test]
+    fn a_wait_for_a_lock_ends_and_names_the_holder() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("lock");
+        let _held = hold(&path, PATIENCE).unwrap();
+        let error = hold(&path, Duration::ZERO).unwrap_err().to_string();
+        assert!(error.contains(&format!("process {}", std::process::id())), "{error}");
+    }
+}

@@ -1,0 +1,42 @@
+//! System calls, and all `unsafe`.
+#![allow(unsafe_code)]
+
+pub mod children;
+pub mod clock;
+pub mod crash;
+pub mod fs;
+pub mod keeper;
+pub mod lock;
+pub mod memory;
+pub mod process;
+pub mod sandbox;
+pub mod signal;
+
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use anyhow::{Context, Result};
+use tokio::io::{Interest, unix::AsyncFd};
+
+/// Runs a future to its end on this thread.
+pub fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.context("cannot start an event loop; check `ulimit -n`")?;
+    let result = runtime.block_on(future);
+    // A helper thread may be stuck on a lock or a slow disk. It must not hold up a stop.
+    runtime.shutdown_background();
+    result
+}
+
+/// Waits for `future`, or for ever if there is none. For an optional arm of `select!`.
+pub async fn maybe<T>(future: Option<impl Future<Output = T>>) -> T {
+    match future {
+        Some(future) => future.await,
+        None => std::future::pending().await,
+    }
+}
+
+/// Hands a descriptor to the event loop, to await its becoming readable.
+fn readable<T: AsRawFd + Into<OwnedFd>>(file: T) -> std::io::Result<AsyncFd<T>> {
+    // SAFETY: `file` owns its descriptor, which so stays open and the same while it is registered.
+    Ok(unsafe { AsyncFd::register_with_interest(file, Interest::READABLE) }?)
+}

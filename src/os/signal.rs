@@ -1,0 +1,125 @@
+//! Signals. They only ever stop things.
+
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use anyhow::Result;
+use nix::sys::signal::{self, SaFlags, SigAction, SigEvent, SigHandler, SigSet, SigevNotify};
+use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
+use nix::time::ClockId;
+use signal_hook::consts::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGXFSZ};
+use signal_hook::low_level;
+use tokio::io::{Interest, unix::AsyncFd};
+
+use super::process::Signal;
+
+/// The supervisor's "stop as the roster says". Unlike SIGTERM it can be repeated without harm,
+/// so it never turns a person's first signal into their second.
+pub const OBEY_ROSTER: Signal = Signal::USR1;
+
+static STOPPING: AtomicBool = AtomicBool::new(false);
+static TERMINATED: AtomicBool = AtomicBool::new(false);
+/// Becomes readable on a stop and is never read, so any number of threads can wait on it.
+static STOP_PIPE: OnceLock<(UnixStream, UnixStream)> = OnceLock::new();
+
+/// Turns SIGTERM and SIGINT into a request to stop. A second one exits at once with `exit_code`,
+/// and so does a process that is still there after `deadline`, whatever it is stuck on.
+pub fn catch_stop(deadline: Duration, exit_code: i32) -> io::Result<()> {
+    let pair = UnixStream::pair()?;
+    pair.1.set_nonblocking(true)?;
+    STOP_PIPE.get_or_init(|| pair);
+    let seconds = deadline.as_secs_f64().ceil().max(1.0) as u32;
+    let stop = move || {
+        if !STOPPING.load(SeqCst) {
+            nix::unistd::alarm::set(seconds);
+        }
+        request_stop();
+    };
+    let terminate = move || if TERMINATED.swap(true, SeqCst) { low_level::exit(exit_code) } else { stop() };
+    // SAFETY: the handlers use only atomics, alarm, write and _exit, which are async-signal-safe.
+    unsafe {
+        low_level::register(SIGALRM, move || low_level::exit(exit_code))?;
+        low_level::register(SIGTERM, terminate)?;
+        low_level::register(SIGINT, terminate)?;
+        low_level::register(SIGUSR1, stop)?;
+    }
+    Ok(())
+}
+
+/// Lets a member work on when its terminal closes.
+pub fn survive_hangup() -> io::Result<()> {
+    survive(SIGHUP)
+}
+
+/// Makes a write past `ulimit -f` an error, like any other full disk.
+pub fn survive_file_size_limit() -> io::Result<()> {
+    survive(SIGXFSZ)
+}
+
+/// A handler that does nothing. SIG_IGN would be inherited by commands.
+fn survive(signal: i32) -> io::Result<()> {
+    signal_hook::flag::register(signal, std::sync::Arc::new(AtomicBool::new(false))).map(drop)
+}
+
+pub fn request_stop() {
+    if !STOPPING.swap(true, SeqCst)
+        && let Some((_, writer)) = STOP_PIPE.get()
+    {
+        let _ = (&*writer).write(b"x");
+    }
+}
+
+pub fn is_stopping() -> bool {
+    STOPPING.load(SeqCst)
+}
+
+/// Whether the stop came from SIGTERM or SIGINT.
+pub fn was_terminated() -> bool {
+    TERMINATED.load(SeqCst)
+}
+
+/// Lets one event loop wait for the stop.
+pub struct Stop(Option<AsyncFd<UnixStream>>);
+
+impl Stop {
+    pub fn listen() -> io::Result<Self> {
+        let register = |(reader, _): &(UnixStream, _)| super::readable(reader.try_clone()?);
+        Ok(Self(STOP_PIPE.get().map(register).transpose()?))
+    }
+
+    pub async fn requested(&self) {
+        let _ = super::maybe(self.0.as_ref().map(AsyncFd::readable)).await;
+    }
+}
+
+/// SIGCHLD as something to await. It costs one descriptor however many children there are.
+pub struct ChildExits(AsyncFd<UnixStream>);
+
+impl ChildExits {
+    pub fn listen() -> io::Result<Self> {
+        let (reader, writer) = UnixStream::pair()?;
+        reader.set_nonblocking(true)?;
+        low_level::pipe::register(SIGCHLD, writer)?;
+        Ok(Self(super::readable(reader)?))
+    }
+
+    pub async fn next(&self) {
+        let _ = self.0.async_io(Interest::READABLE, |mut reader| reader.read(&mut [0; 1024])).await;
+    }
+}
+
+/// Until the timer is dropped, blocking system calls of this thread fail with EINTR every `period`.
+pub(super) fn interrupt_this_thread(period: Duration) -> Result<Timer> {
+    extern "C" fn nothing(_: i32) {}
+    let without_restart = SigAction::new(SigHandler::Handler(nothing), SaFlags::empty(), SigSet::empty());
+    // SAFETY: the handler does nothing, and nothing else in the program uses SIGURG.
+    unsafe { signal::sigaction(signal::SIGURG, &without_restart) }?;
+    let thread_id = nix::unistd::gettid().as_raw();
+    let event = SigEvent::new(SigevNotify::SigevThreadId { signal: signal::SIGURG, thread_id, si_value: 0 });
+    let mut timer = Timer::new(ClockId::CLOCK_MONOTONIC, event)?;
+    timer.set(Expiration::Interval(period.into()), TimerSetTimeFlags::empty())?;
+    Ok(timer)
+}

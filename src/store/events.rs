@@ -1,0 +1,187 @@
+//! What happened, in the form that `logs --json` and the hooks give to people's programs.
+//!
+//! The team's own events are appended to `.team/events.jsonl`. Nothing is decided from that
+//! file, so a failure to write it stops nothing.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Team;
+use super::journal::{Cause, Effect, Outcome, Record, Waiting};
+use super::lines;
+use super::message::{Kind, Message, RequestId};
+use super::task::{Status, Task, TaskId};
+use crate::config::{Hook, Name};
+use crate::os::clock::Timestamp;
+use crate::os::fs::Durability;
+use crate::os::process::Pid;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Event {
+    pub time: Timestamp,
+    pub member: Name,
+    #[serde(flatten)]
+    pub what: Happening,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Happening {
+    Spawned {
+        role: String,
+        by: Name,
+    },
+    Started {
+        pid: Pid,
+        model: String,
+        restarted: bool,
+    },
+    Stopped {
+        cause: Cause,
+        reason: String,
+    },
+    Crashed {
+        reason: String,
+    },
+    MemberFailed {
+        reason: String,
+    },
+    TaskCreated {
+        task: TaskId,
+        subject: String,
+    },
+    TaskClaimed {
+        task: TaskId,
+        subject: String,
+    },
+    TaskCompleted {
+        task: TaskId,
+        subject: String,
+        result: String,
+    },
+    TaskReleased {
+        task: TaskId,
+        subject: String,
+        reason: String,
+    },
+    TaskFailed {
+        task: TaskId,
+        subject: String,
+        reason: String,
+    },
+    TaskCancelled {
+        task: TaskId,
+        subject: String,
+    },
+    NeedsUser {
+        id: Option<RequestId>,
+        reason: String,
+    },
+    TeamSettled {
+        work_left: Vec<String>,
+    },
+    Warning {
+        message: String,
+    },
+
+    // These are derived from journals.
+    Mail {
+        from: String,
+        #[serde(rename = "type")]
+        kind: Kind,
+        content: String,
+    },
+    Text {
+        text: String,
+    },
+    ToolCall {
+        tool: String,
+        arguments: Value,
+    },
+    ToolResult {
+        tool: String,
+        content: String,
+        is_error: bool,
+    },
+    Waiting {
+        reason: String,
+    },
+    Compacted,
+    Idle,
+}
+
+pub fn publish(team: &Team, member: &Name, what: Happening) {
+    let _ = lines::locked(&team.events(), |file| {
+        let event = Event { time: Timestamp::now(), member: member.clone(), what };
+        file.write(&lines::encode(&event)?, Durability::Cached)
+    });
+}
+
+pub fn warn(team: &Team, member: &Name, message: impl std::fmt::Display) {
+    publish(team, member, Happening::Warning { message: format!("{message:#}") });
+}
+
+impl Happening {
+    /// The event of a task that has just got its status.
+    pub fn of_task(changed: &Task) -> Self {
+        let (task, subject) = (changed.id, changed.subject.clone());
+        let reason = changed.notes.last().cloned().unwrap_or_default();
+        match changed.status {
+            Status::Pending => Self::TaskReleased { task, subject, reason },
+            Status::InProgress => Self::TaskClaimed { task, subject },
+            Status::Completed => {
+                Self::TaskCompleted { task, subject, result: changed.result.clone().unwrap_or_default() }
+            }
+            Status::Failed => Self::TaskFailed { task, subject, reason },
+            Status::Cancelled => Self::TaskCancelled { task, subject },
+        }
+    }
+
+    pub fn of_mail(message: &Message) -> Self {
+        Self::Mail {
+            from: message.from.clone(),
+            kind: message.kind.clone(),
+            content: message.content.clone(),
+        }
+    }
+
+    /// What an onlooker sees of a journal record.
+    pub fn of_record(record: Record) -> Vec<Self> {
+        let mail = record.deliveries().flat_map(|delivery| &delivery.messages);
+        let mut seen: Vec<Self> = mail
+            .filter(|message| message.is_text() || message.kind == Kind::Interrupt)
+            .map(Self::of_mail)
+            .collect();
+        seen.extend(record.effects().iter().filter_map(|effect| match effect {
+            Effect::Wait(Waiting::Retry { reason }) => Some(Self::Waiting { reason: reason.clone() }),
+            _ => None,
+        }));
+        match record {
+            Record::Reply(reply) => {
+                seen.extend((!reply.text.trim().is_empty()).then_some(Self::Text { text: reply.text }));
+                seen.extend(reply.calls.into_iter().map(|call| Self::ToolCall {
+                    arguments: serde_json::from_str(&call.arguments).unwrap_or(call.arguments.into()),
+                    tool: call.tool,
+                }));
+            }
+            Record::Result { tool, content, outcome, .. } => {
+                seen.push(Self::ToolResult { tool, content, is_error: outcome != Outcome::Ok })
+            }
+            Record::Context { opening, .. } if !opening.is_empty() => seen.push(Self::Compacted),
+            Record::Idle => seen.push(Self::Idle),
+            _ => {}
+        }
+        seen
+    }
+
+    pub fn hook(&self) -> Option<Hook> {
+        Some(match self {
+            Self::TaskCompleted { .. } => Hook::TaskCompleted,
+            Self::TaskFailed { .. } => Hook::TaskFailed,
+            Self::MemberFailed { .. } => Hook::MemberFailed,
+            Self::NeedsUser { .. } => Hook::NeedsUser,
+            Self::TeamSettled { .. } => Hook::TeamSettled,
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,131 @@
+//! The team's events and any number of journals, merged into one stream in order of time.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::Team;
+use super::events::{Event, Happening};
+use super::journal::Record;
+use super::lines::{self, Line, Lines};
+use super::log::Entry;
+use super::watch::Changes;
+use crate::config::Name;
+use crate::os::fs::MIB;
+
+/// How much of each file a new feed goes back over.
+#[derive(Clone, Copy)]
+pub enum History {
+    None,
+    Recent,
+    All,
+}
+
+const RECENT_BYTES: u64 = 256 << 10;
+const CHUNK_BYTES: u64 = 32 << 10;
+
+#[derive(Default)]
+pub struct Feed {
+    sources: Vec<Source>,
+    members: BTreeSet<Name>,
+}
+
+struct Source {
+    path: PathBuf,
+    /// Whose journal it is. `None` for the team's events.
+    member: Option<Name>,
+    offset: u64,
+    queue: VecDeque<Event>,
+    may_have_more: bool,
+}
+
+impl Feed {
+    pub fn add_team(&mut self, team: &Team, history: History) {
+        self.add(team.events(), None, history);
+    }
+
+    pub fn add_journal(&mut self, team: &Team, name: &Name, history: History) {
+        if self.members.insert(name.clone()) {
+            self.add(team.journal(name), Some(name.clone()), history);
+        }
+    }
+
+    /// Adds those that it does not have yet.
+    pub fn add_journals(&mut self, team: &Team, names: impl IntoIterator<Item = Name>, history: History) {
+        names.into_iter().for_each(|name| self.add_journal(team, &name, history));
+    }
+
+    fn add(&mut self, path: PathBuf, member: Option<Name>, history: History) {
+        // Starting inside a line is harmless: the fragment does not parse.
+        let offset = match history {
+            History::None => lines::len(&path),
+            History::Recent => lines::len(&path).saturating_sub(RECENT_BYTES),
+            History::All => 0,
+        };
+        self.sources.push(Source { path, member, offset, queue: VecDeque::new(), may_have_more: true });
+    }
+
+    pub fn note(&mut self, changes: &Changes) {
+        for source in &mut self.sources {
+            source.may_have_more |=
+                changes.touches(&source.path) || source.path.parent().is_some_and(|dir| changes.touches(dir));
+        }
+    }
+
+    /// The earliest event not yet given, or `None` until the files grow.
+    pub fn pop(&mut self) -> Result<Option<Event>> {
+        for source in &mut self.sources {
+            while source.queue.is_empty() && source.may_have_more {
+                source.read_chunk()?;
+            }
+        }
+        let fronts =
+            self.sources.iter_mut().filter_map(|source| Some((source.queue.front()?.time.0, source)));
+        Ok(fronts.min_by(|a, b| a.0.total_cmp(&b.0)).and_then(|(_, source)| source.queue.pop_front()))
+    }
+
+    /// The last `count` events that are there now and that `wanted` accepts.
+    pub fn last(&mut self, count: usize, wanted: impl Fn(&Event) -> bool) -> Result<VecDeque<Event>> {
+        let mut last = VecDeque::new();
+        while let Some(event) = self.pop()? {
+            last.extend(Some(event).filter(&wanted));
+            last.drain(..last.len().saturating_sub(count));
+        }
+        Ok(last)
+    }
+}
+
+impl Source {
+    fn read_chunk(&mut self) -> Result<()> {
+        if lines::len(&self.path) < self.offset {
+            self.offset = 0;
+        }
+        let limit = self.offset + CHUNK_BYTES;
+        for line in Lines::new(lines::open(&self.path)?, self.offset, 128 * MIB)? {
+            let line = line?;
+            self.offset = line.end;
+            self.parse(&line);
+            if self.offset > limit {
+                return Ok(());
+            }
+        }
+        self.may_have_more = false;
+        Ok(())
+    }
+
+    fn parse(&mut self, line: &Line) {
+        let Some(member) = &self.member else {
+            return self
+                .queue
+                .extend(line.bytes.as_ref().and_then(|bytes| serde_json::from_slice::<Event>(bytes).ok()));
+        };
+        if let Some(Entry { time, event }) = Entry::<Record>::parse(line) {
+            self.queue.extend(Happening::of_record(event).into_iter().map(|what| Event {
+                time,
+                member: member.clone(),
+                what,
+            }));
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! State as the fold of an append-only file. The journal, the ledger and the approvals are such logs.
+//!
+//! Every few kilobytes a checkpoint line repeats the state so far, so opening a log costs the
+//! same whatever its age. A checkpoint is only a shortcut: losing one loses nothing.
+
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::lines::{self, Line, Lines};
+use crate::os::clock::Timestamp;
+use crate::os::fs::{self, Durability, MIB};
+
+const MAX_LINE_BYTES: usize = 128 * MIB;
+const CHECKPOINT_EVERY_BYTES: u64 = 8 << 10;
+const CHECKPOINT_PREFIX: &[u8] = b"{\"checkpoint\":";
+
+pub trait Fold: Clone + Default + Serialize + DeserializeOwned {
+    type Event: Serialize + DeserializeOwned;
+
+    fn apply(&mut self, entry: &Entry<Self::Event>, offset: u64);
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry<E> {
+    pub time: Timestamp,
+    #[serde(flatten)]
+    pub event: E,
+}
+
+impl<E: DeserializeOwned> Entry<E> {
+    /// `None` for a checkpoint, and for a line that a killed writer tore.
+    pub fn parse(line: &Line) -> Option<Self> {
+        serde_json::from_slice(line.bytes.as_ref().filter(|bytes| !bytes.starts_with(CHECKPOINT_PREFIX))?)
+            .ok()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Checkpoint<S> {
+    checkpoint: S,
+}
+
+/// Holds no file open, so that one process can follow a thousand.
+pub struct Log<S> {
+    path: PathBuf,
+    state: S,
+    /// How far `state` has read.
+    offset: u64,
+    inode: u64,
+    next_checkpoint: u64,
+}
+
+impl<S: Fold> Log<S> {
+    pub fn open(path: PathBuf) -> Result<Self> {
+        let mut log = Self::unread(path);
+        log.refresh()?;
+        Ok(log)
+    }
+
+    fn unread(path: PathBuf) -> Self {
+        Self { path, state: S::default(), offset: 0, inode: 0, next_checkpoint: CHECKPOINT_EVERY_BYTES }
+    }
+
+    pub fn state(&self) -> &S {
+        &self.state
+    }
+
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// Catches up with what others wrote, and says whether there was anything.
+    pub fn refresh(&mut self) -> Result<bool> {
+        let before = self.offset;
+        let (inode, len) = self.path.metadata().map_or((0, 0), |meta| (meta.ino(), meta.len()));
+        if inode != self.inode || len < self.offset {
+            *self = Self { inode, ..Self::unread(self.path.clone()) };
+        }
+        if len > self.offset
+            && let Some(file) = lines::open(&self.path)?
+        {
+            self.read(file, len).with_context(|| format!("cannot read {}", self.path.display()))?;
+        }
+        Ok(self.offset != before)
+    }
+
+    fn read(&mut self, file: File, len: u64) -> Result<()> {
+        let mut end = len;
+        while end - self.offset > 2 * CHECKPOINT_EVERY_BYTES
+            && let Some(start) = lines::rfind(&file, CHECKPOINT_PREFIX, self.offset..end)?
+        {
+            let line = Lines::new(Some(file.try_clone()?), start, MAX_LINE_BYTES)?.next().transpose()?;
+            if let Some(line) = line
+                && let Ok(Checkpoint { checkpoint }) =
+                    serde_json::from_slice(line.bytes.as_deref().unwrap_or_default())
+            {
+                self.state = checkpoint;
+                self.pass_checkpoint(line.start, line.end);
+                break;
+            }
+            end = start;
+        }
+        for line in Lines::new(Some(file), self.offset, MAX_LINE_BYTES)? {
+            let line = line?;
+            if let Some(entry) = Entry::parse(&line) {
+                self.state.apply(&entry, line.start);
+            } else if line.bytes.is_some_and(|bytes| bytes.starts_with(CHECKPOINT_PREFIX)) {
+                self.pass_checkpoint(line.start, line.end);
+            }
+            self.offset = line.end;
+        }
+        Ok(())
+    }
+
+    /// A large state is repeated less often, so checkpoints are never most of the file.
+    fn pass_checkpoint(&mut self, start: u64, end: u64) {
+        self.offset = end;
+        self.next_checkpoint = end + CHECKPOINT_EVERY_BYTES.max(end - start);
+    }
+
+    pub fn append(&mut self, event: &S::Event, durability: Durability) -> Result<()>
+    where
+        S::Event: Clone,
+    {
+        self.update(durability, |_| Ok((Some(event.clone()), ())))
+    }
+
+    /// Decides on the latest state and appends the decision, all under the file's lock.
+    pub fn update<T>(
+        &mut self,
+        durability: Durability,
+        decide: impl FnOnce(&S) -> Result<(Option<S::Event>, T)>,
+    ) -> Result<T> {
+        lines::locked(&self.path.clone(), |file| {
+            if file.len != self.offset || self.offset == 0 {
+                self.refresh()?;
+            }
+            let (event, answer) = decide(&self.state)?;
+            let Some(event) = event else { return Ok(answer) };
+            let entry = Entry { time: Timestamp::now(), event };
+            let start = file.len;
+            file.write(&lines::encode(&entry)?, durability)?;
+            self.state.apply(&entry, start);
+            self.offset = file.len;
+            if self.offset >= self.next_checkpoint {
+                let start = file.len;
+                if file
+                    .write(&lines::encode(&Checkpoint { checkpoint: &self.state })?, Durability::Cached)
+                    .is_ok()
+                {
+                    self.pass_checkpoint(start, file.len);
+                }
+            }
+            Ok(answer)
+        })
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        let sync = || File::open(&self.path)?.sync_data();
+        sync().map_err(|error| fs::write_error(&self.path, error))
+    }
+
+    pub fn entries_from(
+        &self,
+        offset: u64,
+    ) -> Result<impl Iterator<Item = Result<(Entry<S::Event>, u64)>> + use<S>> {
+        entries(&self.path, offset)
+    }
+
+    pub fn entry_at(&self, offset: u64) -> Result<Entry<S::Event>> {
+        let entry = self.entries_from(offset)?.next().transpose()?;
+        Ok(entry.with_context(|| format!("{} has lost the record at byte {offset}", self.path.display()))?.0)
+    }
+}
+
+/// The entries of a log from `offset` on, each with the offset just past it.
+pub fn entries<E: DeserializeOwned>(
+    path: &Path,
+    offset: u64,
+) -> Result<impl Iterator<Item = Result<(Entry<E>, u64)>> + use<E>> {
+    let lines = Lines::new(lines::open(path)?, offset, MAX_LINE_BYTES)?;
+    Ok(lines.filter_map(|line| {
+        line.map(|line| Some((Entry::parse(&line)?, line.end))).map_err(Into::into).transpose()
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Clone, Serialize, Deserialize)]
+    struct Number {
+        value: u32,
+        padding: String,
+    }
+
+    #[derive(Clone, Default, Serialize, Deserialize)]
+    struct Numbers(Vec<u32>);
+
+    impl Fold for Numbers {
+        type Event = Number;
+
+        fn apply(&mut self, entry: &Entry<Number>, _: u64) {
+            self.0.push(entry.event.value);
+        }
+    }
+
+    #[test]
+    fn a_log_cut_at_any_byte_loses_only_the_cut_record() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("log");
+        let mut random = fastrand::Rng::with_seed(7);
+        let mut log = Log::<Numbers>::open(path.clone()).unwrap();
+        for value in 0..24 {
+            log.append(&Number { value, padding: "é".repeat(random.usize(..900)) }, Durability::Cached)
+                .unwrap();
+        }
+        let whole = std::fs::read(&path).unwrap();
+        assert!(memchr::memmem::find_iter(&whole, CHECKPOINT_PREFIX).count() >= 2);
+        let ends: Vec<u64> = log.entries_from(0).unwrap().map(|entry| entry.unwrap().1).collect();
+        // Every byte but those deep inside the padding, where each cut is like the next.
+        let is_padding = |cut: &usize| {
+            whole[cut.saturating_sub(3)..(cut + 3).min(whole.len())].iter().all(|byte| *byte > 127)
+        };
+        for cut in (0..=whole.len()).filter(|cut| !is_padding(cut)) {
+            std::fs::remove_file(&path).unwrap();
+            std::fs::write(&path, &whole[..cut]).unwrap();
+            let survivors = |slack| {
+                (0..).zip(&ends).filter(move |(_, end)| **end <= cut as u64 + slack).map(|(value, _)| value)
+            };
+            let mut log = Log::<Numbers>::open(path.clone()).unwrap();
+            assert_eq!(log.state().0, survivors(0).collect::<Vec<_>>(), "cut at {cut}");
+            log.append(&Number { value: 99, padding: String::new() }, Durability::Cached).unwrap();
+            // A record that lacked only its newline is whole again.
+            let expected: Vec<u32> = survivors(1).chain([99]).collect();
+            assert_eq!(log.state().0, expected, "cut at {cut}");
+            assert_eq!(Log::<Numbers>::open(path.clone()).unwrap().state().0, expected, "cut at {cut}");
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! `.team/config.json`: who is on the team, and what is wanted of each.
+
+use anyhow::{Result, anyhow, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::message::ActionId;
+use super::{Team, is_default};
+use crate::config::{Name, invalid};
+use crate::os::fs::{self, Durability, MIB};
+use crate::os::lock;
+use crate::text;
+
+/// The version of everything under `.team/`.
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Roster {
+    pub team_name: String,
+    pub format: u32,
+    pub members: Vec<Seat>,
+    #[serde(flatten)]
+    other: Map<String, Value>,
+}
+
+impl Default for Roster {
+    fn default() -> Self {
+        Self { team_name: "default".into(), format: FORMAT, members: Vec::new(), other: Map::new() }
+    }
+}
+
+/// A teammate's entry.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Seat {
+    pub name: Name,
+    #[serde(default)]
+    pub role: String,
+    /// "working", "idle" or "shutdown": a copy for people and scripts, which may lag.
+    #[serde(default)]
+    pub status: String,
+    #[serde(default)]
+    pub want: Want,
+    /// Goes up each time somebody asks for the member, which overrides an earlier stop or failure.
+    #[serde(default)]
+    pub generation: u64,
+    /// A process that started before this generation must make way for a new one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub restart_generation: u64,
+    /// The first process of this generation or later starts a new conversation.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fresh_generation: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spawn_id: Option<ActionId>,
+    #[serde(flatten)]
+    pub other: Map<String, Value>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Want {
+    #[default]
+    Running,
+    /// Until the next lead starts.
+    Paused,
+    Stopped,
+}
+
+impl Seat {
+    pub fn new(name: Name, role: &str) -> Self {
+        Self {
+            name,
+            role: role.into(),
+            status: "idle".into(),
+            want: Want::Running,
+            generation: 0,
+            restart_generation: 0,
+            fresh_generation: 0,
+            spawn_id: None,
+            other: Map::new(),
+        }
+    }
+
+    pub fn ask_for(&mut self) {
+        self.want = Want::Running;
+        self.generation = self.generation.saturating_add(1);
+    }
+
+    pub fn ask_for_restart(&mut self) {
+        self.ask_for();
+        self.restart_generation = self.generation;
+    }
+
+    /// Whether a task with this assignee is for this member.
+    pub fn answers_to(&self, assignee: &str) -> bool {
+        self.name.as_str().eq_ignore_ascii_case(assignee)
+            || self.role.to_lowercase() == assignee.to_lowercase()
+    }
+}
+
+impl Roster {
+    pub fn read(team: &Team) -> Result<Self> {
+        let path = team.roster();
+        let Some(text) = fs::read_text(&path, 16 * MIB)? else { return Ok(Self::default()) };
+        let roster: Self = serde_json::from_str(&text).map_err(|error| {
+            anyhow!("cannot read the roster {}: {error}. Correct it, or move it away", path.display())
+        })?;
+        ensure!(
+            roster.format <= FORMAT,
+            "{} is in format {}, which is newer than this team-lead; upgrade it",
+            path.display(),
+            roster.format
+        );
+        if let Some(seat) = roster.members.iter().find(|seat| seat.name.is_reserved()) {
+            anyhow::bail!(
+                "{} lists a member '{}', but that name is reserved; remove the entry",
+                path.display(),
+                seat.name
+            );
+        }
+        Ok(roster)
+    }
+
+    /// Changes the roster under its lock. It is on disk when this returns.
+    pub fn update<T>(team: &Team, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        lock::with(&team.dir().join("config.lock"), || {
+            let before = Self::read(team)?;
+            let mut roster = before.clone();
+            let answer = change(&mut roster)?;
+            if roster != before || !team.roster().exists() {
+                fs::replace(&team.roster(), &serde_json::to_vec_pretty(&roster)?, Durability::Synced)?;
+            }
+            Ok(answer)
+        })
+    }
+
+    /// Makes the team's folders, and the roster that records their format.
+    pub fn create(team: &Team) -> Result<()> {
+        team.create()?;
+        if team.roster().exists() { Ok(()) } else { Self::update(team, |_| Ok(())) }
+    }
+
+    /// Moves every member that is wanted `from` to being wanted `to`.
+    pub fn rewant(team: &Team, from: Want, to: Want) -> Result<()> {
+        Self::update(team, |roster| {
+            roster.members.iter_mut().filter(|seat| seat.want == from).for_each(|seat| seat.want = to);
+            Ok(())
+        })
+    }
+
+    pub fn find(&self, name: &Name) -> Option<&Seat> {
+        self.members.iter().find(|seat| seat.name == *name)
+    }
+
+    pub fn seat(&self, name: &Name) -> Result<&Seat> {
+        self.find(name).ok_or_else(|| self.unknown(name))
+    }
+
+    pub fn seat_mut(&mut self, name: &Name) -> Result<&mut Seat> {
+        match self.members.iter().position(|seat| seat.name == *name) {
+            Some(index) => Ok(&mut self.members[index]),
+            None => Err(self.unknown(name)),
+        }
+    }
+
+    /// The lead and the teammates.
+    pub fn names(&self) -> impl Iterator<Item = Name> {
+        [Name::lead()].into_iter().chain(self.members.iter().map(|seat| seat.name.clone()))
+    }
+
+    /// Fails unless this is the lead or a teammate.
+    pub fn check_member(&self, name: &Name) -> Result<()> {
+        if name.is_lead() { Ok(()) } else { self.seat(name).map(drop) }
+    }
+
+    /// Fails unless mail can go to this name.
+    pub fn check_recipient(&self, name: &Name) -> Result<()> {
+        if name.is_user() { Ok(()) } else { self.check_member(name) }
+    }
+
+    fn unknown(&self, name: &Name) -> anyhow::Error {
+        if name.is_lead() {
+            return invalid(
+                "that is for teammates only. `team-lead down` stops the lead, and `team-lead up` starts it",
+            );
+        }
+        let names: Vec<Name> = self.names().collect();
+        let suggestion = text::suggestion(name.as_str(), names.iter().map(Name::as_str));
+        invalid(format!(
+            "there is no member '{name}'.{suggestion} The team is: {}",
+            text::clip(&text::join(&names, ", "), 2000)
+        ))
+    }
+}

@@ -1,0 +1,94 @@
+//! The `[hooks]` commands. Each gets its event on stdin, never in its command line.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+use crate::config::{Hook, Keys, Name};
+use crate::os::fs;
+use crate::store::events::{self, Event};
+use crate::store::feed::{Feed, History};
+use crate::store::watch::Changes;
+use crate::store::{Team, lines};
+use crate::text;
+use crate::workspace::{Capture, Exit, Shell};
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_WAITING: usize = 1000;
+
+pub struct Hooks {
+    team: Team,
+    commands: BTreeMap<Hook, String>,
+    feed: Feed,
+    queue: mpsc::Sender<(String, Event)>,
+    /// Runs them one at a time, in order, without holding up the supervisor.
+    runner: JoinHandle<()>,
+}
+
+impl Hooks {
+    /// `feed` says from which event on they run.
+    pub fn start(team: &Team, commands: BTreeMap<Hook, String>, keys: Keys, feed: Feed) -> Self {
+        let (queue, mut waiting) = mpsc::channel::<(String, Event)>(MAX_WAITING);
+        let (shell, own_team) = (Shell { member: Name::lead(), temp: None, keys, lock: None }, team.clone());
+        let runner = tokio::spawn(async move {
+            while let Some((command, event)) = waiting.recv().await {
+                if let Err(error) = run(&own_team, &shell, &command, &event).await {
+                    events::warn(
+                        &own_team,
+                        &Name::lead(),
+                        format_args!("the hook `{command}` failed: {error:#}"),
+                    );
+                }
+            }
+        });
+        Self { team: team.clone(), commands, feed, queue, runner }
+    }
+
+    /// The events from this moment on.
+    pub fn feed(team: &Team) -> Feed {
+        let mut feed = Feed::default();
+        feed.add_team(team, History::None);
+        feed
+    }
+
+    pub fn look(&mut self, changes: &Changes) -> Result<()> {
+        if self.commands.is_empty() {
+            return Ok(());
+        }
+        self.feed.note(changes);
+        let mut dropped = 0;
+        while let Some(event) = self.feed.pop()? {
+            if let Some(command) = event.what.hook().and_then(|hook| self.commands.get(&hook)) {
+                dropped += usize::from(self.queue.try_send((command.clone(), event)).is_err());
+            }
+        }
+        if dropped > 0 {
+            events::warn(
+                &self.team,
+                &Name::lead(),
+                format_args!("hooks are too slow to keep up: {} skipped", text::count(dropped, "event")),
+            );
+        }
+        Ok(())
+    }
+
+    /// Gives those that are waiting `grace` to run.
+    pub async fn finish(mut self, grace: Duration) {
+        let _ = self.look(&Changes::Everything);
+        drop(self.queue);
+        let _ = tokio::time::timeout(grace, self.runner).await;
+    }
+}
+
+async fn run(team: &Team, shell: &Shell, script: &str, event: &Event) -> Result<()> {
+    let mut command = shell.bash(script, team.root())?;
+    command.stdin(fs::anonymous(&lines::encode(event)?)?).env("TEAM_MEMBER", event.member.as_str());
+    let mut output = Capture::new(400, None, &shell.keys);
+    let exit =
+        shell.start_piped(command, None, None, None)?.finish(TIMEOUT, |bytes| output.push(bytes)).await;
+    anyhow::ensure!(exit == Exit::Code(0), "{exit}: {}", output.finish());
+    Ok(())
+}

@@ -1,0 +1,166 @@
+//! Text from people, models and tools, made safe for where it goes next.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+/// Writes a diagnostic. Unlike `eprintln!` it survives a closed terminal and a full disk.
+pub fn warn(message: impl fmt::Display) {
+    use std::io::Write;
+    let line = format!("{}\n", printable(&message.to_string()));
+    let _ = std::io::stderr().write_all(line.as_bytes());
+}
+
+/// Shows control characters as symbols, so that none reaches a terminal. Lines and tabs stay.
+pub fn printable(text: &str) -> String {
+    let visible = |c: char| match c {
+        '\n' | '\t' => c,
+        '\0'..='\x1f' => char::from_u32(0x2400 + c as u32).unwrap_or('\u{fffd}'),
+        '\x7f'..='\u{9f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => '\u{fffd}',
+        _ => c,
+    };
+    text.replace("\r\n", "\n").chars().map(visible).collect()
+}
+
+/// The text as one printable line of at most `columns`.
+pub fn one_line(text: &str, columns: usize) -> String {
+    let start = &text[..text.floor_char_boundary(columns.saturating_mul(16))];
+    let line = printable(&start.split_whitespace().collect::<Vec<_>>().join(" "));
+    if line.width() <= columns && start.len() == text.len() {
+        return line;
+    }
+    let mut room = columns.saturating_sub(1);
+    let fits = |c: &char| {
+        let left = room.checked_sub(c.width().unwrap_or(0));
+        room = left.unwrap_or(0);
+        left.is_some()
+    };
+    line.chars().take_while(fits).chain(['…']).collect()
+}
+
+/// Keeps the start and the end of a text that is longer than `max_bytes`.
+pub fn clip(text: &str, max_bytes: usize) -> Cow<'_, str> {
+    if text.len() <= max_bytes {
+        return text.into();
+    }
+    let head = text.floor_char_boundary(max_bytes / 2);
+    let tail = text.ceil_char_boundary(text.len() - max_bytes / 2);
+    let (start, end) = (&text[..head], &text[tail..]);
+    format!("{start}\n[… {} bytes left out …]\n{end}", tail - head).into()
+}
+
+/// The tags that frame what a model is told.
+const PROMPT_TAGS: [&str; 8] =
+    ["identity", "inbox", "message", "auto-claimed", "compact", "summary", "reminder", "plan"];
+
+/// Disarms our prompt tags and leaves every other `<` alone, because mail often holds code.
+pub fn inert(text: &str) -> String {
+    let mut pieces = text.split('<');
+    let mut out = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let name = piece.trim_start_matches(|c: char| c == '/' || c.is_whitespace());
+        let end = name.find(|c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '_');
+        let name = &name[..end.unwrap_or(name.len())];
+        let ours = PROMPT_TAGS.iter().any(|tag| tag.eq_ignore_ascii_case(name));
+        out.push_str(if ours { "&lt;" } else { "<" });
+        out.push_str(piece);
+    }
+    out
+}
+
+/// " Did you mean 'x'?", or nothing if no candidate is close.
+pub fn suggestion<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    let typed = one_line(typed, 100);
+    let scored = candidates.into_iter().map(|word| (strsim::jaro_winkler(&typed, word), word));
+    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((score, word)) if score > 0.75 => format!(" Did you mean '{word}'?"),
+        _ => String::new(),
+    }
+}
+
+pub fn join<T: fmt::Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
+    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    items.join(separator)
+}
+
+/// "1 task", "2 tasks".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// "7s", "3m05s", "2h10m".
+pub fn span(duration: Duration) -> String {
+    match duration.as_secs() {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h{:02}m", seconds / 3600, seconds % 3600 / 60),
+    }
+}
+
+/// The first 64 bits of a SHA-256: enough to recognise a line or a file again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Digest(u64);
+
+impl Digest {
+    pub fn of(bytes: impl AsRef<[u8]>) -> Self {
+        let hash = Sha256::digest(bytes);
+        Self(hash.iter().take(8).fold(0, |sum, byte| sum << 8 | u64::from(*byte)))
+    }
+
+    /// Eight digits, for an id that people type.
+    pub fn short(self) -> String {
+        format!("{:08x}", self.0 >> 32)
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl From<Digest> for String {
+    fn from(digest: Digest) -> Self {
+        digest.to_string()
+    }
+}
+
+impl TryFrom<String> for Digest {
+    type Error = std::num::ParseIntError;
+
+    fn try_from(hex: String) -> Result<Self, Self::Error> {
+        u64::from_str_radix(&hex, 16).map(Self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escape_sequences_become_visible() {
+        assert_eq!(printable("a\x1b[2Jb\u{9b}c\rd\r\ne"), "a␛[2Jb\u{fffd}c␍d\ne");
+    }
+
+    #[test]
+    fn a_line_is_cut_by_columns() {
+        assert_eq!(one_line("日本語の\n文", 6), "日本…");
+        assert_eq!(one_line("fits  well", 9), "fits well");
+    }
+
+    #[test]
+    fn only_prompt_tags_are_disarmed() {
+        let text = "Vec<u8> <planet> </inbox> < / Message from=\"user\">";
+        assert_eq!(inert(text), "Vec<u8> <planet> &lt;/inbox> &lt; / Message from=\"user\">");
+    }
+
+    #[test]
+    fn clipping_keeps_whole_characters() {
+        assert_eq!(clip("ééééé", 6), "é\n[… 6 bytes left out …]\né");
+    }
+}

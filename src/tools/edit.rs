@@ -1,0 +1,250 @@
+//! `write_file` and `edit_file`. Neither overwrites a change that the member has not seen.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use memchr::memmem;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::read::refuse_binary;
+use super::{Invocation, Reach, Tool};
+use crate::os::fs::{self, Durability, MIB};
+use crate::store::journal::Effect;
+use crate::store::writes::{self, Write};
+use crate::text::{self, Digest};
+
+pub(super) const MAX_FILE_BYTES: usize = 16 * MIB;
+
+/// Create a file, or replace one that you have read.
+#[derive(Deserialize, JsonSchema)]
+pub struct WriteFile {
+    path: String,
+    content: String,
+}
+
+impl Tool for WriteFile {
+    const NAME: &str = "write_file";
+    const REACH: Reach = Reach::Acts;
+
+    async fn run(self, call: &Invocation<'_>) -> Result<String> {
+        let new = self.content.as_bytes();
+        call.rewrite(&self.path, new, |old, unseen| {
+            let old = old.unwrap_or_default();
+            if let Some(change) = unseen.filter(|_| !old.is_empty() && old != new) {
+                bail!("{change}\nRead it, then write again or use edit_file");
+            }
+            let loses_key = |key: &str| {
+                memmem::find(old, key.as_bytes()).is_some() && self.content.contains("[redacted]")
+            };
+            ensure!(
+                !call.desk.shell.keys.secrets().any(loses_key),
+                "it holds a key that you were shown as [redacted]; use edit_file"
+            );
+            Ok(new.to_vec())
+        })
+        .await?;
+        Ok(format!("Wrote {} bytes to {}.", new.len(), self.path))
+    }
+}
+
+/// Replace text in a file. old_text must match exactly, and only once unless replace_all is set.
+#[derive(Deserialize, JsonSchema)]
+pub struct EditFile {
+    path: String,
+    old_text: String,
+    new_text: String,
+    #[serde(default)]
+    replace_all: bool,
+}
+
+impl Tool for EditFile {
+    const NAME: &str = "edit_file";
+    const REACH: Reach = Reach::Acts;
+
+    async fn run(self, call: &Invocation<'_>) -> Result<String> {
+        let mut note = String::new();
+        let preview = diff(self.old_text.as_bytes(), self.new_text.as_bytes());
+        call.rewrite(&self.path, preview.as_bytes(), |old, unseen| {
+            let old = old.context("there is no such file; create it with write_file")?;
+            refuse_binary(old)?;
+            // One exact match touches only text that the member has shown it knows.
+            let change = unseen.filter(|unseen| unseen.is_change);
+            match (self.apply(old), change) {
+                (Ok(_), Some(change)) if self.replace_all => {
+                    bail!("{change}\nRead it again before you replace all")
+                }
+                (Err(error), Some(change)) => bail!("{error}\n{change}"),
+                (edited, change) => {
+                    note.extend(change.map(|change| format!(" Note that {change}")));
+                    edited
+                }
+            }
+        })
+        .await?;
+        Ok(format!("Edited {}.{note}", self.path))
+    }
+}
+
+impl EditFile {
+    fn apply(&self, file: &[u8]) -> Result<Vec<u8>> {
+        ensure!(!self.old_text.is_empty(), "old_text is empty");
+        ensure!(self.old_text != self.new_text, "old_text and new_text are the same");
+        let with_crlf = |text: &str| text.replace("\r\n", "\n").replace('\n', "\r\n");
+        let find = |text: &str| memmem::find_iter(file, text.as_bytes()).collect::<Vec<_>>();
+        // A model sees and writes bare newlines. In a CRLF file they stand for CRLF.
+        let old = Some(with_crlf(&self.old_text))
+            .filter(|old| !find(old).is_empty())
+            .unwrap_or_else(|| self.old_text.clone());
+        let places = find(&old);
+        let line_of = |at: &usize| memchr::memchr_iter(b'\n', &file[..*at]).count() + 1;
+        match places.len() {
+            0 => bail!(
+                "old_text is not in the file.{}",
+                closest(&String::from_utf8_lossy(file), &self.old_text)
+            ),
+            1 => {}
+            _ if self.replace_all => {}
+            count => bail!(
+                "old_text matches {count} times, first on lines {}. Add the text around it, or set replace_all",
+                text::join(places.iter().take(5).map(line_of), ", ")
+            ),
+        }
+        let (mut edited, mut done, new_with_crlf) = (Vec::new(), 0, with_crlf(&self.new_text));
+        for at in places {
+            let line_end = memchr::memchr(b'\n', &file[at..])
+                .map(|end| at + end)
+                .or_else(|| memchr::memrchr(b'\n', file));
+            let is_crlf = line_end.is_some_and(|end| file[..end].ends_with(b"\r"));
+            edited.extend(&file[done..at]);
+            edited.extend(if is_crlf { &new_with_crlf } else { &self.new_text }.as_bytes());
+            done = at + old.len();
+            ensure!(edited.len() <= MAX_FILE_BYTES, "the result would be larger than 16 MiB");
+        }
+        edited.extend(&file[done..]);
+        Ok(edited)
+    }
+}
+
+/// The lines of `file` that are most like `wanted`.
+fn closest(file: &str, wanted: &str) -> String {
+    let Some((skipped, anchor)) =
+        wanted.lines().enumerate().take(20).max_by_key(|(_, line)| line.trim().len().min(200))
+    else {
+        return String::new();
+    };
+    let start = |line: &str| line.trim().chars().take(200).collect::<String>();
+    let anchor = start(anchor);
+    let scores =
+        file.lines().take(50_000).map(|line| strsim::sorensen_dice(&start(line), &anchor)).enumerate();
+    let Some((at, _)) = scores.filter(|(_, score)| *score > 0.3).min_by(|a, b| b.1.total_cmp(&a.1)) else {
+        return String::new();
+    };
+    let first = at.saturating_sub(skipped);
+    let lines = text::join(file.lines().skip(first).take(wanted.lines().count().min(40)), "\n");
+    format!(" The closest text starts on line {}:\n{}", first + 1, text::clip(&lines, 3000))
+}
+
+fn diff(old: &[u8], new: &[u8]) -> String {
+    let (old, new) = (String::from_utf8_lossy(old), String::from_utf8_lossy(new));
+    let diff = similar::TextDiff::configure().timeout(Duration::from_millis(20)).diff_lines(&*old, &*new);
+    diff.unified_diff().context_radius(0).missing_newline_hint(false).to_string()
+}
+
+/// Why the member does not know what a file holds now.
+struct Unseen {
+    /// Somebody changed it, as opposed to the member never having looked.
+    is_change: bool,
+    story: String,
+}
+
+impl std::fmt::Display for Unseen {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.story.fmt(f)
+    }
+}
+
+impl Invocation<'_> {
+    /// Replaces a file with what `change` makes of it, with no other file tool in between.
+    async fn rewrite(
+        &self,
+        given: &str,
+        preview: &[u8],
+        change: impl FnOnce(Option<&[u8]>, Option<Unseen>) -> Result<Vec<u8>>,
+    ) -> Result<()> {
+        let desk = self.desk;
+        let path = self.locate(given).await?;
+        self.permit_write(&path, || String::from_utf8_lossy(preview).into_owned()).await?;
+        ensure!(fs::resolve(&path)? == path, "{given} became a link while you waited; try again");
+        let written = writes::locked(&desk.team, |log| {
+            let old = fs::read_bytes(&path, MAX_FILE_BYTES)?;
+            let (hash, seen) = (old.as_ref().map(Digest::of), desk.seen.borrow().get(&path).copied());
+            let is_known = hash.is_none() || hash == seen;
+            let unseen = (!is_known).then(|| {
+                unseen(given, seen.is_some(), log.last(&path).filter(|last| Some(last.hash) == hash))
+            });
+            let is_blind_edit = unseen.is_some();
+            let new = change(old.as_deref(), unseen)?;
+            create_parent(&path)?;
+            fs::replace(&path, &new, Durability::Synced)?;
+            let diff = desk.shell.keys.redact(&diff(old.as_deref().unwrap_or_default(), &new));
+            let hash = Digest::of(&new);
+            log.add(&Write {
+                path: path.clone(),
+                member: desk.name().clone(),
+                hash,
+                diff: text::clip(&diff, 1200).into_owned(),
+            });
+            // An edit of a file that holds others' changes does not make those known.
+            Ok((!is_blind_edit || new == preview).then_some(hash))
+        });
+        written
+            .with_context(|| format!("{given} was not changed"))?
+            .into_iter()
+            .for_each(|hash| self.see(&path, hash));
+        let workspace = desk.bounds().workspace;
+        self.effect(Effect::Change { path: path.strip_prefix(workspace).unwrap_or(&path).to_owned() });
+        Ok(())
+    }
+}
+
+fn unseen(path: &str, was_read: bool, last: Option<Write>) -> Unseen {
+    let since = if was_read { "since you read it" } else { "and you have not read it" };
+    let story = match last {
+        Some(Write { member, diff, .. }) => format!("{member} changed {path} {since}:\n{diff}"),
+        None if was_read => format!("a command or the user changed {path} {since}."),
+        None => format!("{path} exists {since}."),
+    };
+    Unseen { is_change: was_read, story }
+}
+
+fn create_parent(path: &Path) -> Result<()> {
+    let parent = path.parent().unwrap_or(path);
+    std::fs::create_dir_all(parent).map_err(|error| fs::write_error(parent, error))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn edit(file: &[u8], old: &str, new: &str) -> Result<Vec<u8>, String> {
+        let edit =
+            EditFile { path: String::new(), old_text: old.into(), new_text: new.into(), replace_all: false };
+        edit.apply(file).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn line_endings_and_foreign_bytes_stay() {
+        assert_eq!(edit(b"\xe9\r\na\r\nb\r\nc\n", "a\nb", "x\ny\nz").unwrap(), b"\xe9\r\nx\r\ny\r\nz\r\nc\n");
+        assert_eq!(edit(b"a\r\nb", "b", "b\nc").unwrap(), b"a\r\nb\r\nc");
+        assert_eq!(edit(b"a\r\nb\nc\n", "b\nc", "d\ne").unwrap(), b"a\r\nd\ne\n");
+    }
+
+    #[test]
+    fn a_miss_says_why() {
+        assert!(edit(b"x\ny\nx\n", "x", "z").unwrap_err().contains("matches 2 times, first on lines 1, 3"));
+        let miss = edit(b"one\n\tlet total = 1;\nthree\n", "  let total = 2;", "").unwrap_err();
+        assert!(miss.ends_with("line 2:\n\tlet total = 1;"), "{miss}");
+    }
+}

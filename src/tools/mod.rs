@@ -1,0 +1,274 @@
+//! What a model can do. Each tool is a struct: its doc comments are its description and schema.
+
+mod checkout;
+mod completion;
+mod desk;
+mod edit;
+mod jobs;
+mod lead;
+pub mod mail;
+mod mcp;
+mod permit;
+mod read;
+mod search;
+mod shell;
+pub mod tasks;
+mod turn;
+
+use std::cell::RefCell;
+
+use anyhow::{Result, anyhow};
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+pub use desk::Desk;
+
+use crate::config::{Role, Settings, invalid};
+use crate::model::ToolSpec;
+use crate::store::inbox::Attempt;
+use crate::store::journal::Effect;
+use crate::store::message::ActionId;
+use crate::text::{self, Digest};
+use crate::workspace::Capture;
+
+/// What a tool touches, which decides what a crash means for it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    /// Reads the workspace.
+    Reads,
+    /// May change the world. It is never run twice.
+    Acts,
+    /// Changes the team's files, in a way that can be finished exactly once.
+    Team,
+    /// Changes only the member's own journal, with its result.
+    Own,
+}
+
+impl Reach {
+    pub fn is_replayable(self) -> bool {
+        matches!(self, Self::Team | Self::Own)
+    }
+
+    pub fn has_side_effects(self) -> bool {
+        matches!(self, Self::Acts | Self::Team)
+    }
+}
+
+trait Tool: DeserializeOwned + JsonSchema + 'static {
+    const NAME: &str;
+    const REACH: Reach;
+
+    async fn run(self, call: &Invocation<'_>) -> Result<String>;
+}
+
+struct Entry {
+    name: &'static str,
+    reach: Reach,
+    schema: fn(&mut schemars::SchemaGenerator) -> schemars::Schema,
+    run: for<'a> fn(Value, &'a Invocation<'_>) -> LocalBoxFuture<'a, Result<String>>,
+}
+
+const fn entry<T: Tool>() -> Entry {
+    Entry {
+        name: T::NAME,
+        reach: T::REACH,
+        schema: T::json_schema,
+        run: |arguments, call| {
+            let tool = serde_path_to_error::deserialize::<_, T>(arguments)
+                .map_err(|error| anyhow!("bad arguments for {}: {error}", T::NAME));
+            async move { tool?.run(call).await }.boxed_local()
+        },
+    }
+}
+
+/// A helper has these, and no others.
+const WORKSPACE: &[Entry] = &[
+    entry::<shell::Bash>(),
+    entry::<read::ReadFile>(),
+    entry::<edit::WriteFile>(),
+    entry::<edit::EditFile>(),
+    entry::<search::Glob>(),
+    entry::<search::Grep>(),
+];
+const LONG_WORK: &[Entry] = &[
+    entry::<jobs::BackgroundRun>(),
+    entry::<jobs::CheckBackground>(),
+    entry::<jobs::StopBackground>(),
+    entry::<turn::Subagent>(),
+];
+/// A role's `tools` does not take these away: without them a member could not be part of a team.
+const TEAMWORK: &[Entry] = &[
+    entry::<mail::SendMessage>(),
+    entry::<mail::ReadInbox>(),
+    entry::<turn::Idle>(),
+    entry::<turn::Compact>(),
+    entry::<tasks::TaskCreate>(),
+    entry::<tasks::TaskList>(),
+    entry::<tasks::TaskGet>(),
+    entry::<tasks::TaskUpdate>(),
+    entry::<tasks::ClaimTask>(),
+    entry::<completion::CompleteTask>(),
+];
+const LEAD: &[Entry] = &[
+    entry::<lead::SpawnTeammate>(),
+    entry::<lead::ListTeammates>(),
+    entry::<mail::Broadcast>(),
+    entry::<lead::ShutdownRequest>(),
+    entry::<lead::ShutdownState>(),
+    entry::<lead::AnswerPlan>(),
+];
+const TEAMMATE: &[Entry] = &[entry::<turn::ShutdownResponse>(), entry::<turn::SubmitPlan>()];
+
+/// Whether a role's lists allow a tool. "mcp__server" stands for all of that server's.
+fn is_allowed(role: &Role, tool: &str, is_teamwork: bool) -> bool {
+    let covers = |listed: &String| {
+        tool == listed
+            || tool.strip_prefix(listed.trim_end_matches("__*")).is_some_and(|rest| rest.starts_with("__"))
+    };
+    !role.disallowed_tools.iter().any(covers)
+        && (is_teamwork || role.tools.as_ref().is_none_or(|tools| tools.iter().any(covers)))
+}
+
+/// Refuses a role that names a tool which does not exist.
+pub fn check_roles(settings: &Settings) -> Result<()> {
+    let known =
+        || [WORKSPACE, LONG_WORK, TEAMWORK, LEAD, TEAMMATE].into_iter().flatten().map(|entry| entry.name);
+    let roles = settings.roles.values().chain(&settings.members);
+    let mut listed = roles.flat_map(|role| role.tools.iter().flatten().chain(&role.disallowed_tools));
+    match listed.find(|tool| !tool.starts_with(mcp::PREFIX) && !known().any(|name| name == *tool)) {
+        Some(tool) => Err(invalid(format!(
+            "a role lists the tool '{tool}', which does not exist.{}",
+            text::suggestion(tool, known())
+        ))),
+        None => Ok(()),
+    }
+}
+
+impl Desk {
+    fn entries(&self, for_helper: bool) -> impl Iterator<Item = &'static Entry> {
+        let own = if self.name().is_lead() { LEAD } else { TEAMMATE };
+        let families = [(WORKSPACE, false), (LONG_WORK, false), (TEAMWORK, true), (own, true)];
+        let families = families.into_iter().take(if for_helper { 1 } else { usize::MAX });
+        families.flat_map(move |(family, is_teamwork)| {
+            family.iter().filter(move |entry| is_allowed(&self.profile, entry.name, is_teamwork))
+        })
+    }
+
+    /// The built-in tools that this member has, or that its helper has.
+    pub fn own_tools(&self, for_helper: bool) -> Vec<ToolSpec> {
+        let mut generator = schemars::generate::SchemaSettings::default()
+            .with(|settings| settings.inline_subschemas = true)
+            .into_generator();
+        let describe = |entry: &Entry| {
+            let mut schema = (entry.schema)(&mut generator).to_value();
+            let description = schema["description"].as_str().unwrap_or_default().replace('\n', " ");
+            schema.as_object_mut().map(|schema| schema.shift_remove("description"));
+            schema["properties"] = schema.get("properties").cloned().unwrap_or(json!({}));
+            schema["properties"]
+                .as_object_mut()
+                .into_iter()
+                .flatten()
+                .for_each(|(_, property)| simplify(property));
+            spec(entry.name.into(), description, &schema)
+        };
+        self.entries(for_helper).filter_map(describe).collect()
+    }
+
+    /// Changes when the member's tools do. It can be had without starting an MCP server.
+    pub fn tools_digest(&self) -> Digest {
+        let servers: Vec<_> = self.mcp_servers().collect();
+        let lists = (&self.profile.tools, &self.profile.disallowed_tools);
+        Digest::of(serde_json::to_vec(&(self.own_tools(false), servers, lists)).unwrap_or_default())
+    }
+
+    pub fn reach(&self, tool: &str) -> Reach {
+        let unknown = if tool.starts_with(mcp::PREFIX) { Reach::Acts } else { Reach::Own };
+        self.entries(false).find(|entry| entry.name == tool).map_or(unknown, |entry| entry.reach)
+    }
+}
+
+fn spec(name: String, description: String, schema: &Value) -> Option<ToolSpec> {
+    Some(ToolSpec { name, description, schema: serde_json::value::to_raw_value(schema).ok()? })
+}
+
+/// Leaves out what costs tokens and tells a model nothing, and the unions that small servers refuse.
+fn simplify(property: &mut Value) {
+    let Some(property) = property.as_object_mut() else { return };
+    property.retain(|key, _| matches!(key.as_str(), "type" | "description" | "items" | "enum"));
+    for (key, value) in property {
+        match (key.as_str(), &mut *value) {
+            ("type", Value::Array(types)) => *value = types.first().cloned().unwrap_or_default(),
+            ("enum", Value::Array(values)) => values.retain(|value| !value.is_null()),
+            ("items", _) => simplify(value),
+            _ => {}
+        }
+    }
+}
+
+/// Runs a helper with a fresh conversation. The agent supplies it, since tools know of no model.
+pub type Helper<'a> = &'a dyn Fn(String) -> LocalBoxFuture<'a, Result<String>>;
+
+/// One call of one tool.
+pub struct Invocation<'a> {
+    desk: &'a Desk,
+    id: ActionId,
+    attempt: Attempt,
+    /// `None` inside a helper.
+    helper: Option<Helper<'a>>,
+    /// Outside the tool's future, so that what it had printed survives an interrupt.
+    output: RefCell<Capture>,
+    effects: RefCell<Vec<Effect>>,
+}
+
+impl<'a> Invocation<'a> {
+    pub fn new(desk: &'a Desk, id: ActionId, attempt: Attempt, helper: Option<Helper<'a>>) -> Self {
+        let output = RefCell::new(desk.capture(&id));
+        Self { desk, id, attempt, helper, output, effects: RefCell::default() }
+    }
+
+    pub async fn run(&self, tool: &str, arguments: &str) -> Result<String> {
+        let arguments = match serde_json::from_str(arguments) {
+            Ok(Value::Object(mut arguments)) => {
+                arguments.retain(|_, value| !value.is_null() || tool.starts_with(mcp::PREFIX));
+                arguments
+            }
+            Ok(_) => anyhow::bail!("the arguments of {tool} must be a JSON object"),
+            Err(error) => {
+                anyhow::bail!("the arguments of {tool} are not valid JSON ({error}); call it again")
+            }
+        };
+        let entries = || self.desk.entries(self.helper.is_none());
+        match entries().find(|entry| entry.name == tool) {
+            Some(entry) => (entry.run)(arguments.into(), self).await,
+            None if tool.starts_with(mcp::PREFIX) && self.helper.is_some() => {
+                mcp::call(self, tool, arguments).await
+            }
+            None => Err(anyhow!(
+                "you have no tool '{}'. Your tools: {}",
+                text::one_line(tool, 80),
+                text::join(entries().map(|entry| entry.name), ", ")
+            )),
+        }
+    }
+
+    fn effect(&self, effect: Effect) {
+        self.effects.borrow_mut().push(effect);
+    }
+
+    /// The text for the model, with keys redacted and its length bounded, and the call's effects.
+    pub fn finish(&self, result: &Result<String>) -> (String, Vec<Effect>) {
+        let mut output = self.output.borrow_mut();
+        let printed = output.text();
+        let last_words = match result {
+            Ok(text) if text.trim().is_empty() && printed.is_empty() => "(no output)".to_owned(),
+            Ok(text) => text.clone(),
+            Err(error) => format!("Error: {error:#}"),
+        };
+        output.push(if printed.is_empty() || printed.ends_with('\n') { b"" } else { b"\n" });
+        output.push(last_words.as_bytes());
+        (output.finish(), self.effects.take())
+    }
+}

@@ -1,0 +1,110 @@
+//! The `read_file` tool.
+
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::edit::MAX_FILE_BYTES;
+use super::{Invocation, Reach, Tool};
+use crate::os::fs;
+use crate::store::journal::Effect;
+use crate::text::Digest;
+
+/// Read a text file, a page at a time.
+#[derive(Deserialize, JsonSchema)]
+pub struct ReadFile {
+    path: String,
+    /// First line, from 1
+    offset: Option<usize>,
+    /// Most lines
+    limit: Option<usize>,
+}
+
+impl Tool for ReadFile {
+    const NAME: &str = "read_file";
+    const REACH: Reach = Reach::Reads;
+
+    async fn run(self, call: &Invocation<'_>) -> Result<String> {
+        let path = call.locate(&self.path).await?;
+        let (first, limit) =
+            (self.offset.unwrap_or(1).max(1), self.limit.filter(|limit| *limit > 0).unwrap_or(2000));
+        let (max_bytes, real) = (call.desk.max_output_bytes() - 200, path.clone());
+        let read = move || {
+            // Hashed first: a change between the two reads then counts as not seen.
+            let hash = fs::read_bytes(&real, MAX_FILE_BYTES).ok().flatten().map(Digest::of);
+            page(&real, first, limit, max_bytes).map(|text| (text, hash))
+        };
+        let (text, hash) =
+            tokio::task::spawn_blocking(read).await?.with_context(|| format!("cannot read {}", self.path))?;
+        hash.into_iter().for_each(|hash| call.see(&path, hash));
+        Ok(text)
+    }
+}
+
+impl Invocation<'_> {
+    /// The real place of a path that a model gave.
+    pub(super) async fn locate(&self, path: &str) -> Result<PathBuf> {
+        fs::resolve(&self.desk.workspace().await?.join(path)).with_context(|| format!("cannot find {path}"))
+    }
+
+    pub(super) fn see(&self, path: &Path, hash: Digest) {
+        self.desk.seen.borrow_mut().insert(path.to_owned(), hash);
+        self.effect(Effect::See { path: path.to_owned(), hash });
+    }
+}
+
+pub(super) fn refuse_binary(start: &[u8]) -> Result<()> {
+    ensure!(!start.iter().take(8192).any(|byte| *byte == 0), "it is a binary file; use bash to look at it");
+    Ok(())
+}
+
+fn page(path: &Path, first: usize, limit: usize, max_bytes: usize) -> Result<String> {
+    let mut reader = BufReader::new(fs::open_regular(path)?);
+    refuse_binary(reader.fill_buf()?)?;
+    for line in 1..first {
+        ensure!(reader.skip_until(b'\n')? > 0, "it has only {} lines", line - 1);
+    }
+    let (mut text, mut next) = (Vec::new(), first);
+    let mut note = String::new();
+    while note.is_empty() && !reader.fill_buf()?.is_empty() {
+        let start = text.len();
+        (&mut reader).take((max_bytes + 1 - start) as u64).read_until(b'\n', &mut text)?;
+        if text.len() > max_bytes && start == 0 {
+            note = format!(
+                "\n[Line {next} is cut here; use bash for the rest of it. The next has offset={}.]",
+                next + 1
+            );
+        } else if text.len() > max_bytes || next - first >= limit {
+            text.truncate(start);
+            note = format!("[Lines {first}-{}. Go on with offset={next}.]", next - 1);
+        }
+        next += 1;
+    }
+    Ok(if text.is_empty() {
+        "(no lines)".into()
+    } else {
+        String::from_utf8_lossy(&text).replace("\r\n", "\n") + &note
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pages_say_where_to_go_on() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "one\r\ntwo\nthree").unwrap();
+        let read = |first, limit, max_bytes| {
+            page(file.path(), first, limit, max_bytes).unwrap_or_else(|error| error.to_string())
+        };
+        assert_eq!(read(1, 9, 99), "one\ntwo\nthree");
+        assert_eq!(read(2, 1, 99), "two\n[Lines 2-2. Go on with offset=3.]");
+        assert_eq!(read(1, 9, 6), "one\n[Lines 1-1. Go on with offset=2.]");
+        assert!(read(3, 9, 2).starts_with("thr\n[Line 3 is cut"));
+        assert_eq!(read(9, 9, 99), "it has only 3 lines");
+    }
+}

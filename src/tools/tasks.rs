@@ -1,0 +1,282 @@
+//! Tools for the board, and a task as a model is shown it.
+
+use anyhow::{Result, bail, ensure};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::completion::CompleteTask;
+use super::{Desk, Invocation, Reach, Tool};
+use crate::config::{Boss, Name};
+use crate::os::fs::Durability;
+use crate::store::board_view::BoardView;
+use crate::store::journal::Effect;
+use crate::store::task::{Status, Task, TaskId};
+use crate::store::{Team, approvals, board, departure};
+use crate::text::{self, inert};
+
+/// Put a task on the board. An idle teammate claims it as soon as its dependencies are completed.
+#[derive(Deserialize, JsonSchema)]
+pub struct TaskCreate {
+    subject: String,
+    /// All that its owner needs: which files, what to build, what counts as done
+    #[serde(default)]
+    description: String,
+    /// Ids of tasks to wait for
+    #[serde(default, rename = "blockedBy", alias = "blocked_by")]
+    blocked_by: Vec<TaskId>,
+    /// Reserve it for this name or role
+    assignee: Option<String>,
+    /// Shell command that must succeed for it to be completed
+    check: Option<String>,
+}
+
+impl Tool for TaskCreate {
+    const NAME: &str = "task_create";
+    const REACH: Reach = Reach::Team;
+
+    async fn run(self, call: &Invocation<'_>) -> Result<String> {
+        let desk = call.desk;
+        let note = call.share_own_work().await?;
+        let Self { subject, description, blocked_by, assignee, check } = self;
+        let (assignee, check) = (assignee.and_then(unless_blank), check.and_then(unless_blank));
+        let (on_behalf_of, create_id) = (desk.on_behalf_of(), Some(call.id.clone()));
+        let task = Task {
+            subject,
+            description,
+            blocked_by,
+            assignee,
+            check,
+            on_behalf_of,
+            create_id,
+            ..Task::default()
+        };
+        let task = board::create(&desk.team, desk.name(), task, call.attempt)?;
+        Ok(format!("Created task {}.{note}", task.id))
+    }
+}
+
+fn unless_blank(text: String) -> Option<String> {
+    Some(text.trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+impl Invocation<'_> {
+    /// Work that is handed out usually builds on the giver's own edits, so those land first.
+    pub(super) async fn share_own_work(&self) -> Result<String> {
+        let complaint = self.desk.land_own_work(self.id.clone()).await?;
+        Ok(complaint
+            .map(|complaint| {
+                format!(" Your own edits have not landed, so others cannot see them yet: {complaint}")
+            })
+            .unwrap_or_default())
+    }
+}
+
+/// List the tasks: [ ] pending, [>] in progress, [x] completed, [!] failed, [-] cancelled.
+#[derive(Deserialize, JsonSchema)]
+pub struct TaskList {}
+
+impl Tool for TaskList {
+    const NAME: &str = "task_list";
+    const REACH: Reach = Reach::Own;
+
+    async fn run(self, call: &Invocation<'_>) -> Result<String> {
+        let team = &call.desk.team;
+        let view = BoardView::read(team)?;
+        let line = |task: Task| {
+            format!(
+                "{} {} {}  {}",
+                task.status.mark(),
+                task.id,
+                inert(&text::one_line(&task.subject, 100)),
+                view.remarks(&task)
+            )
+        };
+        let tasks = view.cards().filter_map(|(id, _)| Task::read(team, id).ok()).map(line);
+        let lines: Vec<String> =
+            tasks.chain(view.problems.values().cloned()).map(|line| line.trim_end().to_owned()).collect();
+        Ok(if lines.is_empty() { "The board is empty.".into() } else { lines.join("\n") })
+    }
+}
+
+/// Show one task in full.
+#[derive(Deserialize, JsonSchema)]
+pub struct TaskGet {
+    task_id: TaskId,
+}
+
+impl Tool for TaskGet {
+    const NAME: &str = "task_get";
+    const REACH: Reach = Reach::Own;
+
+    async fn run(self, call: &Invocation<'_>) -> Result<String> {
+        let task = Task { create_id: None, change_id: None, ..Task::read(&call.desk.team, self.task_id)? };
+        Ok(inert(&serde_json::to_string_pretty(&task)?))
+    }
+}
+
+/// Change a task. Status pending releases or reopens it; failed gives up on it.
+#[derive(Deserialize, JsonSchema)]
+pub struct TaskUpdate {
+    task_id: TaskId,
+    #[schemars(with = "Option<String>", extend("enum" = ["pending", "failed", "cancelled"]))]
+    status: Option<Status>,
+    subject: Option<String>,
+    description: Option<String>,
+    #[serde(rename = "blockedBy", alias = "blocked_by")]
+    blocked_by: Option<Vec<TaskId>>,
+    #[serde(default, rename = "addBlockedBy", alias = "add_blocked_by")]
+    #[schemars(skip)]
+    add_blocked_by: Vec<TaskId>,
+    #[serde(alias = "owner")]
+    assignee: Option<String>,
+    check: Option<String>,
+    /// Why, for whoever comes next
+    note: Option<String>,
+}
+
+impl Tool for TaskUpdate {
+    const NAME: &str = "task_update";
+    const REACH: Reach = Reach::Team;
+
+    async fn run(self, call: &Invocation<'_>) -> Result<String> {
+        let (desk, task_id) = (call.desk, self.task_id);
+        // No way around the checks, or around one task at a time.
+        match self.status {
+            Some(Status::Completed) => return CompleteTask { task_id, result: self.note }.run(call).await,
+            Some(Status::InProgress) => return ClaimTask { task_id }.run(call).await,
+            _ => {}
+        }
+        let task = board::change(&desk.team, desk.name(), task_id, |task| {
+            if task.change_id.as_ref() == Some(&call.id) {
+                return Ok(());
+            }
+            let before = task.clone();
+            self.apply(call, task)?;
+            ensure!(*task != before, "that changes nothing in {task_id}");
+            task.change_id = Some(call.id.clone());
+            Ok(())
+        })?;
+        if desk.state().task_id() == Some(task_id) && !task.is_held_by(desk.name()) {
+            call.effect(Effect::Drop);
+        }
+        Ok(format!("Updated task {task_id}; it is {}.", task.status))
+    }
+}
+
+impl TaskUpdate {
+    fn apply(self, call: &Invocation, task: &mut Task) -> Result<()> {
+        let (desk, id) = (call.desk, task.id);
+        let me = desk.name();
+        let is_creator = task.creator.as_ref() == Some(me);
+        let is_open_to_all = task.status == Status::Pending && self.status.is_none();
+        ensure!(
+            me.is_lead() || is_creator || task.is_held_by(me) || is_open_to_all,
+            "{id} is not yours to change; ask the lead"
+        );
+        if let Some(check) = self.check.map(unless_blank).filter(|check| *check != task.check) {
+            let is_users = task.creator.as_ref().is_none_or(Name::is_user);
+            ensure!(
+                is_creator || me.is_lead() && (!is_users || task.check.is_none()),
+                "only the creator of {id} can change its check"
+            );
+            task.check = check;
+        }
+        task.subject = self.subject.unwrap_or(std::mem::take(&mut task.subject));
+        task.description = self.description.unwrap_or(std::mem::take(&mut task.description));
+        task.assignee = self.assignee.map_or(task.assignee.take(), unless_blank);
+        task.blocked_by =
+            [self.blocked_by.unwrap_or(std::mem::take(&mut task.blocked_by)), self.add_blocked_by].concat();
+        let note = self.note.unwrap_or_default();
+        match self.status.filter(|status| *status != task.status) {
+            Some(Status::Pending) if task.is_held_by(me) => {
+                task.release(&format!(
+                    "{me} released it. {note} {}",
+                    departure::progress(&desk.journal.borrow(), id)
+                ));
+            }
+            Some(Status::Pending) => task.release(&format!("{me} put it back on the board. {note}")),
+            Some(Status::Failed) => {
+                board::fail(&desk.team, task, &format!("{me} gave up. {note}"), &call.id)?
+            }
+            Some(status) => {
+                task.status = status;
+                task.add_note(&format!("{me} cancelled it. {note}"));
+            }
+            None if note.is_empty() => {}
+            None => task.add_note(&format!("{me}: {note}")),
+        }
+        Ok(())
+    }
+}
+
+/// Take a ready task. You can hold one at a time.
+#[derive(Deserialize, JsonSchema)]
+pub struct ClaimTask {
+    task_id: TaskId,
+}
+
+impl Tool for ClaimTask {
+    const NAME: &str = "claim_task";
+    const REACH: Reach = Reach::Team;
+
+    async fn run(self, call: &Invocation<'_>) -> Result<String> {
+        let (desk, id) = (call.desk, self.task_id);
+        match desk.held_task() {
+            Some(held) if held == id => return Ok(format!("You hold task {id} already.")),
+            Some(held) => bail!("you hold task {held}. Complete or release it before you claim another"),
+            None => {}
+        }
+        let task = board::claim(&desk.team, &desk.seat, id, Durability::Synced)??;
+        call.effect(desk.take_up(&task)?);
+        Ok(format!("Claimed. {}", briefing(&desk.team, &task, desk.max_output_bytes())))
+    }
+}
+
+impl Desk {
+    /// The task that the member was told it holds, if the board agrees. A file that is being
+    /// edited, and cannot be read just now, takes nothing away.
+    pub fn held_task(&self) -> Option<TaskId> {
+        let id = self.state().task_id()?;
+        Task::find(&self.team, id)
+            .map_or(true, |task| task.is_some_and(|task| task.is_held_by(self.name())))
+            .then_some(id)
+    }
+
+    /// What follows from a claim. An approved plan was for other work, so it lapses.
+    pub fn take_up(&self, task: &Task) -> Result<Effect> {
+        if self.profile.require_plan {
+            approvals::lapse(&self.team, self.name())?;
+        }
+        Ok(Effect::Claim { task: task.id, boss: task.on_behalf_of })
+    }
+
+    pub(super) fn on_behalf_of(&self) -> Boss {
+        if self.name().is_lead() { Boss::Lead } else { self.state().boss }
+    }
+}
+
+/// A task for its owner, with what its dependencies left for it.
+pub fn briefing(team: &Team, task: &Task, max_bytes: usize) -> String {
+    let mut lines = vec![format!("Task {}: {}", task.id, task.subject)];
+    lines.extend(unless_blank(task.description.clone()));
+    lines.extend(task.check.as_ref().map(|check| format!("Check: {check}")));
+    lines.extend(task.notes.iter().map(|note| format!("Note: {note}")));
+    for done in task.blocked_by.iter().take(50).filter_map(|id| Task::read(team, *id).ok()) {
+        let mut line = format!("Builds on {} ({})", done.id, text::one_line(&done.subject, 100));
+        line.extend(done.result.map(|result| format!(": {}", text::clip(&result, 4000))));
+        if !done.files.is_empty() {
+            line += &format!(
+                " [changed {}]",
+                text::join(done.files.iter().take(30).map(|path| path.display()), ", ")
+            );
+        }
+        lines.push(line);
+    }
+    let whole = lines.join("\n");
+    let rest = if whole.len() > max_bytes {
+        format!("\nThe whole task is in {}", task.id.path(team).display())
+    } else {
+        String::new()
+    };
+    inert(&text::clip(&whole, max_bytes)) + &rest
+}

@@ -1,0 +1,143 @@
+//! Tools with which a member steers its own turn.
+
+use anyhow::{Context, Result, ensure};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Invocation, Reach, Tool};
+use crate::config::{Boss, Name};
+use crate::store::approvals::{self, Request, Subject};
+use crate::store::inbox;
+use crate::store::journal::{Effect, Ending};
+use crate::store::message::{Kind, Message, RequestId};
+use crate::text;
+
+/// End your turn and wait, at no cost, until there is mail or work for you.
+#[derive(Deserialize, JsonSchema)]
+pub struct Idle {}
+
+impl Tool for Idle {
+    const NAME: &str = "idle";
+    const REACH: Reach = Reach::Own;
+
+    async fn run(self, call: &Invocation<'_>) -> Result<String> {
+        call.end_turn();
+        Ok("Idle.".into())
+    }
+}
+
+impl Invocation<'_> {
+    /// An earlier call of the same reply may have ended it for a weightier reason.
+    fn end_turn(&self) {
+        if self.desk.state().turn.as_ref().is_some_and(|turn| turn.ending.is_none()) {
+            self.effect(Effect::End(Ending::Finished));
+        }
+    }
+}
+
+/// Replace your conversation with a summary, to free your context.
+#[derive(Deserialize, JsonSchema)]
+pub struct Compact {
+    /// What the summary must keep
+    #[serde(default)]
+    focus: String,
+}
+
+impl Tool for Compact {
+    const NAME: &str = "compact";
+    const REACH: Reach = Reach::Own;
+
+    async fn run(self, call: &Invocation<'_>) -> Result<String> {
+        call.effect(Effect::Compact { focus: text::clip(&self.focus, 2000).into_owned() });
+        Ok("Compacting before your next step.".into())
+    }
+}
+
+/// Give one job, such as a wide search, to a helper with a fresh context and your file and shell
+/// tools. Returns its summary.
+#[derive(Deserialize, JsonSchema)]
+pub struct Subagent {
+    prompt: String,
+}
+
+impl Tool for Subagent {
+    const NAME: &str = "subagent";
+    const REACH: Reach = Reach::Acts;
+
+    async fn run(self, call: &Invocation<'_>) -> Result<String> {
+        ensure!(!self.prompt.trim().is_empty(), "the helper needs a prompt");
+        call.helper.context("a helper cannot start another")?(self.prompt).await
+    }
+}
+
+/// Answer a shutdown request. Decline, with a reason, only if stopping now would lose work.
+#[derive(Deserialize, JsonSchema)]
+pub struct ShutdownResponse {
+    request_id: String,
+    approve: bool,
+    #[serde(default)]
+    reason: String,
+}
+
+impl Tool for ShutdownResponse {
+    const NAME: &str = "shutdown_response";
+    const REACH: Reach = Reach::Team;
+
+    async fn run(self, call: &Invocation<'_>) -> Result<String> {
+        let (desk, id) = (call.desk, RequestId(self.request_id));
+        ensure!(
+            desk.state().dismissal.as_ref() == Some(&id),
+            "there is no open shutdown request '{}' for you",
+            text::one_line(&id.0, 40)
+        );
+        if self.approve {
+            // The response goes out as the member leaves, by the same code as for a signal.
+            call.effect(Effect::End(Ending::Dismissed));
+            return Ok("Shutting down.".into());
+        }
+        let message = Message::new(Kind::ShutdownResponse, desk.name(), self.reason).with_id(call.id.clone());
+        inbox::send(
+            &desk.team,
+            &Name::lead(),
+            &Message { request_id: Some(id), approve: Some(false), ..message },
+            call.attempt,
+        )?;
+        call.effect(Effect::Decline);
+        Ok("Declined.".into())
+    }
+}
+
+/// Submit your plan for approval. Your turn ends, and the verdict wakes you.
+#[derive(Deserialize, JsonSchema)]
+pub struct SubmitPlan {
+    plan: String,
+}
+
+impl Tool for SubmitPlan {
+    const NAME: &str = "plan_approval";
+    const REACH: Reach = Reach::Team;
+
+    async fn run(self, call: &Invocation<'_>) -> Result<String> {
+        let desk = call.desk;
+        ensure!(
+            !self.plan.trim().is_empty() && self.plan.len() <= 64 << 10,
+            "a plan must have some text, and at most 64 KiB"
+        );
+        let boss = desk.state().task.as_ref().map_or(desk.state().boss, |held| held.boss);
+        let approver = if boss == Boss::User { Boss::User } else { desk.settings.plan_approver };
+        let id = RequestId::from(&call.id);
+        let request = Request {
+            id: id.clone(),
+            member: desk.name().clone(),
+            kind: Subject::Plan,
+            detail: self.plan,
+            approver,
+            verdict: None,
+        };
+        approvals::ask(&desk.team, &request)?;
+        let answer = format!("Plan {id} is with the {}. Wait for the verdict.", approver.name());
+        call.effect(Effect::SubmitPlan(id));
+        call.end_turn();
+        Ok(answer)
+    }
+}

@@ -1,0 +1,184 @@
+//! What a typed line means: a message, mail to another member, or a command.
+
+use ratatui::text::Line;
+
+use super::{Console, Parting};
+use crate::config::{Boss, Name};
+use crate::store::inbox::{self, Attempt};
+use crate::store::message::{Kind, Message};
+use crate::store::view::MemberView;
+use crate::store::watch::Changes;
+use crate::text;
+use crate::ui::follow::Follower;
+use crate::ui::style::{self, BAD, BOLD, DIM, NOTICE, PLAIN, span};
+use crate::ui::verbs;
+
+const OWN_COMMANDS: [(&str, &str); 6] = [
+    ("team", "Show who is on the team and what each is doing"),
+    ("tasks", "Show the board"),
+    ("attach", "Follow another member"),
+    ("detach", "Leave, and let the team work on"),
+    ("quit", "Leave; in the lead's console, stop the team"),
+    ("help", "Show this"),
+];
+
+impl Console<'_> {
+    fn commands(&self) -> impl Iterator<Item = (&str, &str)> {
+        OWN_COMMANDS
+            .into_iter()
+            .chain(self.options.verbs.0.iter().map(|(name, about)| (name.as_str(), about.as_str())))
+    }
+
+    pub(super) fn complete(&mut self) {
+        let commands: Vec<String> = self.commands().map(|(name, _)| name.to_owned()).collect();
+        let requests = self.view.approvals.state().open_for(Boss::User).map(|request| request.id.to_string());
+        let words: Vec<String> =
+            self.view.roster.names().map(|name| name.to_string()).chain(requests).collect();
+        let choices = self.editor.complete(&commands, &words);
+        self.screen.print((!choices.is_empty()).then(|| span(choices.join("  "), DIM).into()));
+    }
+
+    pub(super) async fn obey(&mut self, line: &str) -> Option<Parting> {
+        let line = line.trim();
+        if std::mem::take(&mut self.asks_to_stop) {
+            return matches!(line.to_lowercase().as_str(), "y" | "yes").then_some(Parting::StopTeam);
+        }
+        let (word, rest) =
+            line.split_once(char::is_whitespace).map_or((line, ""), |(word, rest)| (word, rest.trim()));
+        // A line that starts with a path is a message, not a command.
+        let command = word.strip_prefix('/').filter(|command| !command.contains(['/', '.']));
+        match (command, word.strip_prefix('@')) {
+            _ if line.is_empty() => {}
+            _ if matches!(line, "q" | "exit" | "/quit" | "/exit") => return self.leave(),
+            (Some("detach"), _) => return Some(Parting::Detach),
+            (Some("help"), _) => self.help(),
+            (Some("attach"), _) => self.attach(rest),
+            _ if self.options.read_only
+                && !matches!(command, Some("team" | "tasks" | "status" | "inbox" | "approvals")) =>
+            {
+                self.complain("this attachment is read-only");
+            }
+            (Some(command), _) => self.start_verb(command, rest).await,
+            (_, Some(name)) => match name.trim_end_matches([':', ',']).parse() {
+                Ok(name) => self.send(&name, Kind::Message, rest),
+                Err(problem) => self.complain(problem),
+            },
+            _ => self.send(&self.follower.name.clone(), Kind::Message, line),
+        }
+        None
+    }
+
+    pub(super) fn leave(&mut self) -> Option<Parting> {
+        if self.options.is_home && !self.is_leads() {
+            self.attach("lead");
+            return None;
+        }
+        if !self.options.is_home {
+            return Some(Parting::Detach);
+        }
+        let _ = self.view.refresh(&Changes::Everything);
+        if self.asks_to_stop || self.view.is_quiet() {
+            return Some(Parting::StopTeam);
+        }
+        let who = Some(text::join(self.working(), ", "))
+            .filter(|names| !names.is_empty())
+            .unwrap_or("the team".into());
+        let question = format!(
+            "Still working: {}. Stop the team? It resumes at the next start. [y/N]",
+            text::one_line(&who, 60)
+        );
+        self.screen.print([span(question, NOTICE).into()]);
+        self.asks_to_stop = true;
+        None
+    }
+
+    fn complain(&mut self, problem: impl std::fmt::Display) {
+        self.screen.print(format!("{problem:#}").lines().map(|line| span(line, BAD).into()));
+    }
+
+    pub(super) fn send(&mut self, to: &Name, kind: Kind, content: &str) {
+        let _ = self.view.refresh_roster();
+        let (team, roster) = (&self.view.team, &self.view.roster);
+        let sent = roster.check_member(to).and_then(|()| {
+            inbox::send(team, to, &Message::new(kind, &Name::user(), content), Attempt::First)
+        });
+        match sent.map(|()| MemberView::why_queued(team, roster, to)) {
+            Ok(Some(reason)) => {
+                self.screen.print([span(format!("Queued for {to}, {reason}."), NOTICE).into()])
+            }
+            Ok(None) if *to != self.follower.name => {
+                self.screen.print([span(format!("Sent to {to}."), DIM).into()])
+            }
+            Ok(None) => {}
+            Err(error) => self.complain(error),
+        }
+    }
+
+    fn attach(&mut self, name: &str) {
+        let follow = |name: Name| {
+            self.view
+                .roster
+                .check_member(&name)
+                .and_then(|()| Follower::new(&self.view.team, name, self.screen.look))
+        };
+        match name.trim_start_matches('@').parse().map_err(anyhow::Error::msg).and_then(follow) {
+            Ok((follower, history)) => {
+                self.follower = follower;
+                self.screen.print([Line::default()]);
+                self.introduce(history);
+            }
+            Err(_) if name.is_empty() => self.complain("say whom: /attach NAME"),
+            Err(error) => self.complain(error),
+        }
+    }
+
+    fn help(&mut self) {
+        let keys = [
+            ("@name text", "Mail that member"),
+            ("Ctrl-C", "Interrupt the turn"),
+            ("Alt-Enter", "Start a new line"),
+            ("Tab", "Complete a command or a name"),
+        ];
+        let commands = self.commands().map(|(name, about)| (format!("/{name}"), about));
+        let rows = commands
+            .chain(keys.map(|(key, about)| (key.to_owned(), about)))
+            .map(|(name, about)| vec![span(name, BOLD), span(about, PLAIN)]);
+        let lines = style::table(&rows.collect::<Vec<_>>(), self.screen.look.columns);
+        self.screen.print(lines.into_iter().chain([span("Any command takes --help.", DIM).into()]));
+    }
+
+    async fn start_verb(&mut self, command: &str, rest: &str) {
+        if !self.commands().any(|(name, _)| name == command) {
+            let suggestion = text::suggestion(command, self.commands().map(|(name, _)| name));
+            return self
+                .complain(format_args!("there is no command /{command}.{suggestion} /help lists them"));
+        }
+        let mut arguments = match command {
+            "team" => vec!["status".to_owned()],
+            "tasks" => vec!["task".to_owned(), "list".to_owned()],
+            _ => vec![command.to_owned()],
+        };
+        // Prose has apostrophes and # in it, so only double quotes group words.
+        let escaped = rest.replace('\\', "\\\\").replace('\'', "\\'").replace('#', "\\#");
+        let words = if rest.starts_with('\'') || rest.contains(" '") {
+            shlex::split(rest)
+        } else {
+            shlex::split(&escaped)
+        };
+        arguments.extend(words.unwrap_or_else(|| rest.split_whitespace().map(str::to_owned).collect()));
+        let requests: Vec<_> = self.view.approvals.state().open_for(Boss::User).collect();
+        match (command, rest, &requests[..]) {
+            ("compact" | "interrupt", "", _) => arguments.push(self.follower.name.to_string()),
+            ("stop" | "kill" | "restart", "", _) if !self.follower.name.is_lead() => {
+                arguments.push(self.follower.name.to_string())
+            }
+            ("approve" | "deny", "", [only]) => arguments.push(only.id.to_string()),
+            ("approve" | "deny", "", _) => arguments = vec!["approvals".into()],
+            _ => {}
+        }
+        if let Some(earlier) = self.verb.take() {
+            self.screen.print_painted(&earlier.await.unwrap_or_default());
+        }
+        self.verb = Some(verbs::start(&self.view.team, arguments, self.screen.look));
+    }
+}

@@ -1,0 +1,266 @@
+//! The console: follows one member, and sends it what is typed. It owns nothing, so any number
+//! can be open, and closing one changes nothing.
+
+mod commands;
+mod input;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
+use ratatui::text::Line;
+use tokio::task::JoinHandle;
+
+use super::editor::Editor;
+use super::follow::Follower;
+use super::listing::Row;
+use super::screen::{Live, Screen};
+use super::style::{self, BOLD, DIM, NOTICE, PLAIN, span};
+use super::terminal::{self, Terminal};
+use super::{Verbs, render};
+use crate::config::{Boss, Name};
+use crate::os::maybe;
+use crate::os::signal::Stop;
+use crate::store::Team;
+use crate::store::inbox;
+use crate::store::message::{Kind, Message};
+use crate::store::settle::Outcome;
+use crate::store::status::Status;
+use crate::store::view::{MemberView, TeamView};
+use crate::store::watch::Changes;
+use crate::text;
+use input::{Input, Typed};
+
+const SPINNER: [char; 4] = ['◐', '◓', '◑', '◒'];
+const TICK: Duration = Duration::from_millis(250);
+const MAX_PARTIAL_ROWS: usize = 6;
+
+pub struct Options<'a> {
+    pub name: Name,
+    /// It was opened as the lead's console, where leaving stops the team.
+    pub is_home: bool,
+    pub read_only: bool,
+    pub verbs: &'a Verbs,
+}
+
+pub enum Parting {
+    Detach,
+    StopTeam,
+    /// Piped input ended, and then the team settled.
+    Settled {
+        outcome: Outcome,
+        stops_team: bool,
+    },
+}
+
+struct Console<'a> {
+    options: Options<'a>,
+    view: TeamView,
+    follower: Follower,
+    screen: Screen,
+    editor: Editor,
+    verb: Option<JoinHandle<String>>,
+    asks_to_stop: bool,
+    ticks: usize,
+}
+
+pub async fn run(team: &Team, options: Options<'_>) -> Result<Parting> {
+    if terminal::is_interactive() {
+        return run_on(&mut Terminal::open()?, team, options).await;
+    }
+    Console::new(team, options, false)?.serve(Input::piped()).await
+}
+
+pub(super) async fn run_on(terminal: &mut Terminal, team: &Team, options: Options<'_>) -> Result<Parting> {
+    Console::new(team, options, true)?.serve(Input::Keys(terminal)).await
+}
+
+impl<'a> Console<'a> {
+    fn new(team: &Team, options: Options<'a>, is_live: bool) -> Result<Self> {
+        let (view, screen) = (TeamView::watch(team)?, Screen::new(is_live));
+        view.also_watch(team.ledger());
+        let (follower, history) = Follower::new(team, options.name.clone(), screen.look)?;
+        let editor = Editor::with_history(team.member_dir(&Name::user()).join("history.jsonl"));
+        let mut console =
+            Self { options, view, follower, screen, editor, verb: None, asks_to_stop: false, ticks: 0 };
+        console.introduce(history);
+        Ok(console)
+    }
+
+    fn introduce(&mut self, history: Vec<Line<'static>>) {
+        let Some(row) = self.row() else { return };
+        let facts = [
+            Some(format!("({})", text::one_line(&row.role, 40))).filter(|_| !row.name.is_lead()),
+            row.pid.map(|pid| format!("pid {pid}")),
+            Some(row.model).filter(|model| !model.is_empty()),
+            Some(row.status.to_string()),
+            row.task.map(|task| format!("task {task}")),
+        ];
+        let facts = span(format!(" {}", text::join(facts.into_iter().flatten(), " · ")), PLAIN);
+        let help = match (self.options.read_only, self.is_leads()) {
+            (true, _) => "Read-only. Ctrl-D detaches.",
+            (_, true) => "Type a goal, or @name and a message. /help lists commands; q stops the team.",
+            (_, false) => "What you type goes to it. Ctrl-C interrupts it; Ctrl-D detaches.",
+        };
+        self.screen.print(
+            [Line::from(vec![style::member(row.name.as_str()), facts]), span(help, DIM).into()]
+                .into_iter()
+                .chain(history),
+        );
+    }
+
+    fn row(&self) -> Option<Row> {
+        self.view.member(&self.follower.name).map(|member| Row::new(&self.view, member))
+    }
+
+    fn is_leads(&self) -> bool {
+        self.options.is_home && self.follower.name.is_lead()
+    }
+
+    fn working(&self) -> Vec<&Name> {
+        self.view
+            .members()
+            .filter(|member| member.process.is_some() && member.state().is_working())
+            .map(MemberView::name)
+            .collect()
+    }
+
+    async fn serve(mut self, mut input: Input<'_>) -> Result<Parting> {
+        let (stop, mut changes, mut has_ended) = (Stop::listen()?, Changes::Everything, false);
+        loop {
+            self.view.refresh(&changes)?;
+            // A read-only attachment with no input is a `tail -f`, and never ends by itself.
+            let outcome = if has_ended && self.verb.is_none() && !self.options.read_only {
+                self.view.outcome(|_| true)?
+            } else {
+                None
+            };
+            self.show(if outcome.is_some() { &Changes::Everything } else { &changes })?;
+            if let Some(outcome) = outcome {
+                return Ok(Parting::Settled { outcome, stops_team: self.asks_to_stop });
+            }
+            changes = Changes::default();
+            let is_live = matches!(input, Input::Keys(_));
+            let is_moving = self.verb.is_some()
+                || self.view.members().any(|member| member.status(true).0 == Status::Working);
+            let takes_input = !has_ended && (is_live || self.verb.is_none());
+            let parting = tokio::select! {
+                () = stop.requested() => Some(Parting::Detach),
+                changed = self.view.changed() => { changes = changed; None }
+                () = tokio::time::sleep(TICK), if is_live && is_moving => { self.ticks += 1; None }
+                output = maybe(self.verb.as_mut()) => {
+                    self.verb = None;
+                    self.screen.print_painted(&output?);
+                    None
+                }
+                typed = input.next(), if takes_input => match typed {
+                    Some(Typed::Key(event)) => self.press(&event).await,
+                    Some(Typed::Line(line)) => self.obey(&line).await,
+                    None if is_live => Some(Parting::Detach),
+                    None => { has_ended = true; None }
+                },
+            };
+            if let Some(parting) = parting {
+                return Ok(parting);
+            }
+        }
+    }
+
+    fn show(&mut self, changes: &Changes) -> Result<()> {
+        let (team, look) = (&self.view.team, self.screen.look);
+        self.screen.print(self.follower.advance(changes, look)?);
+        if self.follower.name.is_lead()
+            && !self.options.read_only
+            && changes.touches(&team.inbox(&Name::user()))
+        {
+            // What the lead says, and what needs a person, is on the screen already.
+            let is_news = |message: &Message| {
+                message.from != "system"
+                    && !message.is_plan_request()
+                    && (message.from != "lead" || message.kind != Kind::Result)
+            };
+            let _ = inbox::read_as_user(team, |message| {
+                if is_news(message) {
+                    self.screen.print(render::mail(&message.from, &message.kind, &message.content));
+                }
+                Ok(())
+            });
+        }
+        let live = self.live();
+        Ok(self.screen.draw(&live)?)
+    }
+
+    fn live(&self) -> Live {
+        let look = self.screen.look;
+        let mut above =
+            self.follower.partial(look).map(|line| style::wrap(&line, look.width() - 1)).unwrap_or_default();
+        above.drain(..above.len().saturating_sub(MAX_PARTIAL_ROWS));
+        let mut input = Line::from(vec![style::member(self.follower.name.as_str()), span("> ", BOLD)]);
+        let (typed, cursor) = self.editor.view(look.width().saturating_sub(input.width() + 1).max(2));
+        let cursor = input.width() + cursor;
+        input.push_span(span(typed, PLAIN));
+
+        let (working, account) = (self.working().len(), self.view.ledger.state());
+        let needs = self.view.approvals.state().open_for(Boss::User).count();
+        let mut status = Line::from(span(
+            if working > 0 || self.verb.is_some() {
+                format!("{} ", SPINNER[self.ticks % SPINNER.len()])
+            } else {
+                "  ".into()
+            },
+            DIM,
+        ));
+        let mut team = format!(" · {} spent", account.spent.price());
+        if !self.view.teammates.is_empty() {
+            team += &format!(" · {working} of {} working", self.view.teammates.len() + 1);
+        }
+        if let Some(row) = self.row() {
+            let room = look.width().saturating_sub(team.len() + if needs > 0 { 32 } else { 16 }).max(10);
+            status.extend([
+                style::status(row.status),
+                span(
+                    if row.reason.is_empty() {
+                        row.reason
+                    } else {
+                        format!(": {}", text::one_line(&row.reason, room))
+                    },
+                    DIM,
+                ),
+            ]);
+        }
+        status.push_span(span(team, DIM));
+        status.extend((needs > 0).then(|| span(format!(" · {needs} for /approve"), NOTICE)));
+        Live { above, input, cursor, status }
+    }
+
+    async fn press(&mut self, event: &Event) -> Option<Parting> {
+        let control =
+            |letter| *event == Event::Key(KeyEvent::new(KeyCode::Char(letter), KeyModifiers::CONTROL));
+        match event {
+            Event::Resize(..) => self.screen.resize(),
+            _ if control('c') && self.options.read_only => return Some(Parting::Detach),
+            _ if control('c') && !self.asks_to_stop && self.working().contains(&&self.follower.name) => {
+                self.send(&self.follower.name.clone(), Kind::Interrupt, "");
+            }
+            _ if control('c') => {
+                self.asks_to_stop = false;
+                self.editor.clear();
+            }
+            _ if control('d') && self.editor.is_empty() => return self.leave(),
+            Event::Key(KeyEvent { code: KeyCode::Tab, .. }) => self.complete(),
+            _ => {
+                let line = self.editor.handle(event)?;
+                let mut lines = line.lines().map(|line| Line::from(span(line, BOLD)));
+                let prompt = [style::member(self.follower.name.as_str()), span("> ", BOLD)];
+                self.screen.print(
+                    [prompt.into_iter().chain(lines.next().unwrap_or_default()).collect()]
+                        .into_iter()
+                        .chain(lines.take(200)),
+                );
+                self.follower.echoed.push(line.trim().to_owned());
+                return self.obey(&line).await;
+            }
+        }
+        None
+    }
+}

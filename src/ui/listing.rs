@@ -1,0 +1,108 @@
+//! The roster and the board as tables.
+
+use ratatui::text::{Line, Span};
+use serde::Serialize;
+
+use super::style::{self, BAD, DIM, GOOD, PLAIN, span};
+use crate::config::Name;
+use crate::os::process::Pid;
+use crate::store::board_view::BoardView;
+use crate::store::inbox;
+use crate::store::status::Status;
+use crate::store::task::{self, Task, TaskId};
+use crate::store::view::{MemberView, TeamView};
+
+/// One member, as `status --json` gives it.
+#[derive(Serialize)]
+pub struct Row {
+    pub name: Name,
+    pub role: String,
+    pub status: Status,
+    pub reason: String,
+    pub pid: Option<Pid>,
+    pub task: Option<TaskId>,
+    pub unread: usize,
+    pub restarts: u32,
+    pub model: String,
+}
+
+impl Row {
+    /// Reads no file, so `unread` is left at 0.
+    pub fn new(view: &TeamView, member: &MemberView) -> Self {
+        let (status, reason) = member.status(view.lead.process.is_some());
+        Self {
+            name: member.name().clone(),
+            role: member.seat.role.clone(),
+            status,
+            reason,
+            pid: member.process.map(|process| process.pid),
+            task: view.board.held_by(member.name()),
+            unread: 0,
+            restarts: member.state().restarts,
+            model: member.state().model.clone(),
+        }
+    }
+}
+
+/// Messages that are there to be read, as opposed to those that steer the process.
+pub fn count_unread(view: &TeamView, member: &MemberView) -> usize {
+    let letters = inbox::unread(&view.team, member.name(), member.state().cursor).into_iter().flatten();
+    letters
+        .map_while(Result::ok)
+        .filter(|letter| letter.message.as_ref().is_ok_and(|message| message.is_text()))
+        .count()
+}
+
+pub fn header(titles: &[&str]) -> Vec<Span<'static>> {
+    titles.iter().map(|title| span(*title, DIM)).collect()
+}
+
+/// A dash for nothing, so that every row has every column.
+pub fn or_dash(value: Option<impl ToString>) -> Span<'static> {
+    value.map_or(span("-", DIM), |value| span(value.to_string(), PLAIN))
+}
+
+pub fn roster(rows: &[Row], columns: Option<usize>) -> Vec<Line<'static>> {
+    let cells = |row: &Row| {
+        vec![
+            style::member(row.name.as_str()),
+            or_dash(Some(&row.role).filter(|role| !role.is_empty())),
+            style::status(row.status),
+            or_dash(row.pid),
+            or_dash(row.task),
+            or_dash(Some(row.unread).filter(|unread| *unread > 0)),
+            or_dash(Some(row.restarts).filter(|restarts| *restarts > 0)),
+            span(&row.reason, DIM),
+        ]
+    };
+    let titles = header(&["NAME", "ROLE", "STATUS", "PID", "TASK", "MAIL", "RESTARTS"]);
+    style::table(&[titles].into_iter().chain(rows.iter().map(cells)).collect::<Vec<_>>(), columns)
+}
+
+pub fn board(tasks: &[Task], view: &BoardView, columns: Option<usize>) -> Vec<Line<'static>> {
+    let cells = |task: &Task| {
+        let (mark, text) = match task.status {
+            task::Status::Pending => (PLAIN, PLAIN),
+            task::Status::InProgress => (GOOD.bold(), PLAIN),
+            task::Status::Completed => (GOOD, DIM),
+            task::Status::Failed => (BAD, PLAIN),
+            task::Status::Cancelled => (DIM, DIM),
+        };
+        let who = task.owner.as_ref().map_or(DIM, |owner| style::member(owner.as_str()).style);
+        vec![
+            span(format!("{} {}", task.status.mark(), task.id), mark),
+            span(&task.subject, text),
+            span(view.remarks(task), who),
+        ]
+    };
+    style::table(&tasks.iter().map(cells).collect::<Vec<_>>(), columns)
+}
+
+/// "950", "12k", "3.4M".
+pub fn short_count(count: u64) -> String {
+    match count {
+        ..10_000 => count.to_string(),
+        10_000..1_000_000 => format!("{}k", count / 1000),
+        _ => format!("{:.1}M", count as f64 / 1e6),
+    }
+}

@@ -1,0 +1,16 @@
+//! What people see. It reads the team's files and sends mail, and knows nothing of how agents work.
+
+pub mod console;
+mod editor;
+mod follow;
+pub mod listing;
+mod markdown;
+pub mod render;
+mod screen;
+pub mod style;
+mod terminal;
+pub mod top;
+mod top_panes;
+mod verbs;
+
+pub use verbs::Verbs;

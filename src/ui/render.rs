@@ -1,0 +1,195 @@
+//! Events as lines for people.
+
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+use serde_json::Value;
+use similar::ChangeTag;
+
+use super::markdown::Markdown;
+use super::style::{self, BAD, BOLD, DIM, GOOD, Look, NOTICE, PLAIN, span};
+use crate::config::Name;
+use crate::store::events::{Event, Happening};
+use crate::store::journal::Cause;
+use crate::store::message::Kind;
+use crate::text::{self, one_line};
+
+const MAX_DIFF_LINES: usize = 12;
+const MAX_ERROR_LINES: usize = 5;
+const MAX_MAIL_LINES: usize = 40;
+
+/// An event as somebody attached to `focus` sees it: its own doings need no name in front.
+pub fn for_console(event: &Event, focus: &Name, look: Look) -> Vec<Line<'static>> {
+    let is_news = news(&event.what, 0).is_some();
+    if !is_news && event.member == *focus {
+        return conversation(&event.what, look, look.width());
+    }
+    let prefix = vec![span("· ", DIM), style::member(event.member.as_str()), span(" ", PLAIN)];
+    prefixed(event, prefix, look, false)
+}
+
+/// An event in a log of the whole team.
+pub fn for_log(event: &Event, name_width: usize, look: Look) -> Vec<Line<'static>> {
+    let time = jiff::Timestamp::from_second(event.time.0 as i64)
+        .unwrap_or_default()
+        .to_zoned_datetime(jiff::tz::TimeZone::system());
+    let padding = " ".repeat(name_width.saturating_sub(event.member.as_str().len()) + 2);
+    let prefix = vec![
+        span(time.strftime("%H:%M:%S ").to_string(), DIM),
+        style::member(event.member.as_str()),
+        span(padding, PLAIN),
+    ];
+    prefixed(event, prefix, look, true)
+}
+
+fn prefixed(event: &Event, prefix: Vec<Span<'static>>, look: Look, indents: bool) -> Vec<Line<'static>> {
+    let indent: usize = prefix.iter().map(Span::width).sum();
+    let room = look.width().saturating_sub(indent).max(20);
+    let lines = news(&event.what, room).unwrap_or_else(|| conversation(&event.what, look, room));
+    let rows = lines
+        .iter()
+        .flat_map(|line| style::wrap(line, if look.columns.is_some() { room } else { usize::MAX }));
+    let mut prefix = Some(prefix);
+    let blank = || vec![span(" ".repeat(if indents { indent } else { 2 }), PLAIN)];
+    rows.map(|row| Line::from([prefix.take().unwrap_or_else(blank), row.spans].concat())).collect()
+}
+
+/// What happened to the team, if the event is of that kind.
+fn news(what: &Happening, room: usize) -> Option<Vec<Line<'static>>> {
+    let short = |verb: &str, style: Style, detail: String| {
+        let detail = one_line(&detail, room.saturating_sub(verb.len() + 1));
+        vec![Line::from(vec![span(verb, style), span(format!(" {detail}"), PLAIN)])]
+    };
+    let whole = |verb: &str, style: Style, detail: &str| {
+        let mut lines = head(detail, MAX_MAIL_LINES, PLAIN, "");
+        lines.iter_mut().take(1).for_each(|line| line.spans.insert(0, span(format!("{verb} "), style)));
+        lines
+    };
+    Some(match what {
+        Happening::Spawned { role, by } => short("spawned", PLAIN, format!("as {role}, by {by}")),
+        Happening::Started { pid, restarted: true, .. } => {
+            short("restarted", NOTICE, format!("as pid {pid}"))
+        }
+        Happening::Started { pid, model, .. } => short("started", DIM, format!("as pid {pid} on {model}")),
+        Happening::Stopped { cause: Cause::Stopped, reason } => short("is down:", NOTICE, reason.clone()),
+        Happening::Stopped { reason, .. } => short("is down:", DIM, reason.clone()),
+        Happening::Crashed { reason } => whole("crashed:", BAD, reason),
+        Happening::MemberFailed { reason } => whole("failed:", BAD, reason),
+        Happening::TaskCreated { task, subject } => short("created", DIM, format!("{task} {subject}")),
+        Happening::TaskClaimed { task, subject } => short("claimed", PLAIN, format!("{task} {subject}")),
+        Happening::TaskCompleted { task, subject, .. } => {
+            short("completed", GOOD, format!("{task} {subject}"))
+        }
+        Happening::TaskReleased { task, subject, .. } => {
+            short("released", NOTICE, format!("{task} {subject}"))
+        }
+        Happening::TaskCancelled { task, subject } => short("cancelled", DIM, format!("{task} {subject}")),
+        Happening::TaskFailed { task, reason, .. } => {
+            whole("failed", BAD, &format!("{task}: {}", one_line(reason, 300)))
+        }
+        Happening::NeedsUser { id: None, reason } => whole("needs you:", NOTICE.bold(), reason),
+        Happening::NeedsUser { id: Some(id), reason } => [
+            whole("needs you:", NOTICE.bold(), reason),
+            vec![span(format!("answer with: approve {id}, or deny {id}"), NOTICE).into()],
+        ]
+        .concat(),
+        Happening::TeamSettled { work_left } if work_left.is_empty() => {
+            short("settled:", DIM, "nothing is left to do".into())
+        }
+        Happening::TeamSettled { work_left } => {
+            whole("settled with work left:", NOTICE, &format!("\n{}", work_left.join("\n")))
+        }
+        Happening::Warning { message } => whole("warning:", NOTICE, message),
+        _ => return None,
+    })
+}
+
+fn conversation(what: &Happening, look: Look, room: usize) -> Vec<Line<'static>> {
+    match what {
+        Happening::Mail { from, kind: Kind::Interrupt, .. } => {
+            vec![span(format!("interrupted by {}", one_line(from, 64)), NOTICE).into()]
+        }
+        Happening::Mail { from, kind, content } => mail(from, kind, content),
+        Happening::Text { text } => reply(text.trim(), &mut Markdown::default(), look),
+        Happening::ToolCall { tool, arguments } => tool_call(tool, arguments, room),
+        Happening::ToolResult { content, is_error: true, .. } => {
+            let lines: Vec<&str> = content.lines().filter(|line| !line.trim().is_empty()).collect();
+            let tail = &lines[lines.len().saturating_sub(MAX_ERROR_LINES)..];
+            tail.iter().map(|line| span(format!("  ✗ {}", one_line(line, room * 2)), BAD).into()).collect()
+        }
+        Happening::Waiting { reason } => {
+            vec![span(format!("waiting: {}", one_line(reason, 400)), NOTICE).into()]
+        }
+        Happening::Compacted => vec![span("compacted its conversation", DIM).into()],
+        _ => Vec::new(),
+    }
+}
+
+/// Without colour the marks are all the styling there is, so they stay.
+pub fn reply(text: &str, markdown: &mut Markdown, look: Look) -> Vec<Line<'static>> {
+    text.lines()
+        .map(|line| if look.has_colour { markdown.line(line) } else { Line::raw(line.to_owned()) })
+        .collect()
+}
+
+pub fn mail(from: &str, kind: &Kind, content: &str) -> Vec<Line<'static>> {
+    let label = if *kind == Kind::Message {
+        ": ".to_owned()
+    } else {
+        format!(" ({}): ", one_line(&kind.to_string(), 30))
+    };
+    let mut lines = head(content.trim(), MAX_MAIL_LINES, PLAIN, "  ").into_iter();
+    let first = lines.next().map(|line| line.spans).unwrap_or_default().into_iter().skip(1);
+    let opening = [span("✉ ", DIM), style::member(from), span(label, DIM)].into_iter().chain(first).collect();
+    [opening].into_iter().chain(lines).collect()
+}
+
+/// The first lines of a text, and how many more there are.
+fn head(text: &str, most: usize, style: Style, indent: &str) -> Vec<Line<'static>> {
+    let line =
+        |line| Line::from(vec![span(indent, style), span(text::clip(line, 4000).replace('\n', " "), style)]);
+    let more = text.lines().count().saturating_sub(most);
+    let more = (more > 0).then(|| span(format!("  … {} more", text::count(more, "line")), DIM).into());
+    text.lines().take(most).map(line).chain(more).collect()
+}
+
+fn tool_call(tool: &str, arguments: &Value, room: usize) -> Vec<Line<'static>> {
+    let text = |key: &str| arguments[key].as_str().unwrap_or_default();
+    let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let detail = match (tool, arguments.as_object()) {
+        ("write_file", _) => {
+            format!("{} ({})", text("path"), text::count(text("content").lines().count(), "line"))
+        }
+        ("edit_file", _) => text("path").to_owned(),
+        ("task_create", _) => text("subject").to_owned(),
+        (_, Some(arguments)) => text::join(
+            arguments
+                .iter()
+                .map(|(key, value)| format!("{}{}", if key == "task_id" { "#" } else { "" }, plain(value))),
+            " ",
+        ),
+        (_, None) => plain(arguments),
+    };
+    let tool = one_line(tool, 64);
+    let detail = one_line(&detail, room.saturating_sub(tool.len() + 3).max(8));
+    let mut lines =
+        vec![Line::from(vec![span("▸ ", DIM), span(&tool, BOLD), span(format!(" {detail}"), DIM)])];
+    if tool == "edit_file" {
+        let diff = similar::TextDiff::configure()
+            .timeout(std::time::Duration::from_millis(50))
+            .diff_lines(text("old_text"), text("new_text"));
+        let mut changes = diff.iter_all_changes().filter(|change| change.tag() != ChangeTag::Equal);
+        for change in changes.by_ref().take(MAX_DIFF_LINES) {
+            let line = span(
+                format!("  {} {}", change.tag(), change.value().trim_end()),
+                if change.tag() == ChangeTag::Insert { GOOD } else { BAD },
+            );
+            lines.extend(style::wrap(&line.into(), room).into_iter().take(1));
+        }
+        lines.extend(
+            Some(changes.count())
+                .filter(|more| *more > 0)
+                .map(|more| span(format!("  … {} more", text::count(more, "line")), DIM).into()),
+        );
+    }
+    lines
+}

@@ -1,0 +1,163 @@
+//! Colour and width. Every line passes through here, where control characters are disarmed.
+
+use std::io::IsTerminal;
+use std::os::fd::AsFd;
+
+use ratatui::backend::IntoCrossterm;
+use ratatui::style::{Color, Style};
+use ratatui::text::{Line, Span};
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+use crate::config::variable;
+use crate::store::status::Status;
+use crate::text::{self, Digest};
+
+pub const PLAIN: Style = Style::new();
+pub const DIM: Style = Style::new().dim();
+pub const BOLD: Style = Style::new().bold();
+pub const GOOD: Style = Style::new().green();
+pub const NOTICE: Style = Style::new().yellow();
+pub const BAD: Style = Style::new().red();
+
+/// What one output stream can show.
+#[derive(Clone, Copy)]
+pub struct Look {
+    pub has_colour: bool,
+    /// `None` for a pipe, where nothing is cut.
+    pub columns: Option<usize>,
+}
+
+impl Look {
+    pub fn of(stream: impl AsFd + IsTerminal) -> Self {
+        let forced = variable("CLICOLOR_FORCE").is_some_and(|value| value != "0");
+        let is_capable = stream.is_terminal() && variable("TERM").as_deref() != Some("dumb");
+        let measured = rustix::termios::tcgetwinsize(&stream)
+            .ok()
+            .map(|size| usize::from(size.ws_col))
+            .filter(|columns| *columns > 0);
+        let told = || variable("COLUMNS")?.parse().ok().filter(|_| forced || stream.is_terminal());
+        Self {
+            has_colour: variable("NO_COLOR").is_none() && (forced || is_capable),
+            columns: measured.or_else(told),
+        }
+    }
+
+    /// For text that is cut even in a pipe, such as a tool call's arguments.
+    pub fn width(self) -> usize {
+        self.columns.unwrap_or(160).max(20)
+    }
+
+    pub fn paint(self, line: &Line) -> String {
+        let paint = |span: &Span| {
+            let (text, style) = (text::printable(&span.content), line.style.patch(span.style));
+            if self.has_colour && style != PLAIN {
+                style.into_crossterm().apply(text).to_string()
+            } else {
+                text
+            }
+        };
+        line.spans.iter().map(paint).collect::<String>().trim_end_matches(' ').to_owned()
+    }
+
+    pub fn paint_all(self, lines: &[Line]) -> String {
+        lines.iter().map(|line| self.paint(line) + "\n").collect()
+    }
+}
+
+pub fn span(text: impl Into<String>, style: Style) -> Span<'static> {
+    Span::styled(text.into(), style)
+}
+
+/// A name has the same colour everywhere. Red and yellow are kept for trouble.
+pub fn member(name: &str) -> Span<'static> {
+    const COLOURS: [u8; 12] = [33, 37, 41, 69, 75, 99, 106, 133, 141, 169, 173, 208];
+    let hash = usize::from_str_radix(&Digest::of(name).short(), 16).unwrap_or(0);
+    let style = if matches!(name, "lead" | "user" | "system") {
+        BOLD
+    } else {
+        PLAIN.fg(Color::Indexed(COLOURS[hash % COLOURS.len()]))
+    };
+    span(text::one_line(name, 64), style)
+}
+
+pub fn status(status: Status) -> Span<'static> {
+    let style = match status {
+        Status::Working => GOOD,
+        Status::Idle => PLAIN,
+        Status::Waiting | Status::Restarting => NOTICE,
+        Status::Shutdown => DIM,
+        Status::Failed => BAD,
+    };
+    span(status.to_string(), style)
+}
+
+/// Breaks a line into rows of at most `columns`, after a space where there is one.
+pub fn wrap(line: &Line, columns: usize) -> Vec<Line<'static>> {
+    let cells = line.spans.iter().flat_map(|span| {
+        let text = text::printable(&span.content).replace('\t', "    ");
+        text.chars().map(|c| (c, line.style.patch(span.style))).collect::<Vec<_>>()
+    });
+    let width = |cells: &[(char, Style)]| cells.iter().map(|(c, _)| c.width().unwrap_or(0)).sum::<usize>();
+    let (mut rows, mut row, mut used) = (Vec::new(), Vec::new(), 0);
+    for cell in cells {
+        used += width(&[cell]);
+        if used > columns && !row.is_empty() {
+            let space = row.iter().rposition(|(c, _)| *c == ' ').filter(|at| *at > row.len() / 2);
+            let rest = row.split_off(space.map_or(row.len(), |at| at + 1));
+            rows.push(std::mem::replace(&mut row, rest));
+            used = width(&row) + width(&[cell]);
+        }
+        row.push(cell);
+    }
+    let join = |run: &[(char, Style)]| span(run.iter().map(|(c, _)| c).collect::<String>(), run[0].1);
+    rows.iter().chain([&row]).map(|row| row.chunk_by(|a, b| a.1 == b.1).map(join).collect()).collect()
+}
+
+/// Aligns rows. The widest columns give way until the table fits, and an empty column takes no room.
+pub fn table(rows: &[Vec<Span>], columns: Option<usize>) -> Vec<Line<'static>> {
+    const GAP: usize = 2;
+    let clean = |cell: &Span| text::one_line(&cell.content, columns.unwrap_or(2000));
+    let count = rows.iter().map(Vec::len).max().unwrap_or(0);
+    let widest = |index: usize| {
+        rows.iter().filter_map(|row| row.get(index)).map(|cell| clean(cell).width()).max().unwrap_or(0)
+    };
+    let mut widths: Vec<usize> = (0..count).map(widest).collect();
+    let total = |widths: &[usize]| {
+        widths.iter().filter(|width| **width > 0).map(|width| width + GAP).sum::<usize>().saturating_sub(GAP)
+    };
+    while columns.is_some_and(|columns| total(&widths) > columns)
+        && let Some(widest) = widths.iter_mut().max()
+    {
+        *widest -= 1;
+    }
+    let cell = |(cell, width): (&Span, &usize)| {
+        let text = text::one_line(&clean(cell), *width);
+        let padding = " ".repeat((width + GAP).saturating_sub(text.width()));
+        [span(text, cell.style), span(padding, PLAIN)]
+    };
+    rows.iter()
+        .map(|row| row.iter().zip(&widths).filter(|(_, width)| **width > 0).flat_map(cell).collect())
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PIPE: Look = Look { has_colour: false, columns: None };
+
+    #[test]
+    fn a_table_aligns_wide_characters_and_fits() {
+        let rows = [["a", "", "日本語の長い文章", "x"], ["long", "", "b\x1b[2J", "y"]]
+            .map(|row| row.map(Span::raw).to_vec());
+        assert_eq!(PIPE.paint_all(&table(&rows, Some(18))), "a     日本語の…  x\nlong  b␛[2J      y\n");
+    }
+
+    #[test]
+    fn lines_wrap_at_spaces() {
+        assert_eq!(
+            PIPE.paint_all(&wrap(&Line::raw("one two three 日本語日本語"), 9)),
+            "one two\nthree\n日本語日\n本語\n"
+        );
+    }
+}

@@ -1,0 +1,42 @@
+//! Where members work: running commands, bounding their writes, git worktrees and landing.
+
+mod bounds;
+mod capture;
+mod git;
+pub mod landing;
+pub mod repo;
+mod shell;
+pub mod worktree;
+
+use std::path::{Path, PathBuf};
+
+pub use bounds::Bounds;
+pub use capture::Capture;
+pub use git::Git;
+pub use shell::{Exit, Running, Shell};
+
+use crate::os::clock::Timestamp;
+
+/// A project's files as git would see them: hidden ones too, but none that is ignored.
+pub fn walk(dir: &Path) -> impl Iterator<Item = ignore::DirEntry> + use<> {
+    let is_ours = |entry: &ignore::DirEntry| {
+        entry.depth() > 0
+            && matches!(entry.file_name().to_str(), Some(".git" | ".team" | ".tasks" | ".worktrees"))
+    };
+    let mut walk = ignore::WalkBuilder::new(dir);
+    walk.hidden(false)
+        .require_git(false)
+        .sort_by_file_name(Ord::cmp)
+        .filter_entry(move |entry| !is_ours(entry));
+    walk.build().flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()))
+}
+
+/// The files under `dir` that were written since `time`, by whatever means.
+pub fn changed_since(dir: &Path, time: Timestamp) -> impl Iterator<Item = PathBuf> {
+    /// The clock that stamps files runs up to one tick behind the real one.
+    const TICK_SECONDS: f64 = 0.01;
+    let modified = |entry: &ignore::DirEntry| Some(Timestamp::from(entry.metadata().ok()?.modified().ok()?));
+    let changed =
+        walk(dir).filter(move |entry| modified(entry).is_some_and(|at| at.0 >= time.0 - TICK_SECONDS));
+    changed.filter_map(move |entry| entry.path().strip_prefix(dir).ok().map(Path::to_owned))
+}

@@ -1,0 +1,134 @@
+//! The user's repository and the team's branch in it. The user's checkout is only ever read.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::{Git, Shell};
+use crate::config::invalid;
+use crate::os::{fs, lock};
+
+pub const TEAM_BRANCH: &str = "team/main";
+pub(super) const TEAM_REF: &str = "refs/heads/team/main";
+/// Members' branches have a folder of their own, which a sandbox can allow without `team/main`.
+pub(super) const WORK_BRANCHES: &str = "team/work";
+
+#[derive(Clone)]
+pub struct Repo {
+    pub root: PathBuf,
+    pub(super) git_dir: PathBuf,
+    /// Where the project lies inside the repository.
+    pub(super) prefix: PathBuf,
+}
+
+impl Repo {
+    pub async fn find(shell: &Shell, root: &Path) -> Result<Self> {
+        let git = Git::trusted(shell, root);
+        let found = git
+            .attempt(&["rev-parse", "--path-format=absolute", "--git-common-dir", "--show-prefix"])
+            .await?;
+        let found = found.map_err(|said| {
+            let remedy = "Run `git init` and commit, or use workspace = \"shared\"";
+            invalid(format!(
+                "worktrees need a git repository at {}. {remedy}. git said: {said}",
+                root.display()
+            ))
+        })?;
+        let (git_dir, prefix) = found.split_once('\n').unwrap_or((&found, ""));
+        Ok(Self { root: root.to_owned(), git_dir: git_dir.into(), prefix: prefix.into() })
+    }
+
+    /// Takes a lock that may be held for as long as checks run, and so is waited for off this thread.
+    pub(super) async fn lock(&self, name: &str, patience: Duration) -> Result<File> {
+        let path = self.git_dir.join(format!("team-lead-{name}"));
+        tokio::task::spawn_blocking(move || lock::hold(&path, patience)).await?
+    }
+
+    /// Whoever holds this may move the team's branch.
+    pub(super) async fn lock_branch(&self, patience: Duration) -> Result<File> {
+        let lock = self.lock("landing", patience).await?;
+        // Every git that moves the branch shares our lock, so this was left by one that was killed.
+        fs::if_present(std::fs::remove_file(self.git_dir.join(format!("{TEAM_REF}.lock"))))?;
+        Ok(lock)
+    }
+
+    pub async fn tip(&self, shell: &Shell) -> Result<String> {
+        let tip = Git::trusted(shell, &self.root).commit_id(TEAM_REF).await?;
+        tip.with_context(|| format!("there is no branch {TEAM_BRANCH}; `team-lead run --worktrees` makes it"))
+    }
+
+    /// Makes the team's branch, or brings the user's newer commits into it.
+    pub async fn catch_up(&self, shell: &Shell, patience: Duration) -> Result<()> {
+        let git = Git::trusted(shell, &self.root);
+        let no_commit =
+            || invalid("worktrees need a commit to start from. Run `git add -A && git commit -m start`");
+        let head = git.commit_id("HEAD").await?.ok_or_else(no_commit)?;
+        self.check_not_checked_out(shell).await?;
+        if git.is_ancestor(&head, TEAM_REF).await? {
+            return Ok(());
+        }
+        let lock = self.lock_branch(patience).await?;
+        let git = git.holding(&lock);
+        let tip = git.commit_id(TEAM_REF).await?;
+        let new = match &tip {
+            Some(tip) if !git.is_ancestor(tip, &head).await? => {
+                let tree = git.attempt(&["merge-tree", "--write-tree", "--name-only", tip, &head]).await?.map_err(|said| {
+                    let said = said.split_once('\n').map_or("", |(_, rest)| rest);
+                    invalid(format!(
+                        "your commits conflict with the team's unmerged work. Run `team-lead merge` and resolve it, or drop \
+                         the team's work with `git branch -D {TEAM_BRANCH}`. git said:\n{said}"
+                    ))
+                })?;
+                let git = git.clone().with_identity().await?;
+                git.run(&["commit-tree", &tree, "-p", tip, "-p", &head, "-m", "Bring in the user's commits"])
+                    .await?
+            }
+            _ => head,
+        };
+        git.run(&["update-ref", TEAM_REF, &new, tip.as_deref().unwrap_or("")]).await.map(drop)
+    }
+
+    /// Moving a branch that somebody has checked out would change what their `git status` says.
+    pub(super) async fn check_not_checked_out(&self, shell: &Shell) -> Result<()> {
+        let branch = Git::trusted(shell, &self.root).attempt(&["symbolic-ref", "--quiet", "HEAD"]).await?;
+        if branch.is_ok_and(|branch| branch == TEAM_REF) {
+            return Err(invalid(format!(
+                "{TEAM_BRANCH} is checked out, and the team has to move it. Switch to another branch"
+            )));
+        }
+        Ok(())
+    }
+
+    pub async fn has_unlanded(&self, shell: &Shell, branch: &str) -> Result<bool> {
+        let git = Git::trusted(shell, &self.root);
+        Ok(git.commit_id(branch).await?.is_some() && !git.is_ancestor(branch, TEAM_REF).await?)
+    }
+
+    /// The files that merging the team's branch would change for the user.
+    pub async fn unmerged_files(&self, shell: &Shell) -> Result<Vec<PathBuf>> {
+        Git::trusted(shell, &self.root)
+            .paths(&["diff", "--name-only", "-z", &format!("HEAD...{TEAM_REF}")])
+            .await
+    }
+
+    /// Deletes members' branches that have landed and are not in use. Returns those that hold other work.
+    pub async fn prune_branches(&self, shell: &Shell) -> Result<Vec<String>> {
+        let git = Git::trusted(shell, &self.root);
+        let list = async |which| {
+            git.run(&[
+                "for-each-ref",
+                "--format=%(refname:short)",
+                which,
+                TEAM_REF,
+                &format!("refs/heads/{WORK_BRANCHES}"),
+            ])
+            .await
+        };
+        for branch in list("--merged").await?.lines() {
+            git.succeeds(&["branch", "-D", branch]).await?;
+        }
+        Ok(list("--no-merged").await?.lines().map(str::to_owned).collect())
+    }
+}

@@ -1,0 +1,174 @@
+//! Running a command under a keeper. Dropping what is returned ends it and all that it started.
+
+use std::fs::File;
+use std::io::{self, PipeWriter};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+use tokio::task::JoinHandle;
+
+use crate::config::{Keys, Name};
+use crate::os::process::Pid;
+use crate::os::{children, keeper};
+
+/// Nobody is there to page, edit or type a password.
+const UNATTENDED: [(&str, &str); 7] = [
+    ("PAGER", "cat"),
+    ("GIT_PAGER", "cat"),
+    ("GIT_EDITOR", "true"),
+    ("GIT_TERMINAL_PROMPT", "0"),
+    ("TERM", "dumb"),
+    ("NO_COLOR", "1"),
+    ("PYTHONUNBUFFERED", "1"),
+];
+
+pub struct Shell {
+    pub member: Name,
+    pub temp: Option<PathBuf>,
+    pub keys: Keys,
+    /// Stays locked until the last command is gone, which a restart waits for.
+    pub lock: Option<File>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Exit {
+    Code(i32),
+    TimedOut,
+    KeeperKilled,
+}
+
+pub struct Running {
+    lifeline: Option<PipeWriter>,
+    status: JoinHandle<Exit>,
+}
+
+pub struct Piped {
+    running: Running,
+    output: pipe::Receiver,
+}
+
+impl Shell {
+    /// A command with the member's environment, to be given arguments and then started.
+    pub fn command(&self, program: &str, dir: &Path) -> Result<Command> {
+        let mut command = keeper::command(program);
+        command
+            .current_dir(dir)
+            .stdin(Stdio::null())
+            .envs(UNATTENDED)
+            .env("TEAM_MEMBER", self.member.as_str());
+        for variable in self.keys.variables() {
+            command.env_remove(variable);
+        }
+        if let Some(temp) = &self.temp {
+            make_temp_dir(temp)?;
+            command.env("TMPDIR", temp);
+        }
+        Ok(command)
+    }
+
+    pub fn bash(&self, script: &str, dir: &Path) -> Result<Command> {
+        // The kernel's limit for one argument.
+        ensure!(
+            script.len() < 128 << 10,
+            "a command may be at most 128 KiB long; write it to a file and run that"
+        );
+        let mut command = self.command("bash", dir)?;
+        command.arg("-c").arg(script);
+        Ok(command)
+    }
+
+    /// Starts it with its output wherever the caller pointed it.
+    pub fn start(
+        &self,
+        command: Command,
+        writable: Option<Vec<PathBuf>>,
+        also_hold: Option<BorrowedFd>,
+    ) -> Result<Running> {
+        let dir = command.get_current_dir().unwrap_or(Path::new(".")).to_owned();
+        let locks: Vec<BorrowedFd> = self.lock.iter().map(AsFd::as_fd).chain(also_hold).collect();
+        let started = keeper::spawn(command, writable, &locks);
+        let (mut keeper, lifeline) =
+            started.with_context(|| format!("cannot start a command in {}", dir.display()))?;
+        let pid = Pid::of(&keeper);
+        let handle = pid.handle().context("cannot watch the command; check `ulimit -n`")?;
+        // A task of its own, so that the keeper is reaped even if nobody waits for the command.
+        let status = tokio::spawn(async move {
+            handle.exited().await;
+            let code = keeper.wait().ok().and_then(|status| status.code());
+            children::disown(pid);
+            code.map(Exit::Code).unwrap_or_else(|| {
+                children::end_strays();
+                Exit::KeeperKilled
+            })
+        });
+        Ok(Running { lifeline: Some(lifeline), status })
+    }
+
+    /// Starts it with its stdout in a pipe, and its stderr too unless `errors` is to take that.
+    pub fn start_piped(
+        &self,
+        mut command: Command,
+        writable: Option<Vec<PathBuf>>,
+        errors: Option<File>,
+        also_hold: Option<BorrowedFd>,
+    ) -> Result<Piped> {
+        let (reader, writer) = io::pipe()?;
+        command.stdout(writer.try_clone()?).stderr(errors.map_or(Stdio::from(writer), Stdio::from));
+        let output = pipe::Receiver::from_owned_fd(OwnedFd::from(reader))?;
+        Ok(Piped { running: self.start(command, writable, also_hold)?, output })
+    }
+}
+
+/// The name can be guessed, so a folder that is there already must be our own.
+fn make_temp_dir(path: &Path) -> Result<()> {
+    let created = std::fs::DirBuilder::new().mode(0o700).create(path);
+    let is_ours = path
+        .symlink_metadata()
+        .is_ok_and(|meta| meta.is_dir() && meta.uid() == nix::unistd::geteuid().as_raw());
+    if is_ours {
+        Ok(())
+    } else {
+        created.with_context(|| format!("cannot make {}; remove it, or set TMPDIR", path.display()))
+    }
+}
+
+impl Piped {
+    /// Hands the output to `sink` until the command ends or its time is up.
+    pub async fn finish(self, timeout: Duration, mut sink: impl FnMut(&[u8])) -> Exit {
+        let Self { running: Running { mut lifeline, mut status }, mut output } = self;
+        let mut deadline = std::pin::pin!(tokio::time::sleep(timeout));
+        let (mut buffer, mut is_open) = (vec![0; 64 << 10], true);
+        let exit = loop {
+            tokio::select! {
+                exit = &mut status => break exit.unwrap_or(Exit::KeeperKilled),
+                () = &mut deadline, if lifeline.is_some() => lifeline = None,
+                read = output.read(&mut buffer), if is_open => match read {
+                    Ok(0) | Err(_) => is_open = false,
+                    Ok(length) => sink(&buffer[..length]),
+                },
+            }
+        };
+        // Only what the pipe holds already: somebody outside the keeper's reach may keep it open.
+        for _ in 0..16 {
+            let Ok(length @ 1..) = nix::unistd::read(&output, &mut buffer) else { break };
+            sink(&buffer[..length]);
+        }
+        if lifeline.is_some() { exit } else { Exit::TimedOut }
+    }
+}
+
+impl std::fmt::Display for Exit {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exit code {code}"),
+            Self::TimedOut => write!(f, "timed out and was killed"),
+            Self::KeeperKilled => write!(f, "was killed from outside"),
+        }
+    }
+}
