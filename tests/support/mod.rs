@@ -1,0 +1,13 @@
+//! What the tests and the benchmark share: a project in a temporary folder, and a strict model server.
+#![allow(dead_code, reason = "the tests and the benchmark each use a part")]
+
+mod project;
+mod reply;
+mod request;
+mod server;
+mod strict;
+
+pub use project::*;
+pub use reply::*;
+pub use request::*;
+pub use server::*;

@@ -1,0 +1,227 @@
+use crate::prelude::*;
+
+#[test]
+fn a_lead_and_two_members_do_three_tasks() {
+    let project = Project::new(|request| match (request.member.as_str(), request.step()) {
+        ("lead", 0) if request.input().contains("build it") => {
+            let tasks = (1..=3).fold(say("planning"), |reply, n| {
+                reply.and("task_create", json!({"subject": format!("part {n}")}))
+            });
+            ["alice", "bob"].iter().fold(tasks, |reply, name| {
+                reply.and("spawn_teammate", json!({"name": name, "role": "coder"}))
+            })
+        }
+        ("lead", _) => say(format!("the answer after {} results", request.count("type=\"result\""))),
+        (name, 0) => {
+            write(&format!("{}.txt", request.task().unwrap()), name).then(complete(request.task().unwrap()))
+        }
+        _ => say("done"),
+    });
+    assert_eq!(project.ok("run 'build it'"), "the answer after 3 results\n");
+    for id in 1..=3 {
+        let task = project.task(id);
+        assert_eq!(
+            (&task["status"], text(&task["owner"])),
+            (&json!("completed"), project.read(&format!("{id}.txt")).as_str())
+        );
+        assert_eq!(task["files"], json!([format!("{id}.txt")]));
+    }
+    has(project.server.last("lead").opening(), "<identity>You are 'lead', role: lead, team: default.");
+    assert_eq!(project.processes(), [0; 0]);
+    assert!(
+        list(&project.lines(".team/events.jsonl").into())
+            .iter()
+            .any(|event| event["event"] == "team_settled")
+    );
+}
+
+#[test]
+fn a_member_finds_its_own_work_in_numeric_order_without_the_leads_model() {
+    let project = Project::new(worker);
+    (1..=11).for_each(|id| assert_eq!(project.ok("task add chore"), format!("{id}\n")));
+    project.ok("spawn alice --role tester");
+    has(&project.settle(), "alice: done");
+    let claimed: Vec<_> =
+        project.events("task_claimed").iter().map(|event| event["task"].as_u64().unwrap()).collect();
+    assert_eq!(claimed, Vec::from_iter(1..=11));
+    assert!(
+        project
+            .server
+            .last("alice")
+            .opening()
+            .starts_with("<identity>You are 'alice', role: tester, team: default.")
+    );
+    project.write(".tasks/task_40.json", r#"{"subject": "dropped in", "mine": [1]}"#);
+    await_that("the dropped task is done", || project.task(40)["status"] == "completed");
+    assert_eq!(project.task(40)["mine"], json!([1]));
+    assert!(project.server.from("lead").is_empty());
+}
+
+#[test]
+fn dependencies_and_assignees_are_respected() {
+    let project = Project::new(worker);
+    for arguments in ["one --for bob", "two --after 1 --for tester", "three --after 1,2"] {
+        project.ok(&format!("task add {arguments}"));
+    }
+    project.ok("spawn alice --role tester");
+    has(&project.settle_with(3), "task #2 (two) is blocked by #1");
+    assert_eq!(project.server.count(), 0);
+    project.ok("spawn bob");
+    project.settle();
+    assert_eq!([1, 2].map(|id| project.task(id)["owner"].clone()), ["bob", "alice"]);
+    let order: Vec<_> = project
+        .lines(".team/events.jsonl")
+        .iter()
+        .filter(|event| matches!(text(&event["event"]), "task_claimed" | "task_completed"))
+        .map(|event| event["task"].clone())
+        .collect();
+    assert_eq!(order, [1, 1, 2, 2, 3, 3]);
+    has(project.server.from("alice")[0].input(), "Builds on #1 (one): result of 1");
+}
+
+#[test]
+fn cycles_and_unknown_ids_are_refused() {
+    let project = Project::new(worker);
+    project.ok("task add one");
+    project.ok("task add two --after 1");
+    has(&project.fails(2, "task add three --after 9"), "no task #9");
+    has(&project.fails(2, "task edit 1 --after 2"), "cycle");
+    has(&project.fails(2, "task edit 1 --after 1"), "cycle");
+    // An id that is waited for before it exists can close a cycle too.
+    project.write(".tasks/task_1.json", r#"{"subject": "one", "blockedBy": [3]}"#);
+    has(&project.fails(2, "task add three --after 2"), "cycle");
+    assert_eq!(list(&project.json("task list")).len(), 2);
+}
+
+fn many_members_do_each_task_once(project: &Project, members: usize, tasks: usize) {
+    (0..members).for_each(|n| drop(project.ok(&format!("spawn m{n}"))));
+    project.write("../list.md", "- [ ] chore\n".repeat(tasks));
+    project.ok("task import ../list.md");
+    project.settle();
+    let requests = project.server.requests();
+    let mut given: Vec<u64> = requests
+        .iter()
+        .filter(|request| request.news().contains("<auto-claimed>"))
+        .map(|request| request.task().unwrap())
+        .collect();
+    given.sort_unstable();
+    assert_eq!(given, Vec::from_iter(1..=tasks as u64));
+    assert!(list(&project.json("task list")).iter().all(|task| task["status"] == "completed"));
+    assert_eq!(project.events("task_completed").len(), tasks);
+}
+
+#[test]
+fn sixteen_members_do_two_hundred_tasks_once_each() {
+    many_members_do_each_task_once(&Project::new(worker), 16, 200);
+}
+
+#[test]
+fn without_inotify_members_say_so_and_poll() {
+    let project = Project::new(worker).env("TEAM_NO_INOTIFY", "1");
+    many_members_do_each_task_once(&project, 3, 6);
+    has(&project.read(".team/members/m0/stderr.log"), "polls");
+}
+
+#[test]
+fn members_beyond_the_lookouts_get_tasks_with_a_lead_and_without() {
+    let project = Project::new(worker);
+    (0..10).for_each(|n| drop(project.ok(&format!("spawn m{n}"))));
+    project.ok("task add offered --for m9");
+    project.settle();
+    signal(project.pid("lead"), SIGKILL);
+    project.ok("task add found --for m9");
+    project.settle();
+    assert_eq!(project.task(2)["status"], "completed");
+}
+
+#[test]
+fn a_member_holds_one_task_and_completes_only_its_own() {
+    let project = scripted([call("claim_task", json!({"task_id": 2}))
+        .then(complete(2))
+        .then(complete(9))
+        .then(complete(1))]);
+    project.ok("task add one");
+    project.write(".tasks/task_2.json", r#"{"subject": "two", "status": "in_progress", "owner": "bob"}"#);
+    project.ok("spawn alice");
+    project.settle_with(3);
+    let request = project.server.last("alice");
+    let expected = ["you hold task #1", "only bob or the lead", "no task #9", "Completed task #1"];
+    request.results().iter().zip(expected).for_each(|(result, expected)| has(result, expected));
+}
+
+#[test]
+fn a_held_task_gets_one_reminder_and_the_lead_hears_once() {
+    let project = Project::new(|request| match (request.member.as_str(), request.replies()) {
+        ("lead", 0) => call("task_create", json!({"subject": "stuck"}))
+            .and("spawn_teammate", json!({"name": "alice", "role": "x"})),
+        _ => say("hm"),
+    });
+    has(&project.fails(3, "run go"), "task #1 (stuck) is held by alice");
+    assert_eq!(project.server.last("alice").count("You still hold task #1"), 1);
+    assert_eq!(project.server.from("alice").len(), 2);
+    assert_eq!(project.server.last("lead").count("still open"), 1);
+    let before = project.server.count();
+    project.fails(3, "run");
+    assert_eq!(project.server.count(), before);
+}
+
+#[test]
+fn max_rounds_cuts_a_turn_off_and_fails_a_task_after_three() {
+    let project = Project::new(|_| call("task_list", json!({}))).settings("max_rounds = 2");
+    project.ok("spawn alice --prompt spin");
+    has(&project.settle(), "Cut off after max_rounds");
+    assert_eq!(project.server.count(), 2);
+    project.ok("task add endless");
+    has(&project.settle_with(3), "max_rounds");
+    assert_eq!((project.task(1)["status"].clone(), project.server.count()), (json!("failed"), 2 + 6));
+    has(&project.fails(3, "run spin"), "cut off");
+}
+
+#[test]
+fn run_judges_only_its_own_tasks_and_resumes_after_a_timeout() {
+    let stalls = std::sync::atomic::AtomicBool::new(true);
+    let project = Project::new(move |request| {
+        if request.input().contains("slow") && stalls.swap(false, std::sync::atomic::Ordering::SeqCst) {
+            stall()
+        } else {
+            say("fine")
+        }
+    });
+    project.write(".tasks/task_1.json", r#"{"subject": "old", "status": "failed"}"#);
+    assert_eq!(project.ok("run quick"), "fine\n");
+    project.settle_with(3);
+    project.ok("task cancel 1");
+    let run = project.start("run slow");
+    project.await_requests("lead", 2);
+    project.fails(124, "wait --timeout 0.05");
+    signal(run.id() as i32, Signal::SIGINT);
+    assert_eq!(finish(run).code, 130);
+    assert_eq!(project.ok("run"), "fine\n");
+    assert_eq!(project.server.last("lead").count("slow"), 1);
+}
+
+#[test]
+fn run_beside_a_live_lead_leaves_it_running() {
+    let project = Project::new(worker);
+    project.ok("up --detach");
+    let lead = project.pid("lead");
+    assert_eq!(project.run_with_input("run -", b"from stdin\n").stdout, "done\n");
+    has(&project.fails(2, "run again --permissions full"), "cannot take on --permissions");
+    has(&project.fails(1, "up"), &format!("pid {lead}"));
+    assert!(is_alive(lead));
+}
+
+#[test]
+fn the_demo_needs_no_key_and_recovers_from_its_kill() {
+    let project = Project::new(worker).without("ANTHROPIC_API_KEY");
+    let demo = project.run("demo");
+    assert_eq!(demo.code, 0, "{demo:#?}");
+    ["is a script", "kill -9", "crashed", "restarted", "3 of 3 completed"]
+        .iter()
+        .for_each(|line| has(&demo.stderr, line));
+    assert_eq!(
+        std::fs::read_dir(project.dir.join("tmp")).unwrap().count()
+            + std::fs::read_dir(project.dir.join("home")).unwrap().count(),
+        0
+    );
+}

@@ -1,0 +1,135 @@
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use crate::prelude::*;
+
+/// Goes on for ever, and uses every output token that it is allowed.
+fn spendthrift(request: &Request) -> Reply {
+    Reply {
+        usage: Some((2000, request.body["max_tokens"].as_u64().unwrap())),
+        ..call("task_list", json!({}))
+    }
+}
+
+fn spent(project: &Project) -> f64 {
+    project.json("cost")["usd"].as_f64().unwrap()
+}
+
+#[test]
+fn eight_members_race_for_the_last_dollar_and_a_raise_resumes_them() {
+    let project = Project::new(spendthrift).settings("[budget]\nusd = 1");
+    (0..8).for_each(|n| drop(project.ok(&format!("spawn m{n}"))));
+    project.ok("broadcast go");
+    has(&project.settle_with(4), "team-lead budget");
+    assert!((0.9..=1.0).contains(&spent(&project)), "{}", spent(&project));
+    let requests = project.server.count();
+    project.ok("down");
+    project.fails(4, "run");
+    assert_eq!(project.server.count(), requests, "the count survives a restart");
+    project.ok("up --detach");
+    project.ok("budget 2");
+    project.settle_with(4);
+    assert!((1.9..=2.0).contains(&spent(&project)), "{}", spent(&project));
+    project.ok("down");
+    assert_eq!(project.json("cost --reset")["usd"], 0.0);
+}
+
+#[test]
+fn a_reservation_makes_others_wait_and_dies_with_its_process() {
+    let project = Project::new(|request| if request.member == "alice" { stall() } else { say("done") })
+        .settings("[budget]\nusd = 0.5");
+    project.ok("spawn alice --prompt go");
+    project.await_requests("alice", 1);
+    project.ok("spawn bob --prompt go");
+    project.fails(124, "wait --timeout 0.2");
+    assert_eq!(project.server.count(), 1);
+    project.ok("kill alice");
+    project.await_requests("bob", 1);
+}
+
+#[test]
+fn a_members_own_budget_and_a_token_budget_hold() {
+    let project =
+        Project::new(|request| if request.member == "bob" { say("done") } else { spendthrift(request) });
+    let project =
+        project.settings("[[members]]\nname = 'alice'\nbudget = { usd = 0.2 }\n[budget]\ntokens = 100_000");
+    project.ok("spawn alice --prompt go");
+    has(&project.settle_with(4), "budget of alice");
+    assert!(spent(&project) <= 0.2);
+    project.ok("spawn bob --prompt go");
+    project.await_requests("bob", 1);
+    project.ok("spawn carol --prompt go --model anthropic:unheard-of");
+    project.settle_with(4);
+    let (cost, warning) = (project.json("cost"), project.run("cost").stderr);
+    assert!(
+        (90_000..=100_000)
+            .contains(&(cost["input_tokens"].as_u64().unwrap() + cost["output_tokens"].as_u64().unwrap())),
+        "{cost}"
+    );
+    assert_eq!(cost["members"][2]["usd"], Value::Null);
+    has(&warning, "only a token budget applies");
+}
+
+#[test]
+fn cost_is_by_member_and_by_task_and_a_new_goal_starts_it_again() {
+    let project = Project::new(|request| Reply { usage: Some((1_000_000, 1000)), ..worker(request) });
+    let project = project.settings("model = 'anthropic:mine'\ncontext_tokens = 9_000_000\n[prices.mine]\ninput = 1\ncache_read = 0.5\noutput = 250");
+    project.ok("task add one");
+    project.ok("spawn alice");
+    project.settle();
+    let cost = project.json("cost");
+    assert_eq!(
+        [&cost["usd"], &cost["members"][0]["usd"], &cost["tasks"][0]["usd"], &cost["cached_tokens"]],
+        [&json!(2.0), &json!(2.0), &json!(2.0), &json!(1_000_000)]
+    );
+    project.ok("run go");
+    assert_eq!(spent(&project), 1.0);
+}
+
+fn thanker(request: &Request) -> Reply {
+    let other = if request.member == "alice" { "bob" } else { "alice" };
+    if request.news().is_empty() {
+        say("done")
+    } else {
+        call("send_message", json!({"to": other, "content": "thanks"}))
+    }
+}
+
+#[test]
+fn two_members_that_thank_each_other_are_paused_and_the_user_is_told_once() {
+    let project = Project::new(thanker);
+    project.ok("spawn bob");
+    project.ok("spawn alice --prompt go");
+    has(&project.settle_with(3), "is paused");
+    let thanks = || {
+        ["alice", "bob"]
+            .map(|name| project.mail(name).iter().filter(|mail| mail["content"] == "thanks").count())
+            .iter()
+            .sum::<usize>()
+    };
+    assert_eq!((thanks(), project.read(".team/inbox/user.jsonl").matches("is paused").count()), (20, 1));
+    project.ok("send alice 'go on'");
+    project.settle_with(3);
+    assert_eq!(thanks(), 40);
+}
+
+#[test]
+fn a_long_exchange_that_changes_files_is_left_alone() {
+    let sent = AtomicUsize::new(0);
+    let project =
+        Project::new(move |request| match request.news().is_empty() || sent.fetch_add(1, SeqCst) >= 45 {
+            true => say("done"),
+            false => bash("echo x >> progress").then(thanker(request)),
+        });
+    project.ok("spawn bob");
+    project.ok("spawn alice --prompt go");
+    project.settle();
+    assert_eq!(project.read("progress").lines().count(), 45);
+}
+
+#[test]
+fn a_member_that_repeats_a_failing_call_is_paused() {
+    let project = Project::new(|_| bash("false"));
+    project.ok("spawn alice --prompt go");
+    has(&project.settle_with(3), "the same bash call failed");
+    assert_eq!((project.server.count(), project.member("alice")["status"].clone()), (10, json!("waiting")));
+}

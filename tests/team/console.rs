@@ -1,0 +1,249 @@
+//! The console and `top` in a real pseudo-terminal, read from the rendered screen.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::process::Child;
+use std::sync::{Arc, Mutex};
+
+use nix::fcntl::{OFlag, open};
+use nix::sys::termios::{LocalFlags, tcgetattr};
+use rustix::termios::{Winsize, tcsetwinsize};
+
+use crate::prelude::*;
+
+struct Terminal {
+    master: File,
+    slave: File,
+    screen: Arc<Mutex<vt100::Parser>>,
+    child: Option<Child>,
+}
+
+impl Terminal {
+    fn open(project: &Project, arguments: &str) -> Self {
+        let flags = OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
+        let master = nix::pty::posix_openpt(flags).unwrap();
+        nix::pty::grantpt(&master).and_then(|()| nix::pty::unlockpt(&master)).unwrap();
+        let slave = File::from(
+            open(nix::pty::ptsname_r(&master).unwrap().as_str(), flags, nix::sys::stat::Mode::empty())
+                .unwrap(),
+        );
+        let screen = Arc::new(Mutex::new(vt100::Parser::new(24, 80, 1000)));
+        let mut terminal = Self {
+            master: std::os::fd::OwnedFd::from(master).into(),
+            slave,
+            screen: screen.clone(),
+            child: None,
+        };
+        terminal.resize(24, 80);
+        let mut command =
+            project.program("setsid", &format!("--ctty {} {arguments}", env!("CARGO_BIN_EXE_team-lead")));
+        let side = || terminal.slave.try_clone().unwrap();
+        terminal.child =
+            Some(command.env("TERM", "xterm").stdin(side()).stdout(side()).stderr(side()).spawn().unwrap());
+        let (mut reader, mut buffer) = (terminal.master.try_clone().unwrap(), [0; 4096]);
+        std::thread::spawn(move || {
+            while let Ok(length @ 1..) = reader.read(&mut buffer) {
+                screen.lock().unwrap().process(&buffer[..length]);
+            }
+        });
+        terminal
+    }
+
+    fn resize(&self, rows: u16, columns: u16) {
+        self.screen.lock().unwrap().screen_mut().set_size(rows, columns);
+        tcsetwinsize(&self.master, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 })
+            .unwrap();
+    }
+
+    fn type_in(&self, keys: &str) -> &Self {
+        (&self.master).write_all(keys.as_bytes()).unwrap();
+        self
+    }
+
+    fn text(&self) -> String {
+        self.screen.lock().unwrap().screen().contents()
+    }
+
+    #[track_caller]
+    fn shows(&self, needle: &str) -> &Self {
+        await_that(&format!("the screen shows {needle:?}"), || self.text().contains(needle));
+        self
+    }
+
+    fn cursor_row(&self) -> String {
+        let parser = self.screen.lock().unwrap();
+        parser.screen().rows(0, 200).nth(parser.screen().cursor_position().0.into()).unwrap()
+    }
+
+    #[track_caller]
+    fn exits_with(&mut self, code: i32) {
+        assert_eq!(finish(self.child.take().unwrap()).code, code);
+        assert!(
+            tcgetattr(&self.master).unwrap().local_flags.contains(LocalFlags::ECHO | LocalFlags::ICANON),
+            "the terminal was left raw"
+        );
+        await_that("the screen is put back", || !self.screen.lock().unwrap().screen().alternate_screen());
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the screen:\n{}", self.text());
+        }
+    }
+}
+
+#[test]
+fn a_half_typed_line_survives_fifty_messages_and_a_resize() {
+    let project = Project::new(|request| say(format!("read {} so far", request.count("note "))));
+    project.ok("spawn alice --role tester");
+    let mut terminal = Terminal::open(&project, "attach alice");
+    terminal
+        .shows(&format!("alice (tester) · pid {}", project.pid("alice")))
+        .shows("alice>")
+        .type_in("half 日本")
+        .shows("alice> half 日本");
+    for n in 0..50 {
+        project.ok(&format!("send alice 'note {n}'"));
+        (n == 25).then(|| terminal.resize(20, 50));
+    }
+    terminal.shows("read 50 so far");
+    await_that("the line is intact", || {
+        terminal.cursor_row() == "alice> half 日本" && terminal.text().matches("half").count() == 1
+    });
+    terminal.type_in("\x02\x02X\x05 done\r");
+    await_that("it is sent", || project.server.last("alice").count("half X日本 done") == 1);
+    terminal.type_in("\x1b[A");
+    await_that("history brings it back", || terminal.cursor_row() == "alice> half X日本 done");
+    terminal.type_in("\x15\x1b[200~one\rtwo\x1b[201~\r");
+    await_that("a paste is one message", || project.server.last("alice").count("\none\ntwo\n") == 1);
+    terminal.type_in("\x04");
+    terminal.exits_with(0);
+    assert!(is_alive(project.pid("alice")));
+}
+
+#[test]
+fn attachments_show_a_reply_as_it_streams_and_stay_through_a_kill() {
+    let project = Project::new(|request| {
+        if request.count("enough") == 0 {
+            say("**Thinking** aloud\nunfinished \x1b[2Jline").with(Fault::Silence)
+        } else {
+            say("back again")
+        }
+    });
+    project.ok("spawn alice");
+    let (typing, mut watching) =
+        (Terminal::open(&project, "attach alice"), Terminal::open(&project, "attach alice --read-only"));
+    watching.shows("Read-only");
+    typing.shows("alice>").type_in("go\r");
+    for terminal in [&typing, &watching] {
+        terminal.shows("Thinking aloud\nunfinished ␛[2Jline").shows("spent");
+    }
+    signal(project.pid("alice"), SIGKILL);
+    for terminal in [&typing, &watching] {
+        terminal.shows("crashed: killed by SIGKILL").shows("restarted as pid");
+    }
+    project.ok("send alice --urgent enough");
+    watching.shows("back again");
+    signal(watching.child.as_ref().unwrap().id() as i32, SIGTERM);
+    watching.exits_with(130);
+    project.ok("stop alice");
+    Terminal::open(&project, "attach alice").shows("shutdown").shows("back again");
+}
+
+#[test]
+fn ctrl_c_interrupts_a_command_and_quitting_asks_first() {
+    let edit = crate::tools::edit("file", "old", "new");
+    let project = scripted([edit.then(bash("echo the tail; exit 1")), bash("echo $$ > pid; sleep 600")]);
+    project.write("file", "old\n");
+    let mut terminal = Terminal::open(&project, "");
+    terminal
+        .shows("lead>")
+        .type_in("work\r")
+        .shows("- old\n  + new")
+        .shows("✗ the tail")
+        .shows("working: bash for");
+    let shell: i32 = project.await_file("pid").trim().parse().unwrap();
+    terminal
+        .type_in("q\r")
+        .shows("Stop the team?")
+        .type_in("n\r")
+        .type_in("\x03")
+        .shows("interrupted by user");
+    await_that("the command is gone", || !is_alive(shell));
+    terminal.type_in("/spa\tbob\r").shows("bob spawned").type_in("/team\r").shows("ROLE");
+    terminal.type_in("/detach\r").shows("brings you back");
+    terminal.exits_with(0);
+    project.settle();
+    let mut again = Terminal::open(&project, "");
+    again.shows("interrupted by user").shows("lead>").type_in("\x04");
+    again.exits_with(0);
+    assert_eq!(project.processes(), [0; 0]);
+}
+
+#[test]
+fn the_console_offers_trust_and_a_hangup_leaves_the_team_running() {
+    let project = Project::new(worker).without("TEAM_TRUST").settings("check = 'true'");
+    let mut terminal = Terminal::open(&project, "");
+    terminal.shows("Trust them?").type_in("y\r").shows("lead>");
+    let console = terminal.child.take().unwrap();
+    signal(console.id() as i32, Signal::SIGHUP);
+    finish(console);
+    assert!(is_alive(project.pid("lead")));
+}
+
+#[test]
+fn top_approves_messages_and_stops() {
+    let project =
+        Project::new(|request| steps(request.replies(), [bash("echo approved > proof"), complete(1)]))
+            .settings("permissions = 'ask'");
+    project.ok("task add first");
+    project.ok("task add second --after 1 --for nobody");
+    project.ok("spawn alice");
+    let mut top = Terminal::open(&project, "top");
+    top.shows("1 needs you")
+        .shows("blocked by #1")
+        .type_in("a")
+        .shows("run: echo approved > proof")
+        .type_in("y")
+        .shows("1 of 2 done");
+    assert_eq!(project.read("proof"), "approved\n");
+    top.type_in("\x1b[B").shows("›  alice").type_in("mhello\r").shows("user: hello");
+    top.type_in("\r")
+        .shows("alice>")
+        .type_in("\x04")
+        .shows("ACTIVITY")
+        .type_in("s")
+        .shows("stop alice?")
+        .type_in("y")
+        .shows("shutdown")
+        .type_in("q");
+    top.exits_with(0);
+}
+
+#[test]
+fn top_scrolls_through_two_hundred_members_at_80_by_24() {
+    let project = Project::new(worker);
+    project.write(".team/config.json", json!({"members": (0..200).map(|n| json!({"name": format!("m{n}"), "status": "shutdown"})).collect::<Vec<_>>()}).to_string());
+    Terminal::open(&project, "top")
+        .shows("0 of 201 working")
+        .type_in("\x1b[F")
+        .shows("›  m199")
+        .shows("q quit")
+        .shows("ACTIVITY");
+}
+
+#[test]
+fn piped_lines_are_obeyed_and_the_team_is_waited_for() {
+    let project =
+        Project::new(|request| if request.member == "lead" { say("the answer") } else { worker(request) });
+    project.ok("task add chore");
+    let output = project
+        .run_with_input("", b"/tasks\n/spawn alice\n@alice hello\n/tem\nthe goal\n/inbox alice --all\n");
+    assert_eq!(output.code, 0, "{output:#?}");
+    ["[ ] #1  chore", "alice completed #1", "Did you mean 'team'?", "the answer", "  hello"]
+        .iter()
+        .for_each(|line| has(&output.stdout, line));
+    assert!(!output.stdout.contains('\x1b') && project.processes().is_empty());
+}

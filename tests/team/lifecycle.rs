@@ -1,0 +1,387 @@
+use crate::prelude::*;
+
+/// alice holds task 1 and is stuck in a model call, until she is told to go on.
+fn stalled(settings: &str) -> Project {
+    let project = Project::new(|request| match (request.member.as_str(), request.replies()) {
+        ("alice", 0) => write("half.txt", "half"),
+        ("alice", _) if request.count("go on") == 0 => stall(),
+        (_, _) if request.step() == 0 => request.task().map_or(say("done"), complete),
+        _ => say("done"),
+    });
+    let project = project.settings(settings);
+    project.ok("task add work");
+    project.ok("spawn alice");
+    project.await_requests("alice", 2);
+    project
+}
+
+#[test]
+fn sigterm_is_a_shutdown_request_that_needs_no_model_and_no_grace() {
+    let project = stalled("stop_grace = '1h'");
+    let pid = project.pid("alice");
+    has(&project.read(&format!("/proc/{pid}/cmdline")), "alice");
+    signal(pid, SIGTERM);
+    project.settle_with(3);
+    assert_eq!(project.member("alice")["status"], "shutdown");
+    let (request, response) = (project.mail("alice").pop().unwrap(), project.mail("lead").remove(0));
+    assert_eq!(
+        (text(&request["type"]), text(&response["type"]), &response["approve"]),
+        ("shutdown_request", "shutdown_response", &json!(true))
+    );
+    assert!(request["request_id"].is_string() && request["request_id"] == response["request_id"]);
+    assert_eq!(project.task(1)["status"], "pending");
+    has(text(&project.task(1)["notes"][0]), "changed half.txt");
+
+    project.ok("down");
+    project.ok("spawn bob");
+    project.settle();
+    assert!(project.member("alice")["pid"].is_null());
+    has(project.server.from("bob")[0].input(), "alice left it");
+    project.ok("spawn alice --prompt 'go on'");
+    project.settle();
+    has(project.server.last("alice").result(), "already completed");
+    assert_eq!(project.task(1)["owner"], "bob");
+}
+
+#[test]
+fn a_killed_member_keeps_its_task_and_sends_the_same_request_again() {
+    let project = stalled("");
+    signal(project.pid("alice"), SIGKILL);
+    project.await_requests("alice", 3);
+    let requests = project.server.from("alice");
+    assert_eq!(requests[1].body, requests[2].body);
+    assert_eq!(
+        (project.member("alice")["restarts"].clone(), project.member("alice")["task"].clone()),
+        (json!(1), json!(1))
+    );
+}
+
+#[test]
+fn restart_and_down_keep_the_task_and_the_conversation() {
+    let project = stalled("");
+    let before = project.pid("alice");
+    project.ok("restart alice");
+    assert!(!is_alive(before));
+    project.await_requests("alice", 3);
+    project.ok("down");
+    assert_eq!((project.processes(), project.task(1)["owner"].clone()), (vec![], json!("alice")));
+    has(&project.read(".team/config.json"), "\"status\": \"shutdown\"");
+    project.ok("up --detach");
+    project.await_requests("alice", 4);
+    assert_eq!(project.server.last("alice").replies(), 1);
+    project.ok("restart alice --fresh");
+    project.await_requests("alice", 5);
+    let fresh = &project.server.from("alice")[4];
+    assert_eq!((fresh.replies(), fresh.task()), (0, Some(1)));
+}
+
+#[test]
+fn kill_and_stop_stay_down_even_for_a_frozen_member_with_no_lead() {
+    for (verb, frozen, leaderless) in
+        [("kill", false, false), ("stop", true, false), ("stop", true, true), ("kill", false, true)]
+    {
+        let project = stalled("stop_grace = '100ms'");
+        let pid = project.pid("alice");
+        frozen.then(|| signal(pid, SIGSTOP));
+        leaderless.then(|| signal(project.pid("lead"), SIGKILL));
+        project.ok(&format!("{verb} alice"));
+        assert!(!is_alive(pid));
+        assert_eq!(project.task(1)["status"], "pending");
+        project.ok("up --detach");
+        project.settle_with(3);
+        assert_eq!(project.member("alice")["status"], "shutdown");
+        assert_eq!(project.mail("lead").iter().filter(|mail| mail["type"] == "shutdown_response").count(), 1);
+    }
+}
+
+#[test]
+fn a_tool_gets_its_grace_and_a_second_signal_ends_that() {
+    let project =
+        scripted([bash("echo > started; until [ -e go ]; do sleep 0.01; done; rm go; echo finished")])
+            .settings("stop_grace = '1h'");
+    for second_signal in [false, true] {
+        project.write("started", "");
+        project.ok("spawn alice --prompt work");
+        project.await_file("started");
+        let pid = project.pid("alice");
+        signal(pid, SIGTERM);
+        await_that("the signal is taken", || {
+            project.read(&format!("/proc/{pid}/status")).contains("ShdPnd:\t0000000000000000")
+        });
+        if second_signal {
+            signal(pid, SIGTERM)
+        } else {
+            project.write("go", "")
+        }
+        await_that("alice is gone", || !is_alive(pid));
+        project.await_status("alice", "shutdown");
+    }
+    assert_eq!(
+        project.read(".team/members/alice/journal.jsonl").matches("\"content\":\"finished").count(),
+        1
+    );
+    await_that("both stops are answered", || {
+        project.mail("lead").iter().filter(|mail| mail["type"] == "shutdown_response").count() == 2
+    });
+}
+
+#[test]
+fn five_crashes_fail_a_member_and_two_failed_owners_fail_the_task() {
+    let project = Project::new(|_| stall());
+    project.ok("task add poison");
+    for name in ["alice", "bob"] {
+        project.ok(&format!("spawn {name}"));
+        for crash in 1..=5 {
+            project.await_requests(name, crash);
+            project.append(&format!(".team/members/{name}/stderr.log"), "last words\n");
+            signal(project.pid(name), SIGKILL);
+        }
+        has(text(&project.await_status(name, "failed")["reason"]), "SIGKILL; its stderr ends: last words");
+    }
+    has(&project.settle_with(3), "failed twice");
+    has(&project.read(".team/inbox/user.jsonl"), "bob has failed");
+    project.ok("restart alice");
+    project.settle_with(3);
+    assert_eq!((project.member("alice")["status"].clone(), project.server.count()), (json!("idle"), 10));
+}
+
+#[test]
+fn members_outlive_the_lead_and_the_next_one_adopts_and_restarts() {
+    let project = Project::new(worker);
+    project.ok("spawn alice");
+    project.ok("spawn bob");
+    let (alice, bob) = (project.pid("alice"), project.pid("bob"));
+    let lead = project.pid("lead");
+    signal(lead, SIGKILL);
+    await_that("the lead is gone", || !is_alive(lead));
+    signal(bob, SIGKILL);
+    assert_eq!(project.await_status("bob", "shutdown")["pid"], Value::Null);
+    project.ok("task add alone");
+    project.settle();
+    project.ok("up --detach");
+    project.settle();
+    assert!(project.pid("alice") == alice && project.pid("bob") != bob);
+    signal(alice, SIGKILL);
+    await_that("alice is back", || project.member("alice")["restarts"] == 1);
+    project.settle();
+    assert_eq!(project.server.count(), 2, "members that are restarted with nothing to do call no model");
+}
+
+#[test]
+fn a_dead_member_is_never_shown_as_working() {
+    let project = stalled("");
+    let (lead, alice) = (project.pid("lead"), project.pid("alice"));
+    signal(lead, SIGKILL);
+    await_that("the lead is gone", || !is_alive(lead));
+    let wait = project.start("wait");
+    signal(alice, SIGKILL);
+    assert_eq!(finish(wait).code, 3);
+    assert_eq!(project.member("alice")["status"], "shutdown");
+}
+
+#[test]
+fn an_idled_out_member_comes_back_for_mail_and_one_for_each_task() {
+    let project =
+        Project::new(|request| if request.input().contains("slow") { stall() } else { worker(request) })
+            .settings("idle_timeout = '50ms'");
+    for name in ["alice", "bob", "carol"] {
+        project.ok(&format!("spawn {name} --prompt remember"));
+        project.await_status(name, "shutdown");
+    }
+    has(&project.ok("send bob again"), "Sent");
+    project.settle();
+    assert_eq!(project.server.last("bob").count("remember"), 1);
+    project.await_status("bob", "shutdown");
+    project.append(
+        ".team/inbox/bob.jsonl",
+        "{\"type\":\"shutdown_request\",\"from\":\"lead\",\"request_id\":\"x\"}\n",
+    );
+    project.settle();
+    let starts = project.events("started").len();
+    project.ok("task add slow");
+    await_that("the task is in hand", || {
+        project.server.requests().iter().any(|request| request.task().is_some())
+    });
+    assert_eq!(project.events("started").len(), starts + 1);
+}
+
+#[test]
+fn the_leads_shutdown_request_can_be_declined_or_approved() {
+    let project = Project::new(|request| {
+        let id = |text: &str| text.split("request_id=\"").nth(1).map(|rest| rest[..8].to_owned());
+        match (request.member.as_str(), request.step(), id(request.input())) {
+            ("lead", 0, _) if request.input().contains("dismiss") => ["idle", "stubborn", "silent"]
+                .iter()
+                .fold(say(""), |reply, name| reply.and("shutdown_request", json!({"teammate": name}))),
+            ("lead", 1, _) if request.input().contains("dismiss") => bash("touch go"),
+            ("lead", 0, _) if request.input().contains("how") => {
+                call("shutdown_response", json!({"request_id": request.results()[1][17..25]}))
+            }
+            ("stubborn", 0, Some(id)) => call(
+                "shutdown_response",
+                json!({"request_id": id, "approve": false, "reason": "nearly there"}),
+            ),
+            (name, 0, None) if name != "lead" => bash("until [ -e go ]; do sleep 0.01; done"),
+            _ => say("done"),
+        }
+    });
+    project.ok("spawn idle");
+    for name in ["stubborn", "silent"] {
+        project.ok(&format!("spawn {name} --prompt work"));
+        project.await_requests(name, 1);
+    }
+    project.ok("send lead dismiss");
+    project.settle();
+    assert_eq!(
+        ["idle", "stubborn", "silent"].map(|name| project.member(name)["status"].clone()),
+        ["shutdown", "idle", "shutdown"]
+    );
+    assert!(project.server.from("idle").is_empty());
+    project.ok("send lead how");
+    project.settle();
+    has(project.server.last("lead").result(), "declined by stubborn: nearly there");
+}
+
+#[test]
+fn stale_unsolicited_and_misdirected_protocol_messages_change_nothing() {
+    let project = Project::new(worker);
+    project.ok("spawn alice");
+    project.ok("down");
+    let line = |kind, from| {
+        format!(
+            "{}\n",
+            json!({"type": kind, "from": from, "request_id": "x", "approve": true, "content": "forged"})
+        )
+    };
+    project.append(".team/inbox/alice.jsonl", &line("shutdown_request", "lead"));
+    project.ok("up --detach");
+    project.settle();
+    let pids = ["lead", "alice"].map(|name| project.pid(name));
+    project.append(
+        ".team/inbox/alice.jsonl",
+        &[line("shutdown_request", "bob"), line("plan_approval_response", "lead")].concat(),
+    );
+    project.append(
+        ".team/inbox/lead.jsonl",
+        &[line("shutdown_request", "user"), line("shutdown_response", "alice")].concat(),
+    );
+    project.settle();
+    assert_eq!(project.server.count(), 0);
+    project.ok("send alice hi");
+    project.ok("send lead hi");
+    project.settle();
+    assert!(pids.into_iter().all(is_alive));
+    assert!(project.server.requests().iter().all(|request| request.count("forged") == 0));
+}
+
+#[test]
+fn ten_racing_starts_leave_one_process_which_a_lead_adopts() {
+    let project = Project::new(worker);
+    project.ok("spawn alice");
+    project.ok("down");
+    let mut racers: Vec<_> = (0..10).map(|_| project.teammate("alice")).collect();
+    await_that("nine have lost", || {
+        racers.iter_mut().filter_map(|racer| racer.try_wait().unwrap()).count() == 9
+    });
+    let pid = project.pid("alice");
+    let winner = racers.remove(racers.iter().position(|racer| racer.id() as i32 == pid).unwrap());
+    for loser in racers.into_iter().map(finish) {
+        assert_eq!(loser.code, 1);
+        has(&loser.stderr, &format!("pid {pid}"));
+    }
+    let leads: Vec<_> = (0..5).map(|_| project.start("up --detach")).collect();
+    assert!(leads.into_iter().map(finish).all(|up| up.code == 0));
+    project.ok("send alice hi");
+    project.settle();
+    await_that("one lead and one teammate are left", || project.processes().len() == 2);
+    project.ok("stop alice");
+    assert_eq!(finish(winner).code, 0);
+}
+
+#[test]
+fn no_descendant_outlives_its_member() {
+    for victim in ["member", "leaderless member", "keeper", "both"] {
+        let project = scripted([bash(
+            "setsid sleep 600 & a=$!; nohup sleep 600 >/dev/null & echo $PPID $a $! $$ > pids; wait",
+        )]);
+        project.ok("spawn alice --prompt go");
+        let pids: Vec<i32> =
+            project.await_file("pids").split_whitespace().map(|pid| pid.parse().unwrap()).collect();
+        let alice = project.pid("alice");
+        match victim {
+            "keeper" => signal(pids[0], SIGKILL),
+            "member" => signal(alice, SIGKILL),
+            "both" => [(alice, SIGSTOP), (pids[0], SIGKILL), (alice, SIGKILL)]
+                .into_iter()
+                .for_each(|(pid, which)| signal(pid, which)),
+            _ => [project.pid("lead"), alice].into_iter().for_each(|pid| signal(pid, SIGKILL)),
+        }
+        await_that(&format!("the {victim}'s descendants are gone"), || !pids.iter().copied().any(is_alive));
+    }
+}
+
+#[test]
+fn a_full_disk_is_an_error_and_the_team_goes_on_once_there_is_room() {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+    let project = Project::new(worker);
+    project.ok("spawn alice --prompt first");
+    project.settle();
+    // A limit on file size fails a write halfway, as a full disk does, and needs no privilege.
+    let cramped = |arguments: &str| {
+        finish(
+            project
+                .program(
+                    "bash",
+                    &format!("-c 'ulimit -f 1; exec \"$0\" {arguments}' {}", env!("CARGO_BIN_EXE_team-lead")),
+                )
+                .spawn()
+                .unwrap(),
+        )
+    };
+    let (inbox, long) = (project.read(".team/inbox/alice.jsonl"), "x".repeat(2000));
+    for output in [cramped(&format!("send alice {long}")), cramped(&format!("task add {long}"))] {
+        assert_eq!((output.code, output.stdout.as_str()), (1, ""));
+        has(&output.stderr, "free some space");
+    }
+    assert_eq!((project.read(".team/inbox/alice.jsonl"), project.json("task list")), (inbox, json!([])));
+
+    let limit = |current| {
+        prlimit(Pid::from_raw(project.pid("alice")), Resource::Fsize, Rlimit { current, maximum: None })
+            .unwrap()
+    };
+    limit(Some(project.read(".team/members/alice/journal.jsonl").len() as u64 + 10));
+    project.ok("send alice second");
+    await_that("alice has said so", || !project.events("warning").is_empty());
+    assert_eq!(project.server.count(), 1);
+    limit(None);
+    project.settle();
+    assert_eq!(project.server.last("alice").count("second"), 1);
+}
+
+#[test]
+fn deleting_the_team_ends_it_with_a_message() {
+    let project = Project::new(|_| stall());
+    let run = project.start("run go");
+    project.await_requests("lead", 1);
+    project.ok("spawn alice --prompt work");
+    project.ok("spawn bob");
+    await_that(".team is gone", || std::fs::remove_dir_all(project.root.join(".team")).is_ok());
+    let run = finish(run);
+    assert_eq!(run.code, 1);
+    has(&run.stderr, ".team was deleted");
+    await_that("everybody is gone", || project.processes().is_empty());
+    assert!(!project.root.join(".team").exists());
+}
+
+#[test]
+fn remove_archives_a_member_and_frees_its_name() {
+    let project = stalled("");
+    has(&project.ok("remove alice"), "archive");
+    assert_eq!(
+        (project.json("status")["members"].clone(), project.task(1)["status"].clone()),
+        (json!([]), json!("pending"))
+    );
+    project.ok("spawn alice");
+    project.await_requests("alice", 3);
+    assert_eq!(project.server.from("alice")[2].replies(), 0);
+}

@@ -1,0 +1,199 @@
+//! Team files, hooks, events and upkeep.
+
+use crate::prelude::*;
+
+#[test]
+fn with_two_providers_each_request_carries_only_its_members_settings() {
+    let gateway = Server::start(worker);
+    let settings = format!(
+        "[providers.gateway]\nwire = 'responses'\nbase_url = '{}/v1'\nkey_env = 'GATEWAY_KEY'\n\
+         [roles.reviewer]\nprompt = 'Find bugs.'\nmodel = 'gateway:big'\neffort = 'high'\ntools = ['read_file']\n\
+         [[members]]\nname = 'rita'\nrole = 'reviewer'\n[[members]]\nname = 'carl'\nprompt = 'Write code.'",
+        gateway.url()
+    );
+    let project = Project::new(worker).settings(&settings).env("GATEWAY_KEY", "key-of-the-gateway");
+    project.ok("task add review --for reviewer");
+    project.ok("task add code --for carl");
+    project.ok("run go");
+    let (rita, carl, lead) = (gateway.last("rita"), project.server.last("carl"), project.server.last("lead"));
+    assert_eq!(
+        (rita.headers["authorization"].as_str(), rita.headers.get("x-api-key")),
+        ("Bearer key-of-the-gateway", None)
+    );
+    assert_eq!((carl.headers["x-api-key"].as_str(), carl.headers.get("authorization")), (KEY, None));
+    assert_eq!(
+        (text(&rita.body["model"]), text(&rita.body["reasoning"]["effort"]), carl.body.get("output_config")),
+        ("big", "high", None)
+    );
+    assert_eq!(
+        [&rita, &carl].map(|request| (
+            request.count("Find bugs."),
+            request.count("Write code."),
+            request.tools().contains(&"bash")
+        )),
+        [(1, 0, false), (0, 1, true)]
+    );
+    has(lead.system(), "- reviewer: Find bugs.");
+    has(lead.opening(), "rita (reviewer)");
+    assert!(
+        gateway.requests().iter().all(|request| request.member == "rita")
+            && gateway.state.refusals.lock().unwrap().is_empty()
+    );
+}
+
+#[test]
+fn hooks_get_each_event_on_stdin() {
+    let hooks = ["task_completed", "task_failed", "member_failed", "needs_user", "team_settled"];
+    let project = Project::new(|request| match (request.member.as_str(), request.task()) {
+        ("broken", _) => http_error(401, "authentication_error", "no", ""),
+        ("planner", _) => call("plan_approval", json!({"plan": "p"})),
+        (_, Some(2)) => {
+            steps(request.step(), [call("task_update", json!({"task_id": 2, "status": "failed"}))])
+        }
+        _ => worker(request),
+    });
+    let project = project.settings(&format!(
+        "[hooks]\n{}",
+        hooks.map(|hook| format!("{hook} = 'cat >> {hook}.log'\n")).concat()
+    ));
+    for command in [
+        "task add '$(touch injected)'",
+        "task add two",
+        "spawn alice",
+        "wait",
+        "spawn broken --prompt go",
+        "spawn planner --prompt go",
+    ] {
+        project.run(command);
+    }
+    for hook in hooks {
+        project.await_file(&format!("{hook}.log"));
+        assert_eq!(project.lines(&format!("{hook}.log"))[0]["event"], hook);
+    }
+    assert_eq!(
+        (project.lines("task_completed.log")[0]["subject"].clone(), project.root.join("injected").exists()),
+        (json!("$(touch injected)"), false)
+    );
+}
+
+#[test]
+fn run_and_logs_give_the_same_events() {
+    let project = Project::new(|request| match request.member.as_str() {
+        "lead" => steps(
+            request.replies(),
+            [call("task_create", json!({"subject": "x"}))
+                .and("spawn_teammate", json!({"name": "alice", "role": "x"}))],
+        ),
+        _ => steps(request.step(), [bash("echo x > made").then(complete(1))]),
+    });
+    let parse = |output: String| {
+        output.lines().map(|line| serde_json::from_str(line).unwrap()).collect::<Vec<Value>>()
+    };
+    let (mut events, logged) = (parse(project.ok("run go --json")), parse(project.ok("logs --json")));
+    let last = events.pop().unwrap();
+    assert_eq!(
+        [&last["event"], &last["exit_code"], &last["answer"], &last["files"], &last["tasks"]["completed"]],
+        [&json!("finished"), &json!(0), &json!("done"), &json!(["made"]), &json!(1)]
+    );
+    assert!(
+        events
+            .iter()
+            .all(|event| logged.contains(event) && event["time"].is_f64() && event["member"].is_string())
+    );
+    for kind in [
+        "mail",
+        "text",
+        "tool_call",
+        "tool_result",
+        "spawned",
+        "started",
+        "task_created",
+        "task_claimed",
+        "task_completed",
+        "idle",
+    ] {
+        assert!(events.iter().any(|event| event["event"] == kind), "{kind}");
+    }
+}
+
+#[test]
+fn gc_and_reset_archive_and_never_reuse_an_id() {
+    let project = Project::new(worker);
+    for command in
+        ["task add one", "task add two --after 1 --for nobody", "task add three", "spawn alice --prompt old"]
+    {
+        project.ok(command);
+    }
+    project.settle_with(3);
+    has(&project.fails(1, "gc"), "team-lead down");
+    project.ok("down");
+    project.ok("send alice new");
+    has(&project.ok("gc"), "Archived 1 task and");
+    assert!(
+        project.task(1).is_object()
+            && project.task(3).is_null()
+            && !project.read(".team/inbox/alice.jsonl").contains("old")
+    );
+    assert_eq!(project.ok("task add four"), "4\n");
+    project.fails(3, "run");
+    assert_eq!(["\nold\n", "\nnew\n"].map(|word| project.server.last("alice").count(word)), [1, 1]);
+    project.ok("reset");
+    assert_eq!(
+        (project.json("task list"), project.json("status")["members"].clone()),
+        (json!([]), json!([]))
+    );
+    project.ok("spawn alice --prompt again");
+    project.settle();
+    assert_eq!(project.server.last("alice").replies(), 0);
+    has(&finish(project.program("grep", "-rl three .team/archive").spawn().unwrap()).stdout, "task_3.json");
+}
+
+#[test]
+fn init_writes_settings_that_work_as_they_are_and_uncommented() {
+    let project = Project::new(worker).in_git();
+    project.write("Cargo.toml", "");
+    has(&project.ok("init"), "cargo test");
+    project.fails(1, "init");
+    project.ok("run go");
+    project.write("team.toml", project.read("team.toml").replace("\n# ", "\n"));
+    project.ok("run go");
+    assert_eq!(project.git("status --porcelain"), "?? Cargo.toml\n?? team.toml");
+    std::fs::create_dir(project.root.join("deep")).unwrap();
+    let below = finish(project.command("status").current_dir(project.root.join("deep")).spawn().unwrap());
+    has(&below.stdout, "rita");
+}
+
+#[test]
+fn doctor_names_each_problem_and_its_remedy() {
+    let project = Project::new(worker);
+    project
+        .server
+        .state
+        .pages
+        .lock()
+        .unwrap()
+        .insert("/v1/models", json!({"data": [{"id": "claude-sonnet-5-6"}]}));
+    has(&project.ok("doctor"), "with the key in ANTHROPIC_API_KEY");
+    project.write(".tasks/task_1.json", r#"{"subject": "x", "blockedBy": [7]}"#);
+    let report = project.run("doctor --model claude-sonet-5-6");
+    assert_eq!((report.code, project.server.count()), (1, 0));
+    ["Did you mean 'claude-sonnet-5-6'?", "waits for #7"]
+        .iter()
+        .for_each(|finding| has(&report.stdout, finding));
+    has(&project.ok("completions bash"), "broadcast");
+}
+
+#[test]
+fn a_missing_teammate_program_says_how_to_build_it() {
+    let project = Project::new(worker).env("PATH", "/nonexistent");
+    let alone = project.dir.join("outside/team-lead");
+    assert!(
+        std::process::Command::new("cp")
+            .arg(env!("CARGO_BIN_EXE_team-lead"))
+            .arg(&alone)
+            .status()
+            .unwrap()
+            .success()
+    );
+    has(&finish(project.program(alone, "run go").spawn().unwrap()).stderr, "cargo build");
+}

@@ -1,0 +1,124 @@
+//! Against programs that we did not write. They need npm and Python, so `.ci/run` runs them and
+//! plain `cargo test` does not. `TEAM_NODE_BIN` is the folder that npm installed them in.
+
+use crate::prelude::*;
+use crate::tools::assert_results;
+
+fn installed(program: &str) -> String {
+    format!("{}/{program}", std::env::var("TEAM_NODE_BIN").expect("run this through .ci/run"))
+}
+
+fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+fn await_port(port: u16) {
+    await_that("the server listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+}
+
+fn echo(message: &str) -> Reply {
+    call("mcp__all__echo", json!({"message": message}))
+}
+
+fn servers(project: &Project) -> Vec<i32> {
+    let is_server = |pid: &i32| project.read(&format!("/proc/{pid}/cmdline")).starts_with("node");
+    project.processes().into_iter().filter(is_server).collect()
+}
+
+#[test]
+#[ignore = "needs npm"]
+fn an_mcp_server_over_stdio_starts_on_need_survives_a_crash_and_dies_with_its_member() {
+    let project =
+        Project::new(|request| steps(request.step(), (request.member == "alice").then(|| echo("hello"))));
+    let project = project
+        .settings("[roles.plain]\nmcp = []")
+        .env("SERVER", &installed("mcp-server-everything"))
+        .without("TEAM_TRUST");
+    project.write(
+        ".mcp.json",
+        json!({"mcpServers": {"all": {"command": "${SERVER}", "args": ["${MODE:-stdio}"]}}}).to_string(),
+    );
+    has(&project.fails(2, "spawn bob"), "MCP server all");
+    project.ok("trust");
+    project.ok("spawn bob --role plain --prompt go");
+    project.settle();
+    assert!(servers(&project).is_empty() && !project.server.last("bob").tools().contains(&"mcp__all__echo"));
+    assert_results(&project.results(), &["Echo: hello"]);
+    servers(&project).into_iter().for_each(|pid| signal(pid, SIGKILL));
+    project.results();
+    has(project.results().last().unwrap(), "Echo: hello");
+    project.ok("kill alice");
+    assert_eq!(servers(&project), [0; 0]);
+}
+
+#[test]
+#[ignore = "needs npm"]
+fn an_mcp_server_over_http_works_and_one_that_hangs_gives_an_error() {
+    let slow = call("mcp__all__trigger-long-running-operation", json!({"duration": 600, "steps": 1}));
+    let (project, port) = (scripted([echo("one"), slow, echo("two")]), free_port());
+    let mut server = project
+        .program(installed("mcp-server-everything"), "streamableHttp")
+        .env("PORT", port.to_string())
+        .spawn()
+        .unwrap();
+    await_port(port);
+    project.write(".mcp.json", json!({"mcpServers": {"all": {"type": "http", "url": format!("http://127.0.0.1:{port}/mcp"), "timeout": 5000}}}).to_string());
+    assert_results(&project.results(), &["Echo: one", "timed out", "Echo: two"]);
+    server.kill().and_then(|()| server.wait()).unwrap();
+}
+
+#[test]
+fn an_mcp_server_that_cannot_start_is_only_a_warning() {
+    let project = scripted([call("mcp__dead__x", json!({}))]);
+    project.write(".mcp.json", json!({"mcpServers": {"dead": {"command": "false"}, "mute": {"command": "sleep", "args": ["600"], "timeout": 100}}}).to_string());
+    assert_results(&project.results(), &["cannot start the MCP server 'dead'"]);
+    has(&project.ok("logs"), "'mute'");
+}
+
+#[test]
+#[ignore = "needs npm"]
+fn a_goal_is_completed_through_aimock_on_every_wire() {
+    let calls = |calls: Value| json!({"toolCalls": list(&calls).iter().map(|call| json!({"name": call[0], "arguments": call[1].to_string()})).collect::<Vec<_>>()});
+    let plan = calls(
+        json!([["task_create", {"subject": "greet"}], ["spawn_teammate", {"name": "alice", "role": "writer"}]]),
+    );
+    let work = calls(
+        json!([["write_file", {"path": "hello.txt", "content": "hello"}], ["complete_task", {"task_id": 1}]]),
+    );
+    let fixtures = json!({"fixtures": [
+        {"match": {"userMessage": "the goal", "hasToolResult": false}, "response": plan},
+        {"match": {"userMessage": "<auto-claimed>", "hasToolResult": false}, "response": work},
+        {"match": {}, "response": {"content": "all done"}},
+    ]});
+    for model in ["anthropic:claude-sonnet-5-6", "openai:gpt-6.2-sol", "openai-chat:gpt-6.2-sol"] {
+        let (port, project) = (free_port(), Project::new(worker));
+        let url = format!("http://127.0.0.1:{port}");
+        let project = project
+            .env("ANTHROPIC_BASE_URL", &url)
+            .env("OPENAI_BASE_URL", &format!("{url}/v1"))
+            .env("OPENAI_API_KEY", KEY);
+        project.write("../fixtures.json", fixtures.to_string());
+        let mut server = project
+            .program(
+                installed("llmock"),
+                &format!("--host 127.0.0.1 --port {port} --fixtures ../fixtures.json"),
+            )
+            .spawn()
+            .unwrap();
+        await_port(port);
+        assert_eq!(project.ok(&format!("run 'the goal' --model {model}")), "all done\n");
+        assert_eq!(
+            (project.read("hello.txt"), project.task(1)["owner"].clone()),
+            ("hello".into(), json!("alice"))
+        );
+        server.kill().and_then(|()| server.wait()).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs npm and Python"]
+fn npm_install_and_a_python_venv_work_in_the_sandbox() {
+    let npm = "mkdir dep && echo '{\"name\":\"dep\",\"version\":\"1.0.0\"}' > dep/package.json && npm pack -s ./dep && npm install -s --offline --no-audit ./dep-1.0.0.tgz && ls node_modules";
+    let project = scripted([bash(npm).then(bash("python3 -m venv venv && venv/bin/pip --version"))]);
+    assert_results(&project.results(), &["dep\n[exit code 0]", "[exit code 0]"]);
+}

@@ -1,0 +1,170 @@
+use crate::prelude::*;
+use crate::tools::assert_results;
+
+fn repository(check: &str, script: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Project {
+    Project::new(script).settings(&format!("workspace = 'worktree'\ncheck = '{check}'")).in_git()
+}
+
+fn writer(request: &Request) -> Reply {
+    let task = request.task().unwrap();
+    steps(request.step(), [write(&format!("{task}.txt"), "x\n").then(complete(task))])
+}
+
+fn snapshot(project: &Project) -> [String; 3] {
+    let files = finish(
+        project.program("sh", "-c 'cksum .git/index .git/HEAD .git/refs/heads/main *'").spawn().unwrap(),
+    )
+    .stdout;
+    [files, project.git("--no-optional-locks status --porcelain"), project.git("stash list")]
+}
+
+#[test]
+fn sixteen_members_land_sixty_four_checked_tasks_beside_a_dirty_checkout() {
+    let project = repository("git rev-parse HEAD^{tree} >> ../../../outside/checked", writer);
+    let members: String = (0..16).map(|n| format!("[[members]]\nname = 'm{n}'\n")).collect();
+    project.append("team.toml", &format!("\nwritable = ['../outside']\n{members}"));
+    project.write("staged", "staged");
+    project.git("add staged");
+    project.write("README", "unsaved work");
+    project.write("../list.md", "- job\n".repeat(64));
+    project.ok("task import ../list.md");
+    let before = snapshot(&project);
+    has(&project.fails(0, "run"), "team-lead merge");
+    assert_eq!(snapshot(&project), before);
+    let (landed, checked) = (
+        project.git("log --first-parent --format=%T,%(trailers:key=Task,valueonly) main..team/main"),
+        project.read("../outside/checked"),
+    );
+    let landed: std::collections::BTreeMap<&str, &str> =
+        landed.lines().filter_map(|line| line.split_once(',')).map(|(tree, task)| (task, tree)).collect();
+    assert_eq!(
+        (landed.len(), project.git("rev-list --count --first-parent main..team/main")),
+        (64, "64".into())
+    );
+    assert!(landed.values().all(|tree| checked.contains(tree)));
+    has(&project.ok("diff"), "+++ b/64.txt");
+    project.ok("merge");
+    assert_eq!((project.read("64.txt"), project.read("README")), ("x\n".into(), "unsaved work".into()));
+}
+
+/// alice lands `hers` while bob, who started from the same commit, is about to land `his`.
+fn race(check: &str, hers: &'static str, his: &'static str, fix: &'static str) -> Project {
+    let project = repository(check, move |request| match request.member.as_str() {
+        "alice" => steps(request.step(), [bash(hers).then(complete(2))]),
+        _ => {
+            let wait = bash(&format!(
+                "{his}; echo > started; until grep -q completed ../../.tasks/task_2.json; do sleep 0.01; done; rm started"
+            ));
+            steps(request.step(), [wait, complete(1), complete(1), bash(fix).then(complete(1))])
+        }
+    });
+    project.ok("task add his --for bob");
+    project.ok("spawn bob");
+    project.await_file(".worktrees/bob/started");
+    project.ok("task add hers --for alice");
+    project.ok("spawn alice");
+    project.settle();
+    project
+}
+
+#[test]
+fn a_conflict_goes_back_to_its_author_and_no_side_is_dropped() {
+    let project =
+        race("true", "echo hers > README", "echo his > README", "grep -v \"^[<=>]\" README > x; mv x README");
+    assert_results(
+        &project.server.last("bob").results(),
+        &[
+            "exit code 0",
+            "CONFLICT (content): Merge conflict in README",
+            "still conflict markers in README",
+            "exit code 0",
+            "Completed",
+        ],
+    );
+    assert_eq!(project.git("show team/main:README"), "his\nhers");
+}
+
+#[test]
+fn two_changes_that_fail_only_together_go_back() {
+    let project = race("! { test -e a && test -e b; }", "touch a", "touch b", "mv b c");
+    has(project.server.last("bob").results()[1], "combined with what others have landed");
+    assert_eq!(project.git("ls-tree --name-only team/main"), "README\na\nc\nteam.toml");
+    assert_eq!(project.git("log --first-parent --format=%s team/main"), "his\nhers\nstart");
+}
+
+#[test]
+fn a_released_task_goes_on_from_its_branch_and_remove_saves_work() {
+    let project = repository("true", |request| match request.member.as_str() {
+        "alice" if request.step() == 0 => bash(
+            "echo 1 > one; git add one; git -c user.name=a -c user.email=a@b commit -qm one && echo 2 > two-$RANDOM",
+        ),
+        "alice" => stall(),
+        _ => steps(request.step(), [bash("cat one two-*; git branch -f team/main HEAD").then(complete(1))]),
+    });
+    project.ok("task add one");
+    project.ok("spawn alice");
+    project.await_requests("alice", 2);
+    assert_eq!(project.server.last("alice").result(), "[exit code 0]");
+    project.ok("kill alice");
+    project.ok("spawn bob");
+    project.settle();
+    assert_results(&project.server.last("bob").results(), &["1\n2\nfatal", "Completed"]);
+    assert_eq!(list(&project.task(1)["files"]).len(), 2);
+
+    project.write(".worktrees/alice/precious", "unsaved");
+    let said = project.ok("remove alice");
+    let branch = said.split("on the branch ").nth(1).unwrap().split(".\n").next().unwrap();
+    assert_eq!(project.git(&format!("show {branch}:precious")), "unsaved");
+    project.ok("down");
+    has(&project.ok("gc"), branch);
+    assert!(!project.root.join(".worktrees/alice").exists());
+}
+
+#[test]
+fn the_leads_edits_land_and_a_later_goal_starts_from_newer_commits() {
+    let project = repository("true", |request| {
+        steps(request.step(), [bash("ls; cat .env ready; echo x > lead-$RANDOM")])
+    });
+    project
+        .append("team.toml", "\n[worktree]\ncopy = ['.env']\nsetup = 'echo set up for $TEAM_MEMBER > ready'");
+    project.write(".gitignore", ".env\nready\n");
+    project.write(".env", "COPIED=yes\n");
+    project.commit("ignore");
+    project.git("checkout -q --detach");
+    project.ok("run one");
+    has(project.server.last("lead").result(), "COPIED=yes\nset up for lead");
+    project.write("newer", "x");
+    project.commit("newer");
+    std::fs::remove_dir_all(project.root.join(".worktrees/lead")).unwrap();
+    project.ok("run two");
+    ["newer", "lead-"].iter().for_each(|file| has(project.server.last("lead").result(), file));
+    assert_eq!(project.git("ls-tree --name-only team/main").matches("lead-").count(), 2);
+}
+
+#[test]
+fn hooks_run_confined_and_a_failing_one_goes_back_to_the_author() {
+    let project = repository("true", writer);
+    project.write(
+        ".git/hooks/pre-commit",
+        "#!/bin/sh\ntouch ../../../outside/hook\necho lint says no; exit 1\n",
+    );
+    std::fs::set_permissions(
+        project.root.join(".git/hooks/pre-commit"),
+        std::os::unix::fs::PermissionsExt::from_mode(0o755),
+    )
+    .unwrap();
+    project.ok("task add one");
+    project.ok("spawn alice");
+    project.settle_with(3);
+    has(project.server.last("alice").result(), "lint says no");
+    assert!(!project.dir.join("outside/hook").exists());
+}
+
+#[test]
+fn no_repository_and_no_commit_get_a_remedy() {
+    let project = Project::new(worker);
+    has(&project.fails(2, "run go --worktrees"), "git init");
+    project.git("init -q");
+    has(&project.fails(2, "run go --worktrees"), "need a commit");
+    has(&project.fails(1, "diff"), "no branch team/main");
+}
