@@ -43,7 +43,6 @@ pub fn project_instructions(desk: &Desk) -> Option<String> {
             desk.warn(error);
             None
         })?;
-        let text = text.replace("\r\n", "\n");
         Some(format!(
             "The project's instructions, from {name}:\n\n{}",
             text::clip(text.trim(), MAX_INSTRUCTION_BYTES)

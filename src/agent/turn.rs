@@ -33,6 +33,7 @@ impl Agent {
     pub(super) async fn think(&self) -> Result<Flow> {
         let desk = &self.desk;
         self.learn_window().await?;
+        self.unless_stopped(Box::pin(desk.follow_user())).await?;
         let lost_task = desk.state().task_id().filter(|_| desk.held_task().is_none());
         if let Some(task) = lost_task {
             return self.let_go(task).await;

@@ -60,6 +60,17 @@ impl Doctor {
         match loaded.and_then(|loaded| trusted(team, loaded)) {
             Ok(loaded) => {
                 report.add("settings", Level::Problem, Ok("valid".into()));
+                let settings = &loaded.settings;
+                for doubt in settings
+                    .members
+                    .iter()
+                    .filter_map(|member| settings.doubt_about_role(member.role.as_ref()?))
+                {
+                    report.add("roles", Level::Warning, Err(anyhow!(doubt)));
+                }
+                for (name, server) in &settings.mcp_servers {
+                    report.add("mcp", Level::Problem, check_mcp(team, name, server));
+                }
                 check_model(team, loaded, &mut report).await?;
             }
             Err(error) => report.add("settings", Level::Problem, Err(error)),
@@ -162,6 +173,26 @@ async fn check_model(team: &Team, mut loaded: Loaded, report: &mut Report) -> Re
         }
     }
     Ok(())
+}
+
+fn check_mcp(team: &Team, name: &str, server: &config::McpServer) -> Result<String> {
+    let values = server
+        .command
+        .iter()
+        .chain(&server.url)
+        .chain(&server.args)
+        .chain(server.env.values())
+        .chain(server.headers.values());
+    let expanded = values.map(|text| config::expand(text, config::variable)).collect::<Result<Vec<_>>>()?;
+    if let Some(program) = expanded.first().filter(|_| server.command.is_some()) {
+        let path = config::variable("PATH").unwrap_or_default();
+        let mut places = std::env::split_paths(&path).chain([team.root().to_owned()]);
+        ensure!(
+            places.any(|dir| dir.join(program).is_file()),
+            "the server '{name}' needs {program}, which is not on PATH. Install it"
+        );
+    }
+    Ok(format!("'{name}' is set up; it starts when a member needs it"))
 }
 
 fn check_teammate() -> Result<String> {

@@ -23,7 +23,7 @@ pub fn run(team: &Team, file: &Path) -> Result<()> {
         false => fs::read_text(file, MAX_FILE_BYTES)?
             .with_context(|| format!("there is no file {}", file.display())),
     };
-    let text = read().map_err(invalid)?.replace("\r\n", "\n").replace('\r', "\n");
+    let text = read().map_err(invalid)?;
     let in_file =
         |error: anyhow::Error| invalid(format!("{}:{error:#}. Nothing was imported", file.display()));
     let is_json =
@@ -49,17 +49,25 @@ pub fn run(team: &Team, file: &Path) -> Result<()> {
 /// A nested box is a task that its parent waits for. Other nested text is description.
 fn from_checklist(text: &str) -> Result<Vec<Task>> {
     let (mut tasks, mut open) = (Vec::<Task>::new(), Vec::<(usize, usize)>::new());
-    let (mut in_code, mut first_boxed, mut first_bare) = (false, None, None);
+    let (mut in_code, mut in_comment, mut first_boxed, mut first_bare) = (false, false, None, None);
     for (line, number) in text.lines().zip(1..) {
         let content = line.trim();
         let indent = line[..line.len() - line.trim_start().len()].replace('\t', "    ").chars().count();
-        in_code ^= content.starts_with("```");
+        in_code ^= content.starts_with("```") || content.starts_with("~~~");
+        in_comment |= !in_code && content.starts_with("<!--");
+        if in_comment {
+            in_comment = !content.contains("-->");
+            continue;
+        }
         if !content.is_empty() {
             open.retain(|(parent_indent, _)| *parent_indent < indent);
         }
         let parent = open.last().map(|(_, index)| *index);
-        let item =
-            if in_code { None } else { list_item(content).map_err(|error| anyhow!("{number}: {error}"))? };
+        let item = if in_code {
+            None
+        } else {
+            list_item(content.trim_start_matches(['>', ' '])).map_err(|error| anyhow!("{number}: {error}"))?
+        };
         match (item, parent) {
             (Some((ticked, subject)), _) if ticked.is_some() || parent.is_none() => {
                 ensure!(!subject.is_empty(), "{number}: this item has no text");
@@ -116,10 +124,19 @@ fn from_json(text: &str) -> Result<Vec<Task>> {
     let items: Vec<Value> = serde_json::from_str(text)
         .map_err(|error| anyhow!("{}: not a JSON array of tasks: {error}", error.line()))?;
     let parse = |(item, number): (Value, usize)| {
-        let task = match item {
+        let mut task: Task = match item {
             Value::String(subject) => Task { subject, ..Task::default() },
             item => serde_json::from_value(item).map_err(|error| anyhow!(" item {number}: {error}"))?,
         };
+        if task.other.get("done").or(task.other.get("completed")) == Some(&true.into()) {
+            task.status = Status::Completed;
+        }
+        if let Some(key) = ["after", "depends_on", "dependsOn", "dependencies", "deps"]
+            .into_iter()
+            .find(|key| task.other.contains_key(*key))
+        {
+            bail!(" item {number}: \"{key}\" would be ignored; dependencies go in \"blockedBy\"");
+        }
         task.encode().map_err(|error| anyhow!(" item {number}: {error}"))?;
         Ok(task)
     };

@@ -13,7 +13,6 @@ use crate::config::{
     self, Flags, Keys, Loaded, ModelId, Name, Permissions, Settings, Usd, WorkspaceMode, invalid,
 };
 use crate::model::{Client, probe};
-use crate::os::clock::Timestamp;
 use crate::os::process::Pid;
 use crate::os::{self, children, fs, signal};
 use crate::store::events;
@@ -24,7 +23,7 @@ use crate::store::roster::{Roster, Seat};
 use crate::store::view::MemberView;
 use crate::store::watch::Watch;
 use crate::store::{Team, board, enlist};
-use crate::supervisor::{self, Hooks, LEAVING_TIME, Launcher};
+use crate::supervisor::{self, Hooks, LEAVING_TIME, Launcher, Settling};
 use crate::workspace::Shell;
 use crate::workspace::repo::Repo;
 use crate::{agent, tools};
@@ -136,7 +135,10 @@ pub async fn prepare(team: &Team, flags: &Flags) -> Result<Loaded> {
 pub async fn catch_up(team: &Team, settings: &Settings, keys: &Keys) -> Result<()> {
     if settings.workspace == WorkspaceMode::Worktree {
         let shell = shell(keys.clone());
-        Repo::find(&shell, team.root()).await?.catch_up(&shell, settings.check_timeout.0 * 2).await?;
+        Repo::find(&shell, team.root())
+            .await?
+            .catch_up(&shell, &team.worktrees_dir(), settings.check_timeout.0 * 2)
+            .await?;
     }
     Ok(())
 }
@@ -151,6 +153,7 @@ pub struct Appointed {
 pub struct Lead {
     team: Team,
     presence: Arc<Presence>,
+    pub settling: Settling,
     threads: [JoinHandle<Result<()>>; 2],
 }
 
@@ -178,6 +181,9 @@ impl Appointed {
         )?;
         board::recover(team)?;
         enlist::muster(team, settings)?;
+        let declared =
+            settings.members.iter().filter_map(|member| settings.doubt_about_role(member.role.as_ref()?));
+        declared.for_each(|doubt| events::warn(team, &Name::lead(), doubt));
         if settings.permissions != Permissions::Full
             && fs::resolve(team.state_dir()).is_ok_and(|dir| dir.starts_with(team.root()))
         {
@@ -190,12 +196,20 @@ impl Appointed {
     /// Supervision has a thread to itself, so that nothing the lead's model does can delay it.
     pub fn start(self) -> Result<Lead> {
         let Self { team, loaded: Loaded { settings, keys, .. }, presence } = self;
-        let (launcher, feed, since) = (Launcher::new(keys.clone())?, Hooks::feed(&team), Timestamp::now());
+        let (launcher, feed, settling) =
+            (Launcher::new(keys.clone())?, Hooks::feed(&team), Settling::from_now());
         let (own_team, own_keys, hooks, grace) =
             (team.clone(), keys.clone(), settings.hooks.clone(), settings.stop_grace.0);
+        let own_settling = settling.clone();
         let supervise = async move || {
-            supervisor::run(&own_team, launcher, Hooks::start(&own_team, hooks, own_keys, feed), grace, since)
-                .await
+            supervisor::run(
+                &own_team,
+                launcher,
+                Hooks::start(&own_team, hooks, own_keys, feed),
+                grace,
+                own_settling,
+            )
+            .await
         };
         let (own_team, own_presence) = (team.clone(), presence.clone());
         let work = async move || {
@@ -203,7 +217,12 @@ impl Appointed {
                 .await
                 .map(drop)
         };
-        Ok(Lead { threads: [thread("agent", work)?, thread("supervisor", supervise)?], team, presence })
+        Ok(Lead {
+            threads: [thread("agent", work)?, thread("supervisor", supervise)?],
+            team,
+            presence,
+            settling,
+        })
     }
 }
 

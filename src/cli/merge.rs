@@ -64,7 +64,7 @@ pub async fn merge(team: &Team) -> Result<()> {
         git(team).await?.args(["merge", "--no-edit", TEAM_BRANCH]).status().context("cannot run git")?;
     ensure!(
         status.success(),
-        "the merge of {TEAM_BRANCH} is not done. Do as git says above, or undo it with `git merge --abort`; the team's work is safe on its branch"
+        "the merge of {TEAM_BRANCH} is not done. Do as git says above; the team's work is safe on its branch"
     );
     Ok(())
 }

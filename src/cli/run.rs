@@ -80,6 +80,11 @@ impl Run {
                 |view, changes| progress.show(view, changes),
             )
             .await?;
+            if let Some(lead) =
+                lead.as_ref().filter(|_| !matches!(ending.code, Code::TimedOut | Code::Interrupted))
+            {
+                lead.settling.announce(&view);
+            }
             progress.show(&view, &Changes::Everything);
             anyhow::Ok((view, ending))
         }

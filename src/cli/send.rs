@@ -38,11 +38,7 @@ pub fn read_text(words: &[String]) -> Result<String> {
         [dash] if dash == "-" => {
             let read =
                 fs::take(std::io::stdin().lock(), MAX_CONTENT_BYTES).and_then(|bytes| fs::decode(&bytes));
-            read.context("cannot read the text from stdin")
-                .map_err(invalid)?
-                .replace("\r\n", "\n")
-                .trim_end()
-                .to_owned()
+            read.context("cannot read the text from stdin").map_err(invalid)?.trim_end().to_owned()
         }
         _ => words.join(" "),
     };

@@ -52,6 +52,10 @@ impl Spawn {
             model.as_deref().or(in_force.settings.profile(&name, &role).model.as_deref()),
             &in_force.keys,
         )?;
+        in_force
+            .settings
+            .doubt_about_role(&role)
+            .inspect(|doubt| text::warn(format_args!("warning: {doubt}")));
         let prompt = prompt.map(|prompt| Message::new(Kind::Message, &Name::user(), prompt));
         let terms = Grant { role, model, permissions, require_plan, by_user: true };
         let request = enlist::Spawn { name, by: Boss::User, id: ActionId::random(), terms, prompt };

@@ -14,6 +14,7 @@ use crate::store::task::{Status, Task, TaskId};
 use crate::store::{Team, board};
 use crate::text;
 use crate::ui::listing;
+use crate::workspace::worktree::task_branch;
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -155,6 +156,15 @@ impl Verb {
                 })
             }
             Self::Done { id, mut result } => change(id, &mut |task| {
+                if task.status != Status::Completed
+                    && team.worktrees_dir().exists()
+                    && (task.owner.is_some() || !task.notes.is_empty())
+                {
+                    text::warn(format_args!(
+                        "note: this lands nothing. What was done for {id} stays on the branch {}",
+                        task_branch(id.0)
+                    ));
+                }
                 task.result = result.take().or(task.result.take());
                 set_status(task, Status::Completed)
             }),

@@ -15,11 +15,13 @@ use crate::workspace::worktree::Worktree;
 
 pub async fn remove(team: &Team, name: &Name) -> Result<()> {
     stop::take_down(team, name, Signal::TERM)?;
-    // Holding its place keeps it from being started by hand while its files move.
-    let _place = Presence::take(team, name)?;
     remove_worktrees(team, std::slice::from_ref(name)).await?;
     let archive = Archive::new(team);
     Roster::update(team, |roster| {
+        anyhow::ensure!(
+            presence::holder(team, name).is_none(),
+            "{name} was started again meanwhile; remove it once more"
+        );
         roster.members.retain(|seat| seat.name != *name);
         archive.member(name)
     })?;
@@ -84,8 +86,8 @@ async fn remove_worktrees(team: &Team, names: &[Name]) -> Result<()> {
     let shell = lead::shell(Keys::default());
     for name in names.iter().filter(|name| team.worktrees_dir().join(name.as_str()).exists()) {
         let worktree = Worktree::new(Repo::find(&shell, team.root()).await?, &team.worktrees_dir(), name);
-        if let Some(branch) = worktree.remove(&shell).await? {
-            output::say(format_args!("The unmerged work of {name} is saved on the branch {branch}."))?;
+        for place in worktree.remove(&shell).await? {
+            output::say(format_args!("The unmerged work of {name} is saved {place}."))?;
         }
     }
     Ok(())

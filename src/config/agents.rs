@@ -29,15 +29,18 @@ enum Tools {
 
 /// `has_anthropic` says whether "sonnet" and its like can be called; if not, the team's model serves.
 pub(super) fn read(root: &Path, has_anthropic: bool) -> Result<Vec<(String, Role)>> {
-    let entries = std::fs::read_dir(root.join(".claude/agents")).into_iter().flatten().flatten();
-    let mut paths: Vec<_> = entries
-        .map(|entry| entry.path())
-        .filter(|path| path.extension().is_some_and(|end| end == "md"))
-        .collect();
-    paths.sort();
+    let entries = ignore::WalkBuilder::new(root.join(".claude/agents"))
+        .standard_filters(false)
+        .follow_links(true)
+        .sort_by_file_name(Ord::cmp)
+        .build();
+    let paths = entries
+        .flatten()
+        .map(ignore::DirEntry::into_path)
+        .filter(|path| path.extension().is_some_and(|end| end == "md"));
     let mut roles = Vec::new();
     for path in paths {
-        let text = fs::read_text(&path, MIB)?.unwrap_or_default().replace("\r\n", "\n");
+        let text = fs::read_text(&path, MIB)?.unwrap_or_default();
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         roles.extend(parse(&text, &stem, has_anthropic).with_context(|| path.display().to_string())?);
     }
@@ -53,9 +56,7 @@ fn parse(text: &str, stem: &str, has_anthropic: bool) -> Result<Option<(String, 
     }
     let lines: Vec<&str> = lines.collect();
     let end = lines.iter().position(is_fence).context("the front matter has no closing `---` line")?;
-    // The leading blank line stands for the fence, so that errors count lines as the file does.
-    let yaml =
-        lines[..end].iter().fold(String::from("\n"), |yaml, line| yaml + &quote_description(line) + "\n");
+    let yaml = quote_description(&lines[..end]);
     let front: FrontMatter =
         serde_norway::from_str(&yaml).map_err(|error| anyhow!("bad front matter: {error}"))?;
     let role = Role {
@@ -63,8 +64,12 @@ fn parse(text: &str, stem: &str, has_anthropic: bool) -> Result<Option<(String, 
         prompt: Some(lines[end + 1..].join("\n").trim().to_owned()),
         model: front.model.and_then(|model| model_named(&model, has_anthropic)),
         effort: front.effort,
-        tools: front.tools.map(Tools::ours),
-        disallowed_tools: front.disallowed_tools.map(Tools::ours).unwrap_or_default(),
+        tools: front.tools.map(|tools| tools.ours(|name| name)),
+        // We cannot allow or forbid part of a tool, as in `Bash(rm:*)`, so either way it is withheld.
+        disallowed_tools: front
+            .disallowed_tools
+            .map(|tools| tools.ours(|name| name.split('(').next().unwrap_or(name)))
+            .unwrap_or_default(),
         // The other modes would widen permissions, which is for team.toml to do.
         permissions: (front.permission_mode.as_deref() == Some("plan")).then_some(Permissions::ReadOnly),
         ..Role::default()
@@ -72,48 +77,59 @@ fn parse(text: &str, stem: &str, has_anthropic: bool) -> Result<Option<(String, 
     Ok(Some((front.name.unwrap_or_else(|| stem.to_owned()), role)))
 }
 
-/// Claude Code writes descriptions with a bare ": " in them, which YAML forbids.
-fn quote_description(line: &str) -> String {
-    match line.strip_prefix("description:").map(str::trim) {
-        Some(text) if text.contains(": ") && !text.starts_with(['"', '\'']) => {
-            format!("description: {}", serde_json::json!(text))
-        }
-        _ => line.to_owned(),
+/// Claude Code takes descriptions that YAML forbids, with a bare ": " and over several lines.
+/// The result has the lines where the file has them, so that errors count as the file does.
+fn quote_description(lines: &[&str]) -> String {
+    const KEYS: &str = "name tools disallowedTools model permissionMode maxTurns skills mcpServers hooks memory background effort isolation color initialPrompt";
+    let is_key =
+        |line: &&str| line.split_once(':').is_some_and(|(key, _)| KEYS.split(' ').any(|known| known == key));
+    let mut yaml: Vec<String> = lines.iter().map(|line| (*line).to_owned()).collect();
+    let is_bare = |line: &&str| {
+        line.strip_prefix("description:")
+            .is_some_and(|text| !text.trim_start().starts_with(['"', '\'', '|', '>']))
+    };
+    if let Some(start) = lines.iter().position(is_bare) {
+        let end = lines.iter().skip(start).position(is_key).map_or(lines.len(), |length| start + length);
+        let text = lines[start..end].join("\n").replacen("description:", "", 1);
+        yaml[start..end].fill(String::new());
+        yaml[start] = format!("description: {}", serde_json::json!(text.trim()));
     }
+    format!("\n{}\n", yaml.join("\n"))
 }
 
 fn model_named(name: &str, has_anthropic: bool) -> Option<String> {
-    let id = match name {
+    let lower = name.to_lowercase();
+    let id = match lower.as_str() {
         "inherit" => return None,
         "haiku" => "claude-haiku-5-5",
         "sonnet" => "claude-sonnet-5-6",
         "opus" => "claude-opus-5-6",
         "fable" => "claude-fable-5-2",
         id if id.starts_with("claude-") => id,
-        other => return Some(other.to_owned()),
+        _ => return Some(name.to_owned()),
     };
     has_anthropic.then(|| format!("anthropic:{id}"))
 }
 
 impl Tools {
     /// Our names for them. Tools that we do not have are left out.
-    fn ours(self) -> Vec<String> {
+    fn ours(self, simplify: fn(&str) -> &str) -> Vec<String> {
         let names = match self {
             Self::Commas(text) => text.split(',').map(str::to_owned).collect(),
             Self::List(names) => names,
         };
         let translate = |name: &str| match name {
-            "Bash" => vec!["bash", "background_run", "check_background", "stop_background"],
-            "Read" => vec!["read_file"],
-            "Write" => vec!["write_file"],
-            "Edit" | "MultiEdit" => vec!["edit_file"],
-            "Glob" => vec!["glob"],
-            "Grep" => vec!["grep"],
-            "Task" | "Agent" => vec!["subagent"],
+            "Bash" | "bash" => vec!["bash", "background_run", "check_background", "stop_background"],
+            "Read" | "read" | "read_file" => vec!["read_file"],
+            "Write" | "write" | "write_file" => vec!["write_file"],
+            "Edit" | "MultiEdit" | "edit" | "edit_file" => vec!["edit_file"],
+            "Glob" | "glob" => vec!["glob"],
+            "Grep" | "grep" => vec!["grep"],
+            "Task" | "Agent" | "subagent" => vec!["subagent"],
             _ => vec![],
         };
-        let ours = |name: &String| match name.trim() {
-            name if name.starts_with(char::is_lowercase) => vec![name.to_owned()],
+        let ours = |name: &String| match simplify(name.trim()) {
+            name if name.starts_with("mcp__") => vec![name.to_owned()],
             name => translate(name).into_iter().map(str::to_owned).collect(),
         };
         names.iter().flat_map(ours).collect()
@@ -126,10 +142,11 @@ mod tests {
 
     #[test]
     fn a_claude_agent_file_is_a_role() {
-        let text = "\n---\nname: reviewer\ndescription: Use it. Example: user: hi\ntools: Read, Grep, WebFetch\nmodel: opus\ncolor: red\n---\n\nBe strict.\n---\nAlways.\n";
+        let text = "\n---\nname: reviewer\ndescription: Use it. Example:\nuser: hi\ntools: Read, Grep, WebFetch, other\ndisallowedTools: Write(*.md)\nmodel: Opus\ncolor: red\n---\n\nBe strict.\n---\nAlways.\n";
         let (name, role) = parse(text, "file", true).unwrap().unwrap();
         assert_eq!(name, "reviewer");
-        assert_eq!(role.description.unwrap(), "Use it. Example: user: hi");
+        assert_eq!(role.description.unwrap(), "Use it. Example:\nuser: hi");
+        assert_eq!(role.disallowed_tools, ["write_file"]);
         assert_eq!(role.tools.unwrap(), ["read_file", "grep"]);
         assert_eq!(role.model.unwrap(), "anthropic:claude-opus-5-6");
         assert_eq!(role.prompt.unwrap(), "Be strict.\n---\nAlways.");

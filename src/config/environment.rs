@@ -49,7 +49,7 @@ impl DotEnv {
         if path.is_dir() {
             return Ok(Self::default());
         }
-        let text = fs::read_text(&path, MIB).map_err(invalid)?.unwrap_or_default().replace("\r\n", "\n");
+        let text = fs::read_text(&path, MIB).map_err(invalid)?.unwrap_or_default();
         let mut variables = BTreeMap::new();
         for item in dotenvy::from_read_iter(text.as_bytes()) {
             match item {

@@ -73,7 +73,7 @@ pub fn load_untrusted(root: &Path, flags: &Flags) -> Result<Loaded> {
 }
 
 fn read_toml(path: &Path) -> Result<toml::Table> {
-    let text = fs::read_text(path, MIB).map_err(invalid)?.unwrap_or_default().replace("\r\n", "\n");
+    let text = fs::read_text(path, MIB).map_err(invalid)?.unwrap_or_default();
     // Only the typed parse knows the line of a bad key or value.
     let parsed = toml::from_str::<Settings>(&text).and_then(|_| toml::from_str(&text));
     parsed.map_err(|error| {

@@ -26,6 +26,8 @@ pub struct McpServer {
     /// For starting it, and for each call.
     #[serde(skip_serializing_if = "Option::is_none", rename = "timeout")]
     pub timeout_ms: Option<u32>,
+    #[serde(skip_serializing)]
+    disabled: bool,
 }
 
 pub(super) fn read(root: &Path) -> Result<BTreeMap<String, McpServer>> {
@@ -36,8 +38,9 @@ pub(super) fn read(root: &Path) -> Result<BTreeMap<String, McpServer>> {
     }
     let path = root.join(".mcp.json");
     let Some(text) = fs::read_text(&path, MIB)? else { return Ok(BTreeMap::new()) };
-    let file: File = serde_json::from_str(&text)
+    let mut file: File = serde_json::from_str(&text)
         .map_err(|error| anyhow!("{}:{}: {error}", path.display(), error.line()))?;
+    file.servers.retain(|_, server| !server.disabled);
     if let Some((name, _)) =
         file.servers.iter().find(|(_, server)| server.command.is_some() == server.url.is_some())
     {
@@ -56,7 +59,9 @@ pub fn expand(text: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<Str
             inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
         let value = lookup(name).or(default.map(str::to_owned));
         out += before;
-        out += &value.with_context(|| format!(".mcp.json uses ${{{name}}}, which is not set"))?;
+        out += &value.with_context(|| {
+            format!(".mcp.json uses ${{{name}}}, which is not set; export it before the lead starts")
+        })?;
         rest = after;
     }
     Ok(out + rest)

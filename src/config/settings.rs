@@ -69,6 +69,17 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// A role is free text, so a misspelt one would lose its limits without a word.
+    pub fn doubt_about_role(&self, role: &str) -> Option<String> {
+        let distance =
+            |known: &&String| strsim::damerau_levenshtein(&known.to_lowercase(), &role.to_lowercase());
+        let nearest =
+            self.roles.keys().min_by_key(distance).filter(|nearest| (1..=2).contains(&distance(nearest)))?;
+        Some(format!(
+            "no role '{role}' is defined, so it has no prompt and no limits. Did you mean '{nearest}'?"
+        ))
+    }
+
     /// What applies to one member: its own entry, over its role.
     pub fn profile(&self, name: &Name, role: &str) -> Role {
         let role = self.roles.iter().find(|(known, _)| known.eq_ignore_ascii_case(role));

@@ -56,10 +56,11 @@ pub fn take(reader: impl Read, max_bytes: usize) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Text as people save it, with any byte-order mark and any line endings.
 pub fn decode(bytes: &[u8]) -> Result<String> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     ensure!(!malformed, "it is not UTF-8 text; save it as UTF-8");
-    Ok(text.into_owned())
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// Replaces a file by rename and keeps its mode: whenever the writer dies, readers see all of

@@ -123,20 +123,21 @@ pub fn open(team: &Team) -> Result<Log<Queue>> {
 
 /// Queues a request and announces it. Asking twice with one id is asking once.
 pub fn ask(team: &Team, request: &Request) -> Result<()> {
+    let Request { id, member, kind, detail, approver, .. } = request;
     let is_new = open(team)?.update(Durability::Synced, |queue| {
-        let is_new = queue.find(&request.id).is_none();
+        let is_new = queue.find(id).is_none();
+        // Before the request can make the team settle, or `run` might end with the event unsent.
+        if is_new && *approver == Boss::User {
+            let reason = if *kind == Subject::Plan { format!("plan: {detail}") } else { detail.clone() };
+            events::publish(team, member, Happening::NeedsUser { id: Some(id.clone()), reason });
+        }
         Ok((is_new.then(|| Record::Asked(request.clone())), is_new))
     })?;
-    let Request { id, member, kind, detail, approver, .. } = request;
     if *kind == Subject::Plan {
         let message =
             Message::new(Kind::PlanApprovalRequest, member, detail).with_id(ActionId(format!("plan-{id}")));
         let message = Message { request_id: Some(id.clone()), plan: Some(detail.clone()), ..message };
         inbox::send(team, &approver.name(), &message, if is_new { Attempt::First } else { Attempt::Replay })?;
-    }
-    if is_new && *approver == Boss::User {
-        let reason = if *kind == Subject::Plan { format!("plan: {detail}") } else { detail.clone() };
-        events::publish(team, member, Happening::NeedsUser { id: Some(id.clone()), reason });
     }
     Ok(())
 }
@@ -153,7 +154,9 @@ pub fn answer(team: &Team, by: Boss, id: &RequestId, verdict: Verdict) -> Result
         invalid(format!("there is no open request '{}'. {waiting}", text::one_line(&id.0, 40)))
     };
     let mut queue = open(team)?;
-    queue.state().find(id).ok_or_else(|| unknown(queue.state()))?;
+    if !team.approvals().exists() {
+        return Err(unknown(queue.state()));
+    }
     let request = queue.update(Durability::Synced, |queue| {
         let request = queue.find(id).ok_or_else(|| unknown(queue))?.clone();
         anyhow::ensure!(

@@ -65,9 +65,7 @@ pub fn create(team: &Team, by: &Name, task: Task, attempt: Attempt) -> Result<Ta
             }
         }
         let task = Task { id: id_after(last_id(team)?, 1)?, creator: Some(by.clone()), ..task };
-        for dependency in &task.blocked_by {
-            Task::read(team, *dependency)?;
-        }
+        check_dependencies(team, &task, &[])?;
         fs::replace(&task.id.path(team), &task.encode()?, Durability::Synced)?;
         crash::point("create.renamed");
         events::publish(team, by, Happening::TaskCreated { task: task.id, subject: task.subject.clone() });
@@ -175,7 +173,7 @@ fn check_dependencies(team: &Team, task: &Task, known: &[TaskId]) -> Result<()> 
                 return Err(invalid(format!("{} cannot wait for {new}: that would make a cycle", task.id)));
             }
             if seen.insert(id) {
-                stack.extend(Task::read(team, id).map(|other| other.blocked_by).unwrap_or_default());
+                stack.extend(Task::read(team, id).into_iter().flat_map(|other| other.blocked_by));
             }
         }
     }

@@ -214,9 +214,9 @@ impl TeamView {
                         member.status(self.lead_runs()).1
                     ));
                 }
-                _ if name.is_lead() && state.cut_off => {
-                    outcome.work_left.push("the lead's turn was cut off".into())
-                }
+                _ if name.is_lead() && state.cut_off => outcome.work_left.push(
+                    "the lead was cut off with its work unfinished or not landed; its answer says why".into(),
+                ),
                 _ if state.plan.as_ref().is_some_and(|id| {
                     self.approvals.state().open_for(Boss::Lead).any(|request| request.id == *id)
                 }) =>

@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use crate::config::{Hook, Keys, Name};
-use crate::os::fs;
+use crate::os::{fs, signal};
 use crate::store::events::{self, Event};
 use crate::store::feed::{Feed, History};
 use crate::store::watch::Changes;
@@ -75,11 +75,14 @@ impl Hooks {
         Ok(())
     }
 
-    /// Gives those that are waiting `grace` to run.
+    /// Lets those that are waiting run, but only for `grace` if a signal is stopping us.
     pub async fn finish(mut self, grace: Duration) {
         let _ = self.look(&Changes::Everything);
         drop(self.queue);
-        let _ = tokio::time::timeout(grace, self.runner).await;
+        let patience = if signal::was_terminated() { grace } else { TIMEOUT };
+        if tokio::time::timeout(patience, self.runner).await.is_err() {
+            events::warn(&self.team, &Name::lead(), "the team stopped before its hooks had finished");
+        }
     }
 }
 

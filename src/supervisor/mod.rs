@@ -6,6 +6,7 @@
 mod hooks;
 mod launch;
 mod offers;
+mod settling;
 mod table;
 mod ward;
 
@@ -17,13 +18,13 @@ use tokio::time::Instant;
 
 pub use hooks::Hooks;
 pub use launch::{Launcher, find_teammate};
+pub use settling::Settling;
 pub use ward::LEAVING_TIME;
 
 use crate::config::Name;
-use crate::os::clock::Timestamp;
 use crate::os::signal::{self, ChildExits, Stop};
 use crate::os::{children, maybe};
-use crate::store::events::{self, Happening};
+use crate::store::events;
 use crate::store::inbox::{self, Attempt};
 use crate::store::roster::{Roster, Want};
 use crate::store::view::TeamView;
@@ -44,33 +45,23 @@ struct Supervisor {
     offers: Offers,
     hooks: Hooks,
     bookkeeping: Option<Instant>,
-    settled_at: Timestamp,
+    settling: Settling,
     last_warning: String,
 }
 
 /// Supervises until this process is told to stop, and returns once every teammate is gone.
-/// The team settles for the first time after work that was done later than `since`.
 pub async fn run(
     team: &Team,
     launcher: Launcher,
     hooks: Hooks,
     grace: Duration,
-    since: Timestamp,
+    settling: Settling,
 ) -> Result<()> {
     let (stop, exits) = (Stop::listen()?, ChildExits::listen()?);
     let view = TeamView::watch(team)?;
     let (wards, offers, last_warning) = Default::default();
-    let mut supervisor = Supervisor {
-        view,
-        launcher,
-        grace,
-        wards,
-        offers,
-        hooks,
-        bookkeeping: None,
-        settled_at: since,
-        last_warning,
-    };
+    let mut supervisor =
+        Supervisor { view, launcher, grace, wards, offers, hooks, bookkeeping: None, settling, last_warning };
     let (mut changes, mut is_stopping) = (Changes::default(), false);
     loop {
         let retry = supervisor.look(&changes).err().map(|error| {
@@ -199,24 +190,10 @@ impl Supervisor {
     }
 
     fn announce_settled(&mut self) -> Result<()> {
-        if !self.view.members().any(|member| member.state().worked_at > self.settled_at) {
-            return Ok(());
-        }
-        match self.view.outcome(|_| true)? {
-            Some(outcome) => {
-                let work_left = outcome
-                    .lead_failure
-                    .into_iter()
-                    .chain(outcome.budget_reached)
-                    .chain(outcome.work_left)
-                    .collect();
-                self.settled_at = Timestamp::now();
-                events::publish(&self.view.team, &Name::lead(), Happening::TeamSettled { work_left });
-            }
-            None if !self.view.touched.is_empty() => {
-                self.bookkeeping = Some(Instant::now() + BOOKKEEPING_DELAY)
-            }
-            None => {}
+        if self.settling.is_owed(&self.view) && self.view.outcome(|_| false)?.is_some() {
+            self.settling.announce(&self.view);
+        } else if !self.view.touched.is_empty() {
+            self.bookkeeping = Some(Instant::now() + BOOKKEEPING_DELAY);
         }
         Ok(())
     }
@@ -224,7 +201,6 @@ impl Supervisor {
     /// Teammates keep their tasks and come back with the next lead. None of this needs the disk:
     /// a teammate that finds itself still wanted takes our signal for a pause too.
     fn begin_stop(&mut self) {
-        let _ = self.view.refresh(&Changes::Everything).and_then(|_| self.announce_settled());
         let _ = Roster::rewant(&self.view.team, Want::Running, Want::Paused);
         self.view.touched.extend(self.wards.keys().cloned());
     }

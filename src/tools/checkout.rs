@@ -21,6 +21,7 @@ pub(super) struct Checkout {
     worktree: OnceCell<Worktree>,
     /// A git of ours may have been killed: at a start, and when a call was dropped halfway.
     is_sound: Cell<bool>,
+    followed_at: Cell<Option<u64>>,
 }
 
 impl Desk {
@@ -97,16 +98,27 @@ impl Desk {
 
     /// Other members' worktrees that have `branch` checked out.
     fn worktrees_on(&self, own: &Worktree, branch: &str) -> Vec<(Name, Worktree)> {
-        let dir = self.team.worktrees_dir();
-        let entries = std::fs::read_dir(&dir).into_iter().flatten().flatten();
-        let names = entries
-            .filter_map(|entry| entry.file_name().to_str()?.parse::<Name>().ok())
-            .filter(|name| name != self.name());
-        let worktrees = names.map(|name| (Worktree::new(own.repo.clone(), &dir, &name), name));
+        let mut worktrees = Worktree::all(&own.repo, &self.team.worktrees_dir());
+        worktrees.retain(|(name, other)| name != self.name() && other.branch().as_deref() == Some(branch));
         worktrees
-            .filter(|(other, _)| other.branch().as_deref() == Some(branch))
-            .map(|(other, name)| (name, other))
-            .collect()
+    }
+
+    /// Each time the user gives the lead something new, the team's branch takes in their commits.
+    pub async fn follow_user(&self) {
+        let instruction = self.state().instruction_at;
+        if !self.name().is_lead()
+            || self.settings.workspace == WorkspaceMode::Shared
+            || self.checkout.followed_at.replace(instruction) == instruction
+        {
+            return;
+        }
+        let (dir, patience) = (self.team.worktrees_dir(), self.settings.check_timeout.0 * 2);
+        let caught_up = async {
+            Repo::find(&self.shell, self.team.root()).await?.catch_up(&self.shell, &dir, patience).await
+        };
+        if let Err(error) = caught_up.await {
+            self.warn(error);
+        }
     }
 
     async fn set_up(&self, worktree: &Worktree) -> Result<()> {

@@ -182,7 +182,11 @@ impl Invocation<'_> {
             let (hash, seen) = (old.as_ref().map(Digest::of), desk.seen.borrow().get(&path).copied());
             let is_known = hash.is_none() || hash == seen;
             let unseen = (!is_known).then(|| {
-                unseen(given, seen.is_some(), log.last(&path).filter(|last| Some(last.hash) == hash))
+                unseen(
+                    given,
+                    seen.is_some(),
+                    log.last(&path).filter(|last| Some(last.hash) == hash && last.member != *desk.name()),
+                )
             });
             let is_blind_edit = unseen.is_some();
             let new = change(old.as_deref(), unseen)?;
@@ -213,7 +217,7 @@ fn unseen(path: &str, was_read: bool, last: Option<Write>) -> Unseen {
     let since = if was_read { "since you read it" } else { "and you have not read it" };
     let story = match last {
         Some(Write { member, diff, .. }) => format!("{member} changed {path} {since}:\n{diff}"),
-        None if was_read => format!("a command or the user changed {path} {since}."),
+        None if was_read => format!("a command, the user or a teammate changed {path} {since}."),
         None => format!("{path} exists {since}."),
     };
     Unseen { is_change: was_read, story }

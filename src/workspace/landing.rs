@@ -45,6 +45,7 @@ impl Landing<'_> {
         if let Some(refusal) = self.commit(&git).await? {
             return Ok(Err(refusal));
         }
+        worktree.forget_finished_picks()?;
         crash::point("land.committed");
         if let Some(landed) = self.earlier_landing(&git).await? {
             return changed_files(&git, &landed).await.map(Ok);
@@ -68,10 +69,16 @@ impl Landing<'_> {
             ])
             .await?;
         if let Err(said) = merged {
+            if !worktree.is_merging() {
+                worktree.settle(&git).await?;
+                return Ok(Err(Refusal::Conflict(format!(
+                    "git could not combine your work with {TEAM_BRANCH}:\n{said}"
+                ))));
+            }
             // The markers in the files are now the author's to resolve.
             worktree.mark_stable()?;
             return Ok(Err(Refusal::Conflict(format!(
-                "Your work conflicts with what has landed on {TEAM_BRANCH}:\n{said}\nResolve the conflict markers in those files, keeping both sides' intent, and try again."
+                "Your work conflicts with what has landed on {TEAM_BRANCH}:\n{said}\nResolve the conflicts in those files, keeping both sides' intent, and try again."
             ))));
         }
         let head = git.run(&["rev-parse", "HEAD"]).await?;
@@ -106,9 +113,37 @@ impl Landing<'_> {
 
     /// Commits what is left, unless it still has conflict markers or a hook objects.
     async fn commit(&self, git: &Git<'_>) -> Result<Option<Refusal>> {
-        let is_dirty = self.worktree.is_dirty(git).await?;
+        let worktree = self.worktree;
+        let is_dirty = worktree.is_dirty(git).await?;
+        // A binary or a deleted file conflicts with no markers. Adding it as it lies would drop a side.
+        if worktree.is_merging() {
+            let unmerged = git.paths(&["diff", "--name-only", "-z", "--diff-filter=U"]).await?;
+            let untouched = text::join(
+                unmerged
+                    .iter()
+                    .filter(|path| !worktree.was_touched_since_merge(path))
+                    .map(|path| path.display()),
+                ", ",
+            );
+            if !untouched.is_empty() {
+                return Ok(Some(Refusal::Conflict(format!(
+                    "There are still conflicts in {untouched}. Edit each, or settle it with `git add` or `git rm`."
+                ))));
+            }
+        }
         if is_dirty {
             git.run(&["add", "--all"]).await?;
+        }
+        let modules = fs::read_text(&worktree.top().join(".gitmodules"), fs::MIB)?.unwrap_or_default();
+        let is_submodule =
+            |path: &String| modules.lines().any(|line| line.trim().strip_prefix("path = ") == Some(path));
+        if let Some(nested) =
+            worktree.nested_repositories(git).await?.into_iter().find(|path| !is_submodule(path))
+        {
+            git.run(&["rm", "--quiet", "--cached", "--force", "--", &nested]).await?;
+            return Ok(Some(Refusal::Conflict(format!(
+                "{nested} is a git repository of its own, so its files would not land. Remove {nested}/.git and try again."
+            ))));
         }
         // Against the merge base, so that markers which were committed along the way count too.
         let base = if self.worktree.is_merging() {

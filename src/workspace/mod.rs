@@ -2,6 +2,7 @@
 
 mod bounds;
 mod capture;
+mod catch_up;
 mod git;
 pub mod landing;
 pub mod repo;

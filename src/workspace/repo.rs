@@ -59,43 +59,14 @@ impl Repo {
         tip.with_context(|| format!("there is no branch {TEAM_BRANCH}; `team-lead run --worktrees` makes it"))
     }
 
-    /// Makes the team's branch, or brings the user's newer commits into it.
-    pub async fn catch_up(&self, shell: &Shell, patience: Duration) -> Result<()> {
-        let git = Git::trusted(shell, &self.root);
-        let no_commit =
-            || invalid("worktrees need a commit to start from. Run `git add -A && git commit -m start`");
-        let head = git.commit_id("HEAD").await?.ok_or_else(no_commit)?;
-        self.check_not_checked_out(shell).await?;
-        if git.is_ancestor(&head, TEAM_REF).await? {
-            return Ok(());
-        }
-        let lock = self.lock_branch(patience).await?;
-        let git = git.holding(&lock);
-        let tip = git.commit_id(TEAM_REF).await?;
-        let new = match &tip {
-            Some(tip) if !git.is_ancestor(tip, &head).await? => {
-                let tree = git.attempt(&["merge-tree", "--write-tree", "--name-only", tip, &head]).await?.map_err(|said| {
-                    let said = said.split_once('\n').map_or("", |(_, rest)| rest);
-                    invalid(format!(
-                        "your commits conflict with the team's unmerged work. Run `team-lead merge` and resolve it, or drop \
-                         the team's work with `git branch -D {TEAM_BRANCH}`. git said:\n{said}"
-                    ))
-                })?;
-                let git = git.clone().with_identity().await?;
-                git.run(&["commit-tree", &tree, "-p", tip, "-p", &head, "-m", "Bring in the user's commits"])
-                    .await?
-            }
-            _ => head,
-        };
-        git.run(&["update-ref", TEAM_REF, &new, tip.as_deref().unwrap_or("")]).await.map(drop)
-    }
-
     /// Moving a branch that somebody has checked out would change what their `git status` says.
     pub(super) async fn check_not_checked_out(&self, shell: &Shell) -> Result<()> {
-        let branch = Git::trusted(shell, &self.root).attempt(&["symbolic-ref", "--quiet", "HEAD"]).await?;
-        if branch.is_ok_and(|branch| branch == TEAM_REF) {
+        let checkout = Git::trusted(shell, &self.root)
+            .attempt(&["for-each-ref", "--format=%(worktreepath)", TEAM_REF])
+            .await?;
+        if let Some(path) = checkout.ok().filter(|path| !path.is_empty()) {
             return Err(invalid(format!(
-                "{TEAM_BRANCH} is checked out, and the team has to move it. Switch to another branch"
+                "{TEAM_BRANCH} is checked out in {path}, and the team has to move it. Run `git switch --detach` there"
             )));
         }
         Ok(())

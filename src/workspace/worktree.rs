@@ -34,6 +34,13 @@ impl Worktree {
         Self { repo, top: worktrees.join(member.as_str()), member: member.clone() }
     }
 
+    /// Every member's checkout that is there.
+    pub fn all(repo: &Repo, worktrees: &Path) -> Vec<(Name, Self)> {
+        let entries = std::fs::read_dir(worktrees).into_iter().flatten().flatten();
+        let names = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<Name>().ok());
+        names.map(|name| (name.clone(), Self::new(repo.clone(), worktrees, &name))).collect()
+    }
+
     pub fn top(&self) -> &Path {
         &self.top
     }
@@ -143,6 +150,32 @@ impl Worktree {
         self.has("MERGE_HEAD")
     }
 
+    /// Whether a file has been written or removed since the merge stopped at its conflicts.
+    pub(super) fn was_touched_since_merge(&self, path: &Path) -> bool {
+        let modified = |path: PathBuf| path.symlink_metadata().ok()?.modified().ok();
+        modified(self.top.join(path))
+            .is_none_or(|file| Some(file) > self.marker("MERGE_HEAD").ok().and_then(modified))
+    }
+
+    /// Deleting a ref takes a lock file in `.git/` itself, which the sandbox cannot allow. So a
+    /// cherry-pick or a revert that is committed still looks unfinished to git, until this.
+    pub(super) fn forget_finished_picks(&self) -> Result<()> {
+        for name in ["CHERRY_PICK_HEAD", "REVERT_HEAD"] {
+            fs::if_present(std::fs::remove_file(self.marker(name)?))?;
+        }
+        Ok(())
+    }
+
+    /// Folders with a repository of their own, of which git keeps only a commit id.
+    pub(super) async fn nested_repositories(&self, git: &Git<'_>) -> Result<Vec<String>> {
+        let index = git.run(&["ls-files", "--stage", "-z"]).await?;
+        let links = index
+            .split('\0')
+            .filter(|entry| entry.starts_with("160000 "))
+            .filter_map(|entry| Some(entry.split_once('\t')?.1));
+        Ok(links.filter(|path| self.top.join(path).join(".git").exists()).map(str::to_owned).collect())
+    }
+
     /// Clears up after a git that was killed. Only while none of this member's commands runs.
     pub async fn recover(&self, git: &Git<'_>) -> Result<()> {
         let admin = std::fs::read_dir(self.marker("")?)?.flatten().map(|entry| entry.path());
@@ -194,10 +227,10 @@ impl Worktree {
             git.clone()
                 .with_identity()
                 .await?
-                .run(&["commit", "--quiet", "--no-verify", "-m", &message])
+                .run(&["commit", "--quiet", "--no-verify", "--allow-empty", "-m", &message])
                 .await?;
         }
-        Ok(())
+        self.forget_finished_picks()
     }
 
     /// Keeps the member and a task's next owner from moving this checkout at the same time.
@@ -263,8 +296,9 @@ impl Worktree {
 
     /// If this checkout is on `branch`, commits its work there and lets go, for the task's next owner.
     pub async fn hand_over(&self, shell: &Shell, branch: &str, is_running: bool) -> Result<()> {
-        let _lock = self.lock().await?;
-        if self.branch().as_deref() != Some(branch) {
+        let is_on_it = || self.branch().as_deref() == Some(branch);
+        let lock = if is_on_it() { Some(self.lock().await?) } else { None };
+        if lock.is_none() || !is_on_it() {
             return Ok(());
         }
         let git = self.git_for_another(shell);
@@ -276,15 +310,20 @@ impl Worktree {
         git.succeeds(&["checkout", "--quiet", "--detach"]).await.map(drop)
     }
 
-    /// Deletes the checkout of a member that is not running. Returns the branch that has its unlanded work.
-    pub async fn remove(&self, shell: &Shell) -> Result<Option<String>> {
-        let mut kept = None;
+    /// Deletes the checkout of a member that is not running. Says where its unlanded work is kept.
+    pub async fn remove(&self, shell: &Shell) -> Result<Vec<String>> {
+        let mut kept = Vec::new();
         if self.has(CHECKED_OUT) {
             let git = self.git_for_another(shell);
             self.recover(&git).await?;
             self.save(&git).await?;
             if self.has_unlanded_work(&git).await? {
-                kept = self.branch();
+                kept.extend(self.branch().map(|branch| format!("on the branch {branch}")));
+            }
+            if !self.nested_repositories(&git).await?.is_empty() {
+                let aside = self.top.with_extension(format!("kept-{}", jiff::Timestamp::now().as_second()));
+                std::fs::rename(&self.top, &aside).map_err(|error| fs::write_error(&aside, error))?;
+                kept.push(format!("in {}, which holds a repository of its own", aside.display()));
             }
         }
         let top = self.top.to_string_lossy();

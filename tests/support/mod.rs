@@ -1,5 +1,5 @@
 //! What the tests and the benchmark share: a project in a temporary folder, and a strict model server.
-#![allow(dead_code, reason = "the tests and the benchmark each use a part")]
+#![allow(dead_code, unused_imports, reason = "the tests and the benchmark each use a part")]
 
 mod project;
 mod reply;

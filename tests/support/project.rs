@@ -13,7 +13,7 @@ use super::{Reply, Request, Server, list};
 
 pub const KEY: &str = "sk-test-0123456789";
 /// Only ever reached by a test that has failed.
-const PATIENCE: Duration = Duration::from_secs(20);
+const PATIENCE: Duration = Duration::from_secs(90);
 
 pub struct Project {
     pub dir: PathBuf,
@@ -79,7 +79,11 @@ pub fn finish(child: Child) -> Output {
 
 impl Project {
     pub fn new(script: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
-        let (temp, server) = (tempfile::tempdir().unwrap(), Server::start(script));
+        Self::under(&std::env::temp_dir(), script)
+    }
+
+    pub fn under(parent: &Path, script: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
+        let (temp, server) = (tempfile::tempdir_in(parent).unwrap(), Server::start(script));
         let dir = temp.path().canonicalize().unwrap();
         for name in ["my project", "home", "tmp", "crashes", "outside"] {
             std::fs::create_dir(dir.join(name)).unwrap();

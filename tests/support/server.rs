@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpListener;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -45,7 +45,7 @@ impl Server {
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 let state = state.clone();
-                std::thread::spawn(move || state.serve(&stream));
+                std::thread::spawn(move || stream.set_nodelay(true).and_then(|()| state.serve(stream)));
             }
         });
         server
@@ -73,8 +73,7 @@ impl Server {
 }
 
 impl State {
-    fn serve(&self, mut stream: &TcpStream) -> io::Result<()> {
-        stream.set_nodelay(true)?;
+    pub fn serve(&self, stream: impl Read + Write) -> io::Result<()> {
         let mut reader = BufReader::with_capacity(64 << 10, stream);
         loop {
             let head: Vec<String> =
@@ -87,7 +86,7 @@ impl State {
                 pairs.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
             let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
             reader.read_exact(&mut body)?;
-            let at = Instant::now();
+            let (at, stream) = (Instant::now(), reader.get_mut());
             let wire = match path {
                 "/v1/messages" => Wire::Messages,
                 "/v1/chat/completions" => Wire::Chat,
@@ -161,7 +160,7 @@ impl State {
     }
 }
 
-fn respond(mut stream: &TcpStream, code: u16, header: &str, body: &str) -> io::Result<()> {
+fn respond(stream: &mut impl Write, code: u16, header: &str, body: &str) -> io::Result<()> {
     let header = if header.is_empty() { String::new() } else { format!("{header}\r\n") };
     stream.write_all(
         format!("HTTP/1.1 {code} X\r\n{header}content-length: {}\r\n\r\n{body}", body.len()).as_bytes(),

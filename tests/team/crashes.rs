@@ -40,7 +40,15 @@ fn assert_promises_kept(project: &Project, what: &str) {
         "{what}"
     );
     has(alice.results()[2], "Completed task #1");
-    assert_eq!(project.mail("lead").iter().filter(|mail| mail["type"] == "result").count(), 2, "{what}");
+    assert_eq!(
+        project
+            .mail("lead")
+            .iter()
+            .filter(|mail| mail["type"] == "result" && mail["from"] == "alice")
+            .count(),
+        2,
+        "{what}"
+    );
     let is_unknown = alice.results()[0].contains("outcome is unknown");
     assert!(project.read("log") == "ran\n" || is_unknown && project.read("log").is_empty(), "{what}");
 }

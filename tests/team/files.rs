@@ -18,7 +18,7 @@ fn the_courses_team_opens_whole() {
         Vec::from_iter(1..=12)
     );
     assert_eq!(
-        (text(&tasks[1]["subject"]), &tasks[2]["ready"], &tasks[5]["ready"]),
+        (text(&tasks[1]["subject"]), &tasks[2]["ready"], &tasks[11]["ready"]),
         ("实现 API 端点", &json!(false), &json!(true))
     );
     assert_eq!(

@@ -213,8 +213,8 @@ fn the_leads_shutdown_request_can_be_declined_or_approved() {
             ("lead", 0, _) if request.input().contains("dismiss") => ["idle", "stubborn", "silent"]
                 .iter()
                 .fold(say(""), |reply, name| reply.and("shutdown_request", json!({"teammate": name}))),
-            ("lead", 1, _) if request.input().contains("dismiss") => bash("touch go"),
-            ("lead", 0, _) if request.input().contains("how") => {
+            ("lead", ..) if request.replies() == 1 => bash("touch go"),
+            ("lead", 0, _) if request.input().contains("\nhow\n") => {
                 call("shutdown_response", json!({"request_id": request.results()[1][17..25]}))
             }
             ("stubborn", 0, Some(id)) => call(

@@ -140,12 +140,13 @@ fn a_bad_key_or_a_spent_quota_fails_at_once() {
     ] {
         on_every_wire(vec![error.clone(), error], |project| {
             project.ok("spawn alice --prompt go");
-            has(&project.settle(), expected);
+            project.settle_with(3);
+            has(&project.read(".team/inbox/user.jsonl"), expected);
             has(text(&project.await_status("alice", "failed")["reason"]), expected);
             project.ok("down");
             has(&project.fails(1, "run go"), expected);
             assert_eq!(project.server.count(), 2);
-            assert_eq!(project.ok("run"), "done\n");
+            assert_eq!(project.run("run").stdout, "done\n");
         });
     }
 }

@@ -76,7 +76,7 @@ fn a_conflict_goes_back_to_its_author_and_no_side_is_dropped() {
         &[
             "exit code 0",
             "CONFLICT (content): Merge conflict in README",
-            "still conflict markers in README",
+            "still conflicts in README",
             "exit code 0",
             "Completed",
         ],
@@ -104,7 +104,7 @@ fn a_released_task_goes_on_from_its_branch_and_remove_saves_work() {
     project.ok("task add one");
     project.ok("spawn alice");
     project.await_requests("alice", 2);
-    assert_eq!(project.server.last("alice").result(), "[exit code 0]");
+    has(project.server.last("alice").result(), "[exit code 0]");
     project.ok("kill alice");
     project.ok("spawn bob");
     project.settle();
@@ -167,4 +167,54 @@ fn no_repository_and_no_commit_get_a_remedy() {
     project.git("init -q");
     has(&project.fails(2, "run go --worktrees"), "need a commit");
     has(&project.fails(1, "diff"), "no branch team/main");
+}
+
+#[test]
+fn a_conflict_with_no_markers_is_not_settled_by_trying_again() {
+    let project = race("true", "rm README", "echo his > README", "git add README");
+    has(project.server.last("bob").results()[2], "still conflicts in README");
+}
+
+#[test]
+fn a_nested_repository_is_refused_and_a_cherry_pick_lands() {
+    let identity = "git -c user.name=a -c user.email=a@b";
+    let nest = format!("git init -q app; cd app; touch main.c; git add .; {identity} commit -qm app");
+    let pick = format!("rm -rf app/.git; {identity} cherry-pick side");
+    let project = repository("true", move |request| {
+        steps(request.step(), [bash(&nest).then(complete(1)), bash(&pick).then(complete(1))])
+    });
+    project.git("switch -qc side");
+    project.write("picked", "x");
+    project.commit("side");
+    project.git("switch -q main");
+    project.ok("task add one");
+    project.ok("spawn alice");
+    project.settle();
+    has(project.server.last("alice").results()[1], "app is a git repository of its own");
+    assert_eq!(project.git("ls-tree -r --name-only team/main"), "README\napp/main.c\npicked\nteam.toml");
+}
+
+#[test]
+fn commits_that_the_user_dropped_do_not_come_back() {
+    let project = repository("true", |request| {
+        steps(
+            request.step(),
+            [bash(if request.input().contains("look") { "ls" } else { "touch file-$RANDOM" })],
+        )
+    });
+    let files = || project.git("ls-tree --name-only team/main");
+    for goal in ["look", "write"] {
+        project.write("secret", goal);
+        project.commit("secret");
+        project.ok(&format!("run {goal}"));
+        project.git("reset -q --hard HEAD~1");
+        if goal == "write" {
+            has(&project.fails(2, "run write"), "no longer has");
+            project.git("branch -m team/main aside");
+        }
+        project.ok("run look");
+        assert_eq!(files(), "README\nteam.toml");
+    }
+    project.git("worktree add -q ../second team/main");
+    has(&project.fails(2, "run write"), "is checked out in");
 }

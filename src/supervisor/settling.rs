@@ -1,0 +1,43 @@
+//! The `team_settled` event: once for each stretch of work, whoever notices first.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::config::Name;
+use crate::os::clock::Timestamp;
+use crate::store::events::{self, Happening};
+use crate::store::view::TeamView;
+
+/// Shared by the supervisor and `run`, which stops the team as soon as it has settled.
+#[derive(Clone)]
+pub struct Settling(Arc<Mutex<Timestamp>>);
+
+impl Settling {
+    /// Only work from this moment on counts.
+    pub fn from_now() -> Self {
+        Self(Arc::new(Mutex::new(Timestamp::now())))
+    }
+
+    pub(super) fn is_owed(&self, view: &TeamView) -> bool {
+        has_worked_since(view, *self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// For a view in which the team has settled.
+    pub fn announce(&self, view: &TeamView) {
+        let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if has_worked_since(view, *last) {
+            *last = Timestamp::now();
+            let outcome = view.judge(|_| true);
+            let work_left = outcome
+                .lead_failure
+                .into_iter()
+                .chain(outcome.budget_reached)
+                .chain(outcome.work_left)
+                .collect();
+            events::publish(&view.team, &Name::lead(), Happening::TeamSettled { work_left });
+        }
+    }
+}
+
+fn has_worked_since(view: &TeamView, time: Timestamp) -> bool {
+    view.teammates.values().chain([&view.lead]).any(|member| member.state().worked_at > time)
+}

@@ -1,0 +1,51 @@
+//! The figures of `docs/performance.md`. `scripts/bench` runs it; arguments pick sections by name.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod floor;
+mod footprint;
+mod latency;
+mod rig;
+
+use std::path::Path;
+
+use rig::Figure;
+
+type Section = fn(&Path) -> Vec<Figure>;
+
+/// Each runs in memory, where a sync costs nothing, and if it says so on disk as well.
+const SECTIONS: [(&str, Section, bool); 9] = [
+    ("sync", latency::sync, true),
+    ("wake", latency::wake, true),
+    ("tasks", latency::tasks, true),
+    ("starts", latency::starts, true),
+    ("commands", latency::commands, true),
+    ("journal", latency::long_journal, true),
+    ("memory", footprint::memory, false),
+    ("idle", footprint::idle, false),
+    ("large", footprint::large_team, true),
+];
+
+fn main() {
+    let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    if let [verb, inbox, request, port] = &arguments[..]
+        && verb == "--floor"
+    {
+        return floor::serve(inbox, request, port);
+    }
+    println!("| Figure | Without sync | On disk | Baseline | Target |\n|---|---|---|---|---|");
+    for (_, section, on_disk) in SECTIONS
+        .iter()
+        .filter(|(name, ..)| arguments.is_empty() || arguments.iter().any(|wanted| wanted == name))
+    {
+        let figures = section(Path::new("/dev/shm"));
+        let synced = if *on_disk { section(&std::env::temp_dir()) } else { Vec::new() };
+        for (index, Figure { name, value, baseline, target }) in figures.iter().enumerate() {
+            println!(
+                "| {name} | {value} | {} | {baseline} | {target} |",
+                synced.get(index).map_or("", |figure| &figure.value)
+            );
+        }
+    }
+}
