@@ -75,9 +75,11 @@ pub fn inert(text: &str) -> String {
 /// " Did you mean 'x'?", or nothing if no candidate is close.
 pub fn suggestion<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     let typed = one_line(typed, 100);
-    let scored = candidates.into_iter().map(|word| (strsim::jaro_winkler(&typed, word), word));
-    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
-        Some((score, word)) if score > 0.75 => format!(" Did you mean '{word}'?"),
+    let scored = candidates.into_iter().map(|word| (strsim::osa_distance(&typed, word), word));
+    match scored.min() {
+        Some((edits, word)) if edits <= 1 || strsim::jaro_winkler(&typed, word) > 0.75 => {
+            format!(" Did you mean '{word}'?")
+        }
         _ => String::new(),
     }
 }

@@ -75,7 +75,9 @@ pub(super) enum Live {
 struct Meter<'a> {
     agent: &'a Agent,
     usage: Usage,
-    text_bytes: usize,
+    /// For when the provider's own count never comes.
+    estimate: Usage,
+    is_counted: bool,
     answered: bool,
     live: Live,
     stream: Option<File>,
@@ -83,7 +85,6 @@ struct Meter<'a> {
 
 impl Listener for Meter<'_> {
     fn text(&mut self, text: &str) {
-        self.text_bytes += text.len();
         let desk = &self.agent.desk;
         if !text.is_empty() && std::mem::replace(&mut self.live, Live::Hidden) == Live::Shown {
             // Readers know that the reply is still arriving for as long as the journal has this length.
@@ -95,6 +96,10 @@ impl Listener for Meter<'_> {
         self.stream.take_if(|file| file.write_all(text.as_bytes()).is_err());
     }
 
+    fn output(&mut self, bytes: usize) {
+        self.estimate.output += bytes.div_ceil(4) as u64;
+    }
+
     fn usage(&mut self, usage: Usage) {
         (self.usage, self.answered) = (usage, true);
     }
@@ -103,7 +108,13 @@ impl Listener for Meter<'_> {
 impl Drop for Meter<'_> {
     fn drop(&mut self) {
         let Agent { desk, caller, .. } = self.agent;
-        let usage = self.usage;
+        let mut usage = self.usage;
+        // A reply that was cut short has been paid for, and a server that counts nothing is no way
+        // around the budget.
+        if !self.is_counted && self.estimate.output > 0 {
+            usage.input = if usage.input > 0 { usage.input } else { self.estimate.input };
+            usage.output = usage.output.max(self.estimate.output);
+        }
         let (usd, requests) = (caller.client.facts.usd(usage), u64::from(usage != Usage::default()));
         let cost = Cost {
             usd: usd.unwrap_or(0.0),
@@ -153,10 +164,12 @@ impl Agent {
         let (desk, caller) = (&self.desk, &self.caller);
         let wanted = caller.max_tokens.get().min(desk.window.get() / 4).max(MIN_MAX_TOKENS);
         let Some(max_tokens) = self.reserve(conversation, wanted).await? else { return Ok(Answer::TryAgain) };
+        let estimate = Usage { input: conversation.bytes() / 4, ..Usage::default() };
         let mut meter = Meter {
             agent: self,
             usage: Usage::default(),
-            text_bytes: 0,
+            estimate,
+            is_counted: false,
             answered: false,
             live,
             stream: None,
@@ -170,19 +183,7 @@ impl Agent {
         let result = caller.client.complete(&request, &mut meter).await;
         meter.answered = !matches!(result, Err(Failure::Unreachable(_)));
         let counted = meter.usage.input + meter.usage.output;
-        if counted == 0
-            && (result.is_ok() || meter.text_bytes > 0)
-            && caller.client.model.provider != crate::config::ModelId::SCRIPT
-        {
-            // A server that reports no usage must not be a way around the budget.
-            let calls: usize =
-                result.iter().flat_map(|reply| &reply.calls).map(|call| call.arguments.len()).sum();
-            meter.usage = Usage {
-                input: conversation.bytes() / 4,
-                output: (meter.text_bytes + calls) as u64 / 4,
-                ..Usage::default()
-            };
-        }
+        meter.is_counted = result.is_ok() && counted > 0;
         drop(meter);
         match result {
             Ok(reply) => {

@@ -91,7 +91,8 @@ impl Agent {
             self.learn_window().await?;
             let mut intake = desk.intake(desk.max_mail_bytes())?;
             // An interrupt that was sent to an idle member has no turn to end.
-            if wakes && (intake.has_waking_mail || !intake.is_interrupt) {
+            let came_just_now = intake.has_waking_mail && desk.state().halt.is_none();
+            if came_just_now || wakes && (intake.has_waking_mail || !intake.is_interrupt) {
                 intake.effects.insert(0, Effect::Wake);
             }
             crash::point("receive.read");
@@ -146,6 +147,10 @@ impl Agent {
         let mut refused = BTreeSet::new();
         while let Some(id) = self.candidate(&refused) {
             self.learn_window().await?;
+            // A task that was lost must be forgotten first, or claiming it again would look like old news.
+            if desk.state().task.is_some() {
+                self.record(Record::note([Effect::Drop])).await?;
+            }
             // Not synced, to keep the disk out of the way to the model. `Desk::sync` makes up for it.
             match board::claim(&desk.team, &desk.seat, id, Durability::Cached)? {
                 Ok(task) => return self.start_task(&task).await.map(|()| true),

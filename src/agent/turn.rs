@@ -38,6 +38,10 @@ impl Agent {
         if let Some(task) = lost_task {
             return self.let_go(task).await;
         }
+        // Before the mail, which would otherwise count as read and get no answer.
+        if desk.state().turn.as_ref().is_some_and(|turn| turn.rounds >= desk.settings.max_rounds) {
+            return self.out_of_rounds().await;
+        }
         // One batch for each model call, so that a flood cannot fill the window at once.
         if !self.has_full_plate() || self.has_mail(Pending::Urgent) {
             let intake = desk.intake(desk.max_mail_bytes())?;
@@ -49,9 +53,6 @@ impl Agent {
             if ends {
                 return Ok(Flow::Continue);
             }
-        }
-        if desk.state().turn.as_ref().is_some_and(|turn| turn.rounds >= desk.settings.max_rounds) {
-            return self.out_of_rounds().await;
         }
         if let Some(urge) = self.urge_to_compact() {
             return self.compact(urge).await;
@@ -253,6 +254,8 @@ impl Agent {
         let mut running = std::pin::pin!(invocation.run(&call.tool, &call.arguments));
         let mut result = self.unless_interrupted(&mut running).await;
         if result.is_none() && signal::is_stopping() {
+            // Said first: a second signal would leave no trace, and the death would count as a crash.
+            let _ = desk.record(&Record::Leaving(self.exit_for_signal())).await;
             if !awaits_approval() && call.tool != "spawn_teammate" {
                 result = tokio::time::timeout(desk.settings.stop_grace.0, running).await.ok();
             }

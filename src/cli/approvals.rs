@@ -49,10 +49,12 @@ pub struct Answer {
 impl Answer {
     pub fn run(self, team: &Team, approve: bool) -> Result<()> {
         let verdict = Verdict { approve, feedback: self.reason.join(" "), answer_id: ActionId::random() };
-        let Request { member, kind, .. } = approvals::answer(team, Boss::User, &RequestId(self.id), verdict)?;
+        let Request { member, detail, .. } =
+            approvals::answer(team, Boss::User, &RequestId(self.id), verdict)?;
         output::say(format_args!(
-            "{} the {kind} request of {member}.",
-            if approve { "Approved" } else { "Denied" }
+            "{} for {member}: {}",
+            if approve { "Approved" } else { "Denied" },
+            crate::text::one_line(&detail, 60)
         ))
     }
 }

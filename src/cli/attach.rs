@@ -32,7 +32,12 @@ pub async fn home(team: &Team, options: lead::Options) -> Result<Code> {
     }
     let started = lead::ensure(team, &options).await?;
     catch_signals()?;
-    let options = Options { name: Name::lead(), is_home: true, read_only: false, verbs: &console_verbs() };
+    let options = Options {
+        name: Name::lead(),
+        home: Some([vec!["up".into(), "--detach".into()], options.arguments()].concat()),
+        read_only: false,
+        verbs: &console_verbs(),
+    };
     match console::run(team, options).await? {
         Parting::Detach => {
             text::warn("The team works on. `team-lead` brings you back, and `team-lead down` stops it.")
@@ -61,7 +66,7 @@ impl Attach {
         catch_signals()?;
         console::run(
             team,
-            Options { name: self.name, is_home: false, read_only: self.read_only, verbs: &console_verbs() },
+            Options { name: self.name, home: None, read_only: self.read_only, verbs: &console_verbs() },
         )
         .await?;
         Ok(if signal::is_stopping() { Code::Interrupted } else { Code::Done })

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{output, stop};
 use crate::config::Name;
 use crate::os::process::{Process, Signal};
-use crate::store::roster::{Roster, Want};
+use crate::store::roster::Roster;
 use crate::store::view::TeamView;
 use crate::store::{Team, presence};
 
@@ -33,11 +33,11 @@ pub fn take_down(team: &Team) -> Result<bool> {
         return Ok(false);
     }
     // Even a roster that cannot be read or written stops nothing here.
-    let paused = Roster::rewant(team, Want::Running, Want::Paused)
-        .inspect_err(|error| crate::text::warn(format_args!("warning: {error:#}")));
+    let paused =
+        Roster::pause_all(team).inspect_err(|error| crate::text::warn(format_args!("warning: {error:#}")));
     // If the roster could not say so, only this signal tells a teammate to keep its task.
     let signal = if paused.is_ok() { Signal::TERM } else { crate::os::signal::OBEY_ROSTER };
-    lead.iter().for_each(|lead| lead.signal(Signal::TERM));
+    lead.iter().for_each(|lead| lead.signal(if lead.is_frozen() { Signal::KILL } else { Signal::TERM }));
     let began = std::time::Instant::now();
     stop::end(&running(), signal, grace)?;
     // The lead has its last records to write and hooks to finish. It has had its signal.

@@ -174,8 +174,8 @@ fn renumber(mut tasks: Vec<Task>, first: TaskId, is_on_board: impl Fn(TaskId) ->
             (task.status, task.owner) = (Status::Pending, None);
         }
         task.other.shift_remove("ready");
-        (task.creator, task.on_behalf_of, task.create_id, task.change_id) =
-            (Some(Name::user()), Default::default(), None, None);
+        (task.creator, task.on_behalf_of, task.create_id, task.change_ids) =
+            (Some(Name::user()), Default::default(), None, BTreeMap::new());
     }
     check_acyclic(&tasks, first)?;
     Ok(tasks)

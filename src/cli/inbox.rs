@@ -62,7 +62,7 @@ impl Inbox {
 }
 
 fn show(message: &Message) -> Vec<Line<'static>> {
-    let mut facts = vec![text::one_line(&message.kind.to_string(), 40)];
+    let mut facts = vec![text::one_line(&message.meaning().to_string(), 40)];
     facts.extend(message.request_id.as_ref().map(|id| text::one_line(&id.0, 40)));
     facts.extend(message.approve.map(|approve| if approve { "approved" } else { "declined" }.into()));
     let header =

@@ -52,7 +52,7 @@ impl Options {
         Self { flags, budget: self.budget.or(other.budget) }
     }
 
-    fn arguments(&self) -> Vec<String> {
+    pub fn arguments(&self) -> Vec<String> {
         let permissions = self.flags.permissions.and_then(|mode| mode.to_possible_value());
         let arguments = [
             self.flags.model.as_ref().map(|model| format!("--model={model}")),

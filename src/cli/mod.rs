@@ -35,7 +35,7 @@ use crate::config::{Invalid, Name, Usd};
 use crate::os::{self, keeper, memory, signal};
 use crate::store::Team;
 use crate::text;
-use crate::ui::{self, Verbs};
+use crate::ui::Verbs;
 
 /// Run a team of coding agents as ordinary Unix processes.
 ///
@@ -261,13 +261,7 @@ fn console_verbs() -> Verbs {
         ["run", "up", "attach", "top", "wait", "demo", "completions", "init", "gc", "reset"];
     let command = Arguments::command();
     let verbs = command.get_subcommands().filter(|verb| !OWN_TERMINAL.contains(&verb.get_name()));
-    ui::Verbs(
-        verbs
-            .map(|verb| {
-                (verb.get_name().to_owned(), verb.get_about().map(ToString::to_string).unwrap_or_default())
-            })
-            .collect(),
-    )
+    Verbs(verbs.map(|verb| verb.get_name().to_owned()).collect())
 }
 
 #[cfg(test)]

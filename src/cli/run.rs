@@ -21,6 +21,7 @@ use crate::store::inbox::{self, Attempt};
 use crate::store::ledger::{self, Record};
 use crate::store::message::{Kind, Message};
 use crate::store::presence::Taken;
+use crate::store::settle::Scope;
 use crate::store::task::{Status, TaskId};
 use crate::store::view::TeamView;
 use crate::store::watch::Changes;
@@ -66,19 +67,16 @@ impl Run {
         // Before anybody works: tasks that are finished now are no business of this run.
         let board = BoardView::read(team)?;
         let is_over = |status: Status| !status.is_open() && (goal.is_some() || status != Status::Failed);
-        let old: BTreeSet<TaskId> =
-            board.cards().filter(|(_, card)| is_over(card.status)).map(|(id, _)| id).collect();
+        let old_tasks = board.cards().filter(|(_, card)| is_over(card.status)).map(|(id, _)| id).collect();
+        let scope = Scope { old_tasks, since: if goal.is_some() { since } else { Timestamp::default() } };
         drop(board);
 
         let (lead, settings) = begin(team, &self.options.or(options), goal.as_deref()).await?;
         let watched = async {
             let mut view = TeamView::watch(team)?;
-            let ending = wait::until_settled(
-                &mut view,
-                self.timeout,
-                |id| !old.contains(&id),
-                |view, changes| progress.show(view, changes),
-            )
+            let ending = wait::until_settled(&mut view, self.timeout, &scope, |view, changes| {
+                progress.show(view, changes)
+            })
             .await?;
             if let Some(lead) =
                 lead.as_ref().filter(|_| !matches!(ending.code, Code::TimedOut | Code::Interrupted))
@@ -93,17 +91,20 @@ impl Run {
         let (mut view, ending) = watched?;
         view.refresh(&Changes::Everything)?;
 
-        let answer = take_answer(team, if goal.is_some() { earlier_mail } else { 0 })?;
+        let (answer, has_other_mail) = take_answer(team, if goal.is_some() { earlier_mail } else { 0 })?;
         let files = changed_files(team, &settings, since).await;
         let summary = Summary {
             view: &view,
-            old: &old,
+            old: &scope.old_tasks,
             files,
             in_branch: settings.workspace == WorkspaceMode::Worktree,
             seconds: began.elapsed(),
         };
         // The work is done, so a closed pipe must not change how it is reported to have ended.
         let _ = if self.json { summary.print_json(&ending, answer) } else { summary.print(answer) };
+        if has_other_mail {
+            text::warn("You have other mail: `team-lead inbox user` shows it.");
+        }
         Ok(ending.explain())
     }
 }
@@ -166,8 +167,8 @@ impl Progress {
     }
 }
 
-/// The lead's last word to the user since `offset`. Mail from before stays unread.
-fn take_answer(team: &Team, offset: u64) -> Result<Option<String>> {
+/// The lead's last word to the user since `offset`, and whether there is other mail, which stays unread.
+fn take_answer(team: &Team, offset: u64) -> Result<(Option<String>, bool)> {
     let letters = inbox::unread_by_user(team)?.map_while(Result::ok);
     let (mut answer, mut has_other_mail) = (None, false);
     for letter in letters {
@@ -181,12 +182,10 @@ fn take_answer(team: &Team, offset: u64) -> Result<Option<String>> {
             _ => has_other_mail = true,
         }
     }
-    if has_other_mail {
-        text::warn("You have other mail: `team-lead inbox user` shows it.");
-    } else {
+    if !has_other_mail {
         let _ = inbox::read_as_user(team, |_| Ok(()));
     }
-    Ok(answer)
+    Ok((answer, has_other_mail))
 }
 
 async fn changed_files(team: &Team, settings: &Settings, since: Timestamp) -> Vec<PathBuf> {
@@ -215,11 +214,13 @@ impl Summary<'_> {
         let printed = answer.map(output::say).transpose();
         let (spent, files) = (self.view.ledger.state().spent, &self.files);
         let names = text::one_line(&text::join(files.iter().take(20).map(|path| path.display()), ", "), 200);
-        text::warn(format_args!(
-            "\nTasks: {} of {} completed",
-            self.tasks(|status| status == Status::Completed),
-            self.tasks(|_| true)
-        ));
+        text::warn("");
+        if let all @ 1.. = self.tasks(|_| true) {
+            text::warn(format_args!(
+                "Tasks: {} of {all} completed",
+                self.tasks(|status| status == Status::Completed)
+            ));
+        }
         text::warn(format_args!(
             "Files: {} changed{}{names}",
             files.len(),

@@ -42,7 +42,7 @@ pub fn read_text(words: &[String]) -> Result<String> {
         }
         _ => words.join(" "),
     };
-    if text.trim().is_empty() { Err(invalid("the text is empty")) } else { Ok(text) }
+    if text.trim().is_empty() { Err(invalid("the text that you gave is empty")) } else { Ok(text) }
 }
 
 impl Text {
@@ -62,7 +62,11 @@ impl Send {
 }
 
 pub fn interrupt(team: &Team, name: &Name) -> Result<()> {
-    Roster::read(team)?.check_member(name)?;
+    let roster = Roster::read(team)?;
+    roster.check_member(name)?;
+    if MemberView::why_queued(team, &roster, name).is_some() {
+        return output::say(format_args!("{name} is not running, so there is nothing to interrupt."));
+    }
     deliver(
         team,
         name,

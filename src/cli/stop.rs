@@ -79,6 +79,11 @@ pub fn end(processes: &[Process], signal: Signal, grace: Duration) -> Result<()>
     let deadline = Instant::now() + grace;
     for process in processes {
         if !process.exits_within(deadline.saturating_duration_since(Instant::now())) {
+            text::warn(format_args!(
+                "Process {} did not stop within {}, and is killed.",
+                process.pid,
+                text::span(grace)
+            ));
             process.signal(Signal::KILL);
         }
     }

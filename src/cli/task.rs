@@ -128,7 +128,7 @@ impl Verb {
             Task::read(team, id)?;
             Roster::create(team)?;
             let task = board::change(team, &user, id, edit)?;
-            output::say(format_args!("Task {id} is {}.", task.status))
+            output::say(format_args!("Updated task {id}; it is {}.", task.status))
         };
         board::recover(team)?;
         match self {

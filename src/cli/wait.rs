@@ -7,8 +7,7 @@ use crate::config::Span;
 use crate::os::maybe;
 use crate::os::signal::{self, Stop};
 use crate::store::presence::Deleted;
-use crate::store::settle::Outcome;
-use crate::store::task::TaskId;
+use crate::store::settle::{Outcome, Scope};
 use crate::store::view::TeamView;
 use crate::store::watch::Changes;
 use crate::store::{Team, inbox};
@@ -32,7 +31,7 @@ impl Wait {
     pub async fn run(self, team: &Team) -> Result<Code> {
         signal::catch_stop(std::time::Duration::from_secs(2), Code::Interrupted as i32)?;
         let mut view = TeamView::watch(team)?;
-        let ending = until_settled(&mut view, self.timeout, |_| true, |_, _| {}).await?;
+        let ending = until_settled(&mut view, self.timeout, &Scope::default(), |_, _| {}).await?;
         view.board.problems.values().for_each(text::warn);
         // Mail that could not be printed stays unread, and a closed pipe does not change the code.
         let _ = inbox::read_as_user(team, |message| match self.format.json {
@@ -43,11 +42,11 @@ impl Wait {
     }
 }
 
-/// `counts` says which tasks can be work left. `look` is called after each change.
+/// `look` is called after each change.
 pub async fn until_settled(
     view: &mut TeamView,
     timeout: Option<Span>,
-    counts: impl Fn(TaskId) -> bool,
+    scope: &Scope,
     mut look: impl FnMut(&TeamView, &Changes),
 ) -> Result<Ending> {
     let (stop, existed) = (Stop::listen()?, view.team.dir().exists());
@@ -64,7 +63,7 @@ pub async fn until_settled(
         if existed && !view.team.dir().exists() {
             return Err(Deleted(view.team.dir()).into());
         }
-        let outcome = view.outcome(&counts)?;
+        let outcome = view.outcome(scope)?;
         // A team that is being stopped also looks settled.
         if signal::is_stopping() {
             return cut_short(Code::Interrupted, "interrupted");

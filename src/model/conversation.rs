@@ -131,5 +131,7 @@ pub struct Usage {
 /// Hears a reply as it arrives. A reply that is dropped halfway has still been paid for.
 pub trait Listener {
     fn text(&mut self, text: &str);
+    /// This much more has been generated: text, thinking or arguments.
+    fn output(&mut self, bytes: usize);
     fn usage(&mut self, usage: Usage);
 }

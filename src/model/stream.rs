@@ -54,12 +54,25 @@ pub(super) async fn decode<B: AsRef<[u8]>, E: std::fmt::Display>(
         if let Some(error) = event.get("error").filter(|error| !error.is_null()) {
             return Err(Failure::from_event(error));
         }
+        listener.output(string_bytes(event.get("delta").unwrap_or(&event["choices"][0]["delta"])));
         if decoder.event(&event, listener)? {
             break;
         }
     }
     let reply = decoder.finish(&mut CallIds { conversation, used: HashSet::new() });
     reply.unwrap_or_else(|| Err(Failure::transient("the reply ended before it was complete")))
+}
+
+fn string_bytes(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => items.iter().map(string_bytes).sum(),
+        Value::Object(fields) => fields
+            .iter()
+            .filter(|(key, _)| !matches!(key.as_str(), "type" | "role" | "signature"))
+            .map(|(_, value)| string_bytes(value))
+            .sum(),
+        other => string(other).len(),
+    }
 }
 
 /// Some servers leave out call ids, or repeat them, and then refuse their own replies.
@@ -129,6 +142,8 @@ mod tests {
         fn text(&mut self, text: &str) {
             self.0 += text;
         }
+
+        fn output(&mut self, _: usize) {}
 
         fn usage(&mut self, usage: Usage) {
             self.1 = usage;

@@ -64,6 +64,11 @@ impl Process {
         Self::find(self.pid) == Some(self)
     }
 
+    pub fn is_frozen(self) -> bool {
+        std::fs::read_to_string(format!("/proc/{}/stat", self.pid))
+            .is_ok_and(|stat| stat.rsplit(") ").next().is_some_and(|rest| rest.starts_with('T')))
+    }
+
     /// `None` if it is gone. Checked after opening, so the handle is of this very process.
     pub fn handle(self) -> Option<Handle> {
         self.pid.handle().filter(|_| self.is_alive())

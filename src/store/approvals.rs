@@ -81,6 +81,9 @@ impl Fold for Queue {
             Record::Asked(new) => {
                 self.requests.retain(|old| old.member != new.member || old.kind != new.kind);
                 self.requests.push(new.clone());
+                if new.kind == Subject::Plan {
+                    self.approved.remove(&new.member);
+                }
             }
             Record::Answered { id, verdict } => {
                 for request in self.requests.iter_mut().filter(|request| request.id == *id) {
@@ -110,6 +113,14 @@ impl Queue {
 
     pub fn open_for(&self, approver: Boss) -> impl Iterator<Item = &Request> {
         self.requests.iter().filter(move |request| request.verdict.is_none() && request.approver == approver)
+    }
+
+    /// Whether its last plan went to the user and has not been approved.
+    pub fn owes_user_a_plan(&self, member: &Name) -> bool {
+        let is_users_plan = |request: &Request| {
+            request.member == *member && request.kind == Subject::Plan && request.approver == Boss::User
+        };
+        !self.has_approved_plan(member) && self.requests.iter().any(is_users_plan)
     }
 
     pub fn has_approved_plan(&self, member: &Name) -> bool {

@@ -59,11 +59,8 @@ pub fn finish(team: &Team, name: &Name, journal: &mut Journal, exit: &Exit, atte
     }
     crash::point("leave.answered");
     if exit.releases_task() {
-        // A member that was killed may hold a claim that never reached its journal.
-        let held = match attempt {
-            Attempt::First => journal.state().task_id(),
-            Attempt::Replay => BoardView::read(team)?.held_by(name),
-        };
+        // From the board, because a claim may never have reached the journal.
+        let held = BoardView::read(team)?.held_by(name);
         held.map(|task| release(team, name, journal, exit, task, &action)).transpose()?;
         approvals::lapse(team, name)?;
     }

@@ -8,7 +8,7 @@ use super::member::Journal;
 use super::message::{ActionId, Message};
 use super::policy::Grant;
 use super::roster::{Roster, Seat, Want};
-use super::{Team, presence};
+use super::{Team, approvals, presence};
 use crate::config::{Boss, Name, Settings, invalid};
 use crate::os::{crash, fs};
 use crate::text;
@@ -51,6 +51,9 @@ pub fn spawn(team: &Team, settings: &Settings, request: &Spawn, attempt: Attempt
         };
         let grant = terms(settings, request, old_grant.as_ref());
         fs::create_private_dir(&team.member_dir(name))?;
+        if grant.require_plan && old_grant.as_ref().is_some_and(|old| !old.require_plan) {
+            approvals::lapse(team, name)?;
+        }
         grant.write(team, name)?;
         // Before the seat, or the member could start and claim a task ahead of its instructions.
         request.prompt.as_ref().map(|prompt| inbox::send(team, name, prompt, attempt)).transpose()?;

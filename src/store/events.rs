@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Team;
-use super::journal::{Cause, Effect, Outcome, Record, Waiting};
+use super::journal::{Call, Cause, Effect, Outcome, Record, Reply, Waiting};
 use super::lines;
 use super::message::{Kind, Message, RequestId};
 use super::task::{Status, Task, TaskId};
@@ -111,6 +111,10 @@ pub enum Happening {
 }
 
 pub fn publish(team: &Team, member: &Name, what: Happening) {
+    // A team that is being deleted must not grow new files.
+    if !team.roster().exists() {
+        return;
+    }
     let _ = lines::locked(&team.events(), |file| {
         let event = Event { time: Timestamp::now(), member: member.clone(), what };
         file.write(&lines::encode(&event)?, Durability::Cached)
@@ -145,7 +149,11 @@ impl Happening {
         }
     }
 
-    /// What an onlooker sees of a journal record.
+    pub fn of_call(Call { tool, arguments, .. }: Call) -> Self {
+        Self::ToolCall { arguments: serde_json::from_str(&arguments).unwrap_or(arguments.into()), tool }
+    }
+
+    /// What an onlooker sees of a journal record, but for its calls, which are seen as they run.
     pub fn of_record(record: Record) -> Vec<Self> {
         let mail = record.deliveries().flat_map(|delivery| &delivery.messages);
         let mut seen: Vec<Self> = mail
@@ -157,13 +165,7 @@ impl Happening {
             _ => None,
         }));
         match record {
-            Record::Reply(reply) => {
-                seen.extend((!reply.text.trim().is_empty()).then_some(Self::Text { text: reply.text }));
-                seen.extend(reply.calls.into_iter().map(|call| Self::ToolCall {
-                    arguments: serde_json::from_str(&call.arguments).unwrap_or(call.arguments.into()),
-                    tool: call.tool,
-                }));
-            }
+            Record::Reply(Reply { text, .. }) if !text.trim().is_empty() => seen.push(Self::Text { text }),
             Record::Result { tool, content, outcome, .. } => {
                 seen.push(Self::ToolResult { tool, content, is_error: outcome != Outcome::Ok })
             }

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::Team;
 use super::events::{Event, Happening};
-use super::journal::Record;
+use super::journal::{Call, Record};
 use super::lines::{self, Line, Lines};
 use super::log::Entry;
 use super::watch::Changes;
@@ -38,6 +38,9 @@ struct Source {
     offset: u64,
     queue: VecDeque<Event>,
     may_have_more: bool,
+    /// The calls of the last reply that have not begun.
+    calls: VecDeque<Call>,
+    is_in_call: bool,
 }
 
 impl Feed {
@@ -63,7 +66,15 @@ impl Feed {
             History::Recent => lines::len(&path).saturating_sub(RECENT_BYTES),
             History::All => 0,
         };
-        self.sources.push(Source { path, member, offset, queue: VecDeque::new(), may_have_more: true });
+        self.sources.push(Source {
+            path,
+            member,
+            offset,
+            queue: VecDeque::new(),
+            may_have_more: true,
+            calls: VecDeque::new(),
+            is_in_call: false,
+        });
     }
 
     pub fn note(&mut self, changes: &Changes) {
@@ -120,12 +131,19 @@ impl Source {
                 .queue
                 .extend(line.bytes.as_ref().and_then(|bytes| serde_json::from_slice::<Event>(bytes).ok()));
         };
-        if let Some(Entry { time, event }) = Entry::<Record>::parse(line) {
-            self.queue.extend(Happening::of_record(event).into_iter().map(|what| Event {
-                time,
-                member: member.clone(),
-                what,
-            }));
+        let Some(Entry { time, mut event }) = Entry::<Record>::parse(line) else { return };
+        let mut begun = None;
+        match &mut event {
+            Record::Reply(reply) => {
+                (self.calls, self.is_in_call) = (std::mem::take(&mut reply.calls).into(), false)
+            }
+            // A call may be begun twice, after a crash, or get its result without being begun.
+            Record::Call { .. } | Record::Result { .. } if !self.is_in_call => begun = self.calls.pop_front(),
+            _ => {}
         }
+        self.is_in_call = matches!(event, Record::Call { .. })
+            || self.is_in_call && !matches!(event, Record::Result { .. });
+        let happenings = begun.map(Happening::of_call).into_iter().chain(Happening::of_record(event));
+        self.queue.extend(happenings.map(|what| Event { time, member: member.clone(), what }));
     }
 }

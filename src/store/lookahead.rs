@@ -76,7 +76,7 @@ impl Lookahead {
                 from_boss && (message.kind == Kind::Interrupt || message.urgent && message.is_text()),
             ),
             (Pending::Result, message.kind == Kind::Result),
-            (Pending::Chore, from_boss && message.kind == Kind::Compact),
+            (Pending::Chore, from_boss && matches!(message.kind, Kind::Compact | Kind::Interrupt)),
         ];
         for (kind, _) in kinds.into_iter().filter(|(_, is_one)| *is_one) {
             self.ends[kind as usize] = letter.after.offset;

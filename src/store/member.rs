@@ -93,6 +93,7 @@ pub struct Turn {
     pub closing_text_at: Option<u64>,
     /// Input since the last reply.
     pub unanswered_bytes: usize,
+    pub has_unanswered_mail: bool,
     pub empty_replies: u32,
     pub reworks: u32,
     pub ending: Option<Ending>,
@@ -187,7 +188,7 @@ impl Member {
         self.last_text_at = has_text.then_some(at).or(self.last_text_at);
         self.task.iter_mut().for_each(|held| held.steps += 1);
         let turn = self.turn.get_or_insert_default();
-        (turn.rounds, turn.unanswered_bytes) = (turn.rounds + 1, 0);
+        (turn.rounds, turn.unanswered_bytes, turn.has_unanswered_mail) = (turn.rounds + 1, 0, false);
         turn.empty_replies = if reply.native.is_null() { turn.empty_replies + 1 } else { 0 };
         if !reply.calls.is_empty() {
             let total = reply.calls.len();
@@ -211,7 +212,9 @@ impl Member {
             self.chain = if message.boss() == Some(Boss::User) { None } else { message.chain.or(self.chain) };
             let Some(turn) = self.turn.as_mut().filter(|_| !message.quiet) else { continue };
             self.boss = message.boss().or(message.on_behalf_of).unwrap_or(self.boss);
-            turn.for_mail = true;
+            (turn.for_mail, turn.has_unanswered_mail) = (true, true);
+            // Mail that `read_inbox` takes after `idle` in one reply still needs its answer.
+            turn.ending.take_if(|ending| *ending == Ending::Finished);
             turn.report_to(self.boss);
             turn.lead_waits |= message.boss() == Some(Boss::Lead) && message.kind != Kind::Broadcast;
             if message.boss().is_some() {

@@ -186,6 +186,10 @@ impl Message {
         self.kind == Kind::PlanApprovalRequest || course_style
     }
 
+    pub fn meaning(&self) -> &Kind {
+        if self.is_plan_request() { &Kind::PlanApprovalRequest } else { &self.kind }
+    }
+
     /// Whether it is there to be read, rather than to steer the process.
     pub fn is_text(&self) -> bool {
         self.is_plan_request()

@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use super::Team;
 use super::task::TaskId;
 use crate::config::Name;
-use crate::os::fs::{self, write_error};
+use crate::os::fs::write_error;
 use crate::os::lock::{self, LifeLock};
 use crate::os::process::Process;
 
@@ -34,7 +34,8 @@ impl std::fmt::Display for Taken {
 
 impl Presence {
     pub fn take(team: &Team, name: &Name) -> Result<Self> {
-        fs::create_private_dir(&team.member_dir(name))?;
+        // Not the folders above it: those of a deleted team must stay deleted.
+        let _ = std::fs::create_dir(team.member_dir(name));
         let path = team.life_lock(name);
         let life = LifeLock::acquire(&path)?.map_err(|holder| Taken(name.clone(), holder))?;
         // Tells whoever watches the folder. The lock itself is what counts.

@@ -140,10 +140,17 @@ impl Roster {
         if team.roster().exists() { Ok(()) } else { Self::update(team, |_| Ok(())) }
     }
 
-    /// Moves every member that is wanted `from` to being wanted `to`.
-    pub fn rewant(team: &Team, from: Want, to: Want) -> Result<()> {
+    /// Until the next lead starts.
+    pub fn pause_all(team: &Team) -> Result<()> {
+        if !team.roster().exists() {
+            return Ok(());
+        }
         Self::update(team, |roster| {
-            roster.members.iter_mut().filter(|seat| seat.want == from).for_each(|seat| seat.want = to);
+            roster
+                .members
+                .iter_mut()
+                .filter(|seat| seat.want == Want::Running)
+                .for_each(|seat| seat.want = Want::Paused);
             Ok(())
         })
     }

@@ -14,6 +14,7 @@ use super::view::{MemberView, TeamView};
 use super::watch::Changes;
 use super::{board, message::ActionId, message::Message};
 use crate::config::{Boss, Name};
+use crate::os::clock::Timestamp;
 use crate::text;
 
 /// How a settled team stands.
@@ -22,6 +23,15 @@ pub struct Outcome {
     pub lead_failure: Option<String>,
     pub budget_reached: Option<String>,
     pub work_left: Vec<String>,
+}
+
+/// What a verdict is about. The default is everything.
+#[derive(Default)]
+pub struct Scope {
+    /// Tasks that were over before the work began.
+    pub old_tasks: BTreeSet<TaskId>,
+    /// A member that went down before this, and has had no mail since, is no part of the work.
+    pub since: Timestamp,
 }
 
 impl TeamView {
@@ -120,7 +130,8 @@ impl TeamView {
     /// What the lead has to hear before a quiet team may settle.
     pub fn last_word(&self) -> Option<Message> {
         let lead = self.lead.state();
-        if !self.lead_runs() || lead.halt.is_some() || lead.is_working() {
+        let cannot_hear = lead.halt.is_some() || lead.waiting.is_some() || lead.is_working();
+        if !self.lead_runs() || cannot_hear || self.lead.mail.has(Pending::Waking) {
             return None;
         }
         // A person has to act first; the lead could only spend money on looking at it.
@@ -173,19 +184,19 @@ impl TeamView {
         shown.chain((ids.len() > MOST).then(|| format!("and {} more tasks", ids.len() - MOST))).collect()
     }
 
-    /// `None` until the team has settled. Tasks that `counts` rejects are nobody's work left.
-    pub fn outcome(&mut self, counts: impl Fn(TaskId) -> bool) -> Result<Option<Outcome>> {
+    /// `None` until the team has settled.
+    pub fn outcome(&mut self, scope: &Scope) -> Result<Option<Outcome>> {
         loop {
             if !self.is_quiet() || self.last_word().is_some() {
                 return Ok(None);
             }
             if self.confirm()? {
-                return Ok(Some(self.judge(counts)));
+                return Ok(Some(self.judge(scope)));
             }
         }
     }
 
-    pub fn judge(&self, counts: impl Fn(TaskId) -> bool) -> Outcome {
+    pub fn judge(&self, scope: &Scope) -> Outcome {
         let mut outcome = Outcome::default();
         for request in self.approvals.state().open_for(Boss::User) {
             let (id, detail) = (&request.id, text::one_line(&request.detail, 200));
@@ -194,6 +205,11 @@ impl TeamView {
                 request.member, request.kind
             ));
         }
+        let is_recent = |member: &MemberView| {
+            let last_mail = self.team.inbox(member.name()).metadata().and_then(|meta| meta.modified());
+            member.state().since >= scope.since
+                || last_mail.is_ok_and(|time| Timestamp::from(time) >= scope.since)
+        };
         for member in self.members() {
             let (name, state) = (member.name(), member.state());
             let is_owed =
@@ -208,9 +224,9 @@ impl TeamView {
                 {
                     outcome.budget_reached = Some(reason.clone());
                 }
-                _ if member.process.is_none() && is_owed => {
+                _ if member.process.is_none() && is_owed && is_recent(member) => {
                     outcome.work_left.push(format!(
-                        "{name} has mail to answer but is not running: {}",
+                        "{name} has mail to answer but is down: {}",
                         member.status(self.lead_runs()).1
                     ));
                 }
@@ -230,7 +246,7 @@ impl TeamView {
         let tasks: Vec<TaskId> = self
             .board
             .cards()
-            .filter(|(id, card)| is_left(card.status) && counts(*id))
+            .filter(|(id, card)| is_left(card.status) && !scope.old_tasks.contains(id))
             .map(|(id, _)| id)
             .collect();
         outcome.work_left.extend(self.describe_tasks(&tasks));

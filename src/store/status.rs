@@ -13,6 +13,7 @@ use super::watch::Watch;
 use super::{Team, presence};
 use crate::config::Name;
 use crate::os::clock;
+use crate::os::process::Process;
 use crate::text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -46,18 +47,23 @@ pub enum Standing {
 impl TeamView {
     /// Copies each teammate's status into the roster, in the three words that the course knows.
     pub fn mirror_statuses(&self) -> Result<()> {
-        let word = |member: &MemberView| match member.status(self.lead.process.is_some()).0 {
-            Status::Working | Status::Restarting => "working",
-            Status::Waiting if member.state().is_working() => "working",
-            Status::Idle | Status::Waiting => "idle",
+        let word = |member: &MemberView| match member.status_dead(self.lead.process.is_some()).0 {
+            _ if member.is_alive() => {
+                if member.state().is_working() {
+                    "working"
+                } else {
+                    "idle"
+                }
+            }
+            Status::Restarting => "working",
             // One that has never run must not come to look as if it had idled out.
             Status::Shutdown if member.state().runs == 0 && member.seat.generation == 0 => "",
-            Status::Shutdown | Status::Failed => "shutdown",
+            _ => "shutdown",
         };
         let stale = |seat: &Seat| {
             self.teammates.get(&seat.name).map(word).filter(|word| !word.is_empty() && *word != seat.status)
         };
-        if self.roster.members.iter().all(|seat| stale(seat).is_none()) {
+        if self.roster.members.iter().all(|seat| stale(seat).is_none()) || !self.team.roster().exists() {
             return Ok(());
         }
         Roster::update(&self.team, |roster| {
@@ -113,7 +119,7 @@ impl MemberView {
         match standing {
             Some(Standing::Due | Standing::Dozing) if lead_runs => None,
             Some(Standing::Down) if lead_runs => {
-                Some("who is stopped and reads it when spawned or restarted".into())
+                Some("who is down and reads it when spawned or restarted".into())
             }
             _ => Some("who is not running and reads it when started".into()),
         }
@@ -149,13 +155,19 @@ impl MemberView {
         }
     }
 
+    /// One that has recorded its exit counts as gone.
+    fn is_alive(&self) -> bool {
+        self.process.is_some() && (self.process != self.state().process || self.state().exit.is_none())
+    }
+
+    /// Whether it is thinking or running a tool, as opposed to waiting or being down.
+    pub fn is_active(&self) -> bool {
+        self.is_alive() && self.state().is_working() && self.state().waiting.is_none()
+    }
+
     /// Its status and the reason for it.
     pub fn status(&self, lead_runs: bool) -> (Status, String) {
-        if self.process.is_some() && (self.process != self.state().process || self.state().exit.is_none()) {
-            self.status_alive()
-        } else {
-            self.status_dead(lead_runs)
-        }
+        if self.is_alive() { self.status_alive() } else { self.status_dead(lead_runs) }
     }
 
     fn status_alive(&self) -> (Status, String) {
@@ -163,6 +175,9 @@ impl MemberView {
         let busy_with = |activity: &str| {
             (Status::Working, format!("{activity} for {}", text::span(state.since.elapsed())))
         };
+        if self.process.is_some_and(Process::is_frozen) {
+            return (Status::Waiting, "frozen by a signal; `kill -CONT` resumes it".into());
+        }
         match (&state.halt, &state.waiting, state.calls.as_ref().and_then(|calls| calls.running.as_ref())) {
             (Some(Halt::Failed(reason)), ..) => (Status::Failed, reason.clone()),
             (Some(Halt::Looping(reason)), ..) => (Status::Waiting, format!("paused: {reason}")),
@@ -189,7 +204,7 @@ impl MemberView {
         let cause = state.exit.as_ref().map(|exit| exit.cause);
         match (self.standing(), cause, &state.halt) {
             (.., Some(Halt::Failed(reason))) => (Status::Failed, reason.clone()),
-            _ if self.name().is_lead() => (Status::Shutdown, "not running".into()),
+            _ if self.name().is_lead() => (Status::Shutdown, "`team-lead up` starts it".into()),
             (Standing::Down, Some(Cause::Failed), _) => (Status::Failed, detail("")),
             (Standing::Down, ..) => (Status::Shutdown, detail("stopped")),
             (Standing::Dozing, ..) => (Status::Shutdown, detail("idled out")),

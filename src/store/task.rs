@@ -1,5 +1,6 @@
 //! One task file, read as leniently as people write it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -172,8 +173,9 @@ pub struct Task {
     pub owner_failures: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub create_id: Option<ActionId>,
+    /// Each member's last change, which a replay must find whatever others have done since.
     #[serde(skip_serializing_if = "is_default")]
-    pub change_id: Option<ActionId>,
+    pub change_ids: BTreeMap<Name, ActionId>,
     #[serde(flatten)]
     pub other: Map<String, Value>,
 }
@@ -202,7 +204,7 @@ impl Task {
 
     pub fn read(team: &Team, id: TaskId) -> Result<Self> {
         Self::find(team, id)?
-            .ok_or_else(|| invalid(format!("there is no task {id}; list the tasks to see the ids")))
+            .ok_or_else(|| invalid(format!("there is no task {id}; `task list` shows the ids")))
     }
 
     pub fn encode(&self) -> Result<Vec<u8>> {

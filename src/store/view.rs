@@ -162,6 +162,9 @@ impl TeamView {
     }
 
     pub fn refresh_roster(&mut self) -> Result<bool> {
+        if !self.team.roster().exists() {
+            return Ok(false);
+        }
         let roster = Roster::read(&self.team);
         self.roster_problem = roster.as_ref().err().map(|problem| format!("{problem:#}"));
         let Some(roster) = roster.ok().filter(|roster| *roster != self.roster) else { return Ok(false) };

@@ -26,7 +26,7 @@ use crate::os::signal::{self, ChildExits, Stop};
 use crate::os::{children, maybe};
 use crate::store::events;
 use crate::store::inbox::{self, Attempt};
-use crate::store::roster::{Roster, Want};
+use crate::store::roster::Roster;
 use crate::store::view::TeamView;
 use crate::store::watch::Changes;
 use crate::store::{Team, presence};
@@ -190,7 +190,7 @@ impl Supervisor {
     }
 
     fn announce_settled(&mut self) -> Result<()> {
-        if self.settling.is_owed(&self.view) && self.view.outcome(|_| false)?.is_some() {
+        if self.settling.is_owed(&self.view) && self.view.outcome(&Default::default())?.is_some() {
             self.settling.announce(&self.view);
         } else if !self.view.touched.is_empty() {
             self.bookkeeping = Some(Instant::now() + BOOKKEEPING_DELAY);
@@ -201,7 +201,7 @@ impl Supervisor {
     /// Teammates keep their tasks and come back with the next lead. None of this needs the disk:
     /// a teammate that finds itself still wanted takes our signal for a pause too.
     fn begin_stop(&mut self) {
-        let _ = Roster::rewant(&self.view.team, Want::Running, Want::Paused);
+        let _ = Roster::pause_all(&self.view.team);
         self.view.touched.extend(self.wards.keys().cloned());
     }
 }

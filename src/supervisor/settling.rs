@@ -26,7 +26,7 @@ impl Settling {
         let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if has_worked_since(view, *last) {
             *last = Timestamp::now();
-            let outcome = view.judge(|_| true);
+            let outcome = view.judge(&Default::default());
             let work_left = outcome
                 .lead_failure
                 .into_iter()

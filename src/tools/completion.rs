@@ -33,7 +33,7 @@ impl Tool for CompleteTask {
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
         let (desk, id) = (call.desk, self.task_id);
         let mut task = Task::read(&desk.team, id)?;
-        if task.change_id.as_ref() != Some(&call.id) {
+        if task.change_ids.get(desk.name()) != Some(&call.id) {
             check_may_complete(&task, desk.name())?;
             anyhow::ensure!(!desk.awaits_plan()?, NEEDS_PLAN);
             if !task.is_held_by(desk.name()) {
@@ -45,7 +45,7 @@ impl Tool for CompleteTask {
             }
             task = board::change(&desk.team, desk.name(), id, |task| {
                 check_may_complete(task, desk.name())?;
-                task.change_id = Some(call.id.clone());
+                task.change_ids.insert(desk.name().clone(), call.id.clone());
                 match landed {
                     Ok(files) => complete(task, desk.name(), self.result.as_deref(), files),
                     Err(Refusal::Check(complaint) | Refusal::Conflict(complaint)) => {

@@ -184,7 +184,7 @@ impl Desk {
 
     fn show(&self, message: &Message, max_bytes: usize) -> String {
         let attribute = |value: &str| text::one_line(value, 64).replace(['"', '<', '>'], "'");
-        let kind = if message.is_plan_request() { &Kind::PlanApprovalRequest } else { &message.kind };
+        let kind = message.meaning();
         let mut tag =
             format!("from=\"{}\" type=\"{}\"", attribute(&message.from), attribute(&kind.to_string()));
         tag.extend(message.request_id.as_ref().map(|id| format!(" request_id=\"{}\"", attribute(&id.0))));

@@ -109,7 +109,11 @@ impl Tool for TaskGet {
     const REACH: Reach = Reach::Own;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        let task = Task { create_id: None, change_id: None, ..Task::read(&call.desk.team, self.task_id)? };
+        let task = Task {
+            create_id: None,
+            change_ids: Default::default(),
+            ..Task::read(&call.desk.team, self.task_id)?
+        };
         Ok(inert(&serde_json::to_string_pretty(&task)?))
     }
 }
@@ -147,13 +151,13 @@ impl Tool for TaskUpdate {
             _ => {}
         }
         let task = board::change(&desk.team, desk.name(), task_id, |task| {
-            if task.change_id.as_ref() == Some(&call.id) {
+            if task.change_ids.get(desk.name()) == Some(&call.id) {
                 return Ok(());
             }
             let before = task.clone();
             self.apply(call, task)?;
             ensure!(*task != before, "that changes nothing in {task_id}");
-            task.change_id = Some(call.id.clone());
+            task.change_ids.insert(desk.name().clone(), call.id.clone());
             Ok(())
         })?;
         if desk.state().task_id() == Some(task_id) && !task.is_held_by(desk.name()) {
@@ -244,9 +248,7 @@ impl Desk {
 
     /// What follows from a claim. An approved plan was for other work, so it lapses.
     pub fn take_up(&self, task: &Task) -> Result<Effect> {
-        if self.profile.require_plan {
-            approvals::lapse(&self.team, self.name())?;
-        }
+        approvals::lapse(&self.team, self.name())?;
         Ok(Effect::Claim { task: task.id, boss: task.on_behalf_of })
     }
 

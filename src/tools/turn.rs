@@ -27,9 +27,15 @@ impl Tool for Idle {
 }
 
 impl Invocation<'_> {
-    /// An earlier call of the same reply may have ended it for a weightier reason.
+    /// An earlier call of the same reply may have ended it for a weightier reason, or taken in mail.
     fn end_turn(&self) {
-        if self.desk.state().turn.as_ref().is_some_and(|turn| turn.ending.is_none()) {
+        if self
+            .desk
+            .state()
+            .turn
+            .as_ref()
+            .is_some_and(|turn| turn.ending.is_none() && !turn.has_unanswered_mail)
+        {
             self.effect(Effect::End(Ending::Finished));
         }
     }
@@ -123,8 +129,15 @@ impl Tool for SubmitPlan {
             !self.plan.trim().is_empty() && self.plan.len() <= 64 << 10,
             "a plan must have some text, and at most 64 KiB"
         );
-        let boss = desk.state().task.as_ref().map_or(desk.state().boss, |held| held.boss);
-        let approver = if boss == Boss::User { Boss::User } else { desk.settings.plan_approver };
+        // Mail from the lead along the way must not make the user's work the lead's to approve.
+        let is_users = {
+            let state = desk.state();
+            let without_task =
+                || state.boss == Boss::User || state.turn.as_ref().is_some_and(|turn| turn.user_hears);
+            state.task.as_ref().map_or_else(without_task, |held| held.boss == Boss::User)
+        };
+        let was_users = approvals::open(&desk.team)?.state().owes_user_a_plan(desk.name());
+        let approver = if is_users || was_users { Boss::User } else { desk.settings.plan_approver };
         let id = RequestId::from(&call.id);
         let request = Request {
             id: id.clone(),

@@ -7,7 +7,7 @@ use ratatui::text::Line;
 
 use super::markdown::Markdown;
 use super::render;
-use super::style::Look;
+use super::style::{DIM, Look, span};
 use crate::config::Name;
 use crate::store::events::{Event, Happening};
 use crate::store::feed::{Feed, History};
@@ -84,11 +84,14 @@ impl Follower {
                 Vec::new()
             }
             // A reply that broke off stays on the screen as far as it got.
-            _ => [
-                render::reply(&stream.text[stream.shown..], &mut stream.markdown, look),
-                render::for_console(event, &self.name, look),
-            ]
-            .concat(),
+            _ => {
+                let mut lines = render::reply(&stream.text[stream.shown..], &mut stream.markdown, look);
+                lines.extend(
+                    (!stream.text.trim().is_empty())
+                        .then(|| span("[that reply broke off, and does not count]", DIM).into()),
+                );
+                [lines, render::for_console(event, &self.name, look)].concat()
+            }
         }
     }
 
@@ -126,13 +129,18 @@ impl Follower {
     }
 }
 
-/// The lead's console has the whole team's news. A tool call already says that a task was created.
+/// The lead's console has the whole team's news. A tool call already says that a task was
+/// created, and a request for approval has its own event.
 fn concerns(name: &Name, event: &Event) -> bool {
     let is_own = event.member == *name;
     match &event.what {
         Happening::TaskCreated { .. } => name.is_lead() && !is_own,
         Happening::Started { restarted: false, .. } => is_own && !name.is_lead(),
-        Happening::TeamSettled { work_left } => is_own && !work_left.is_empty(),
+        Happening::TeamSettled { work_left } => {
+            is_own
+                && !work_left.is_empty()
+                && !work_left.iter().any(|line| line.contains("team-lead approve"))
+        }
         _ => is_own || name.is_lead(),
     }
 }

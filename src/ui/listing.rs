@@ -75,7 +75,7 @@ pub fn roster(rows: &[Row], columns: Option<usize>) -> Vec<Line<'static>> {
             span(&row.reason, DIM),
         ]
     };
-    let titles = header(&["NAME", "ROLE", "STATUS", "PID", "TASK", "MAIL", "RESTARTS"]);
+    let titles = header(&["NAME", "ROLE", "STATUS", "PID", "TASK", "MAIL", "RESTARTS", "DETAIL"]);
     style::table(&[titles].into_iter().chain(rows.iter().map(cells)).collect::<Vec<_>>(), columns)
 }
 

@@ -89,7 +89,10 @@ fn news(what: &Happening, room: usize) -> Option<Vec<Line<'static>>> {
         Happening::NeedsUser { id: None, reason } => whole("needs you:", NOTICE.bold(), reason),
         Happening::NeedsUser { id: Some(id), reason } => [
             whole("needs you:", NOTICE.bold(), reason),
-            vec![span(format!("answer with: approve {id}, or deny {id}"), NOTICE).into()],
+            vec![
+                span(format!("/approve {id} or /deny {id}; in a shell, team-lead approve {id}"), NOTICE)
+                    .into(),
+            ],
         ]
         .concat(),
         Happening::TeamSettled { work_left } if work_left.is_empty() => {

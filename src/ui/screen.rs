@@ -35,6 +35,10 @@ impl Screen {
         self.look = Look::of(io::stdout());
     }
 
+    pub fn clear(&mut self) {
+        self.pending += "\x1b[H\x1b[2J";
+    }
+
     pub fn print(&mut self, lines: impl IntoIterator<Item = Line<'static>>) {
         for line in lines {
             let rows = if self.is_live { style::wrap(&line, self.look.width()) } else { vec![line] };

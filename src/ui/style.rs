@@ -135,9 +135,13 @@ pub fn table(rows: &[Vec<Span>], columns: Option<usize>) -> Vec<Line<'static>> {
         let padding = " ".repeat((width + GAP).saturating_sub(text.width()));
         [span(text, cell.style), span(padding, PLAIN)]
     };
-    rows.iter()
-        .map(|row| row.iter().zip(&widths).filter(|(_, width)| **width > 0).flat_map(cell).collect())
-        .collect()
+    let line = |row: &Vec<Span>| {
+        let mut spans: Vec<Span> =
+            row.iter().zip(&widths).filter(|(_, width)| **width > 0).flat_map(cell).collect();
+        while spans.pop_if(|last| last.content.trim().is_empty()).is_some() {}
+        Line::from(spans)
+    };
+    rows.iter().map(line).collect()
 }
 
 #[cfg(test)]

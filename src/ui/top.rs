@@ -71,8 +71,7 @@ pub async fn run(team: &Team, verbs: &Verbs) -> Result<()> {
         let next = loop {
             top.refresh(&std::mem::take(&mut changes))?;
             screen.draw(|frame| top.draw(frame))?;
-            let is_moving =
-                top.view.members().any(|member| member.process.is_some() && member.state().is_working());
+            let is_moving = top.view.members().any(|member| member.is_active());
             tokio::select! {
                 () = stop.requested() => break Next::Quit,
                 Some(output) = top.commands.join_next() => top.notice = output?,
@@ -90,7 +89,7 @@ pub async fn run(team: &Team, verbs: &Verbs) -> Result<()> {
         keys.set_full_screen(false)?;
         let Next::Attach = next else { return Ok(()) };
         let options =
-            console::Options { name: top.follower.name.clone(), is_home: false, read_only: false, verbs };
+            console::Options { name: top.follower.name.clone(), home: None, read_only: false, verbs };
         console::run_on(&mut keys, team, options).await?;
     }
 }
@@ -153,7 +152,7 @@ impl Top {
             Event::Key(key)
                 if key.modifiers == KeyModifiers::CONTROL && matches!(key.code, KeyCode::Char('c' | 'd')) =>
             {
-                Some(KeyCode::Esc)
+                Some(if matches!(self.mode, Mode::Browse) { KeyCode::Char('q') } else { KeyCode::Esc })
             }
             Event::Key(key) => Some(key.code),
             _ => None,
@@ -185,7 +184,7 @@ impl Top {
     fn browse(&mut self, key: KeyCode) -> Result<Next> {
         self.notice.clear();
         match key {
-            KeyCode::Char('q') | KeyCode::Esc => return Ok(Next::Quit),
+            KeyCode::Char('q') => return Ok(Next::Quit),
             KeyCode::Enter => return Ok(Next::Attach),
             KeyCode::Up => self.step(-1)?,
             KeyCode::Down => self.step(1)?,

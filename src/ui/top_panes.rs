@@ -21,9 +21,11 @@ impl Top {
     pub fn draw(&mut self, frame: &mut Frame) {
         let area = frame.area();
         let members = (self.view.teammates.len() + 2).min(usize::from(area.height) * 9 / 20) as u16;
-        let rows =
-            [Constraint::Length(1), Constraint::Length(members), Constraint::Fill(1), Constraint::Length(1)];
-        let [title, members, panes, footer] = Layout::vertical(rows).areas(area);
+        let (one, notice) = (Constraint::Length(1), Constraint::Length(u16::from(!self.notice.is_empty())));
+        let [title, members, panes, notice, footer] =
+            Layout::vertical([one, Constraint::Length(members), Constraint::Fill(1), notice, one])
+                .areas(area);
+        frame.render_widget(span(text::one_line(&self.notice, area.width.into()), NOTICE), notice);
         frame.render_widget(self.title(), title);
         frame.render_widget(Paragraph::new(self.members(members)), members);
         if let Mode::Approve { request, scroll } = &self.mode {
@@ -37,6 +39,8 @@ impl Top {
                 Paragraph::new(lines.collect::<Vec<_>>()).scroll((*scroll, 0)).block(pane(title)),
                 panes,
             );
+        } else if self.view.board.cards().next().is_none() {
+            self.draw_live(frame, panes);
         } else {
             let [board, live] =
                 Layout::horizontal([Constraint::Percentage(48), Constraint::Fill(1)]).spacing(2).areas(panes);
@@ -51,8 +55,7 @@ impl Top {
 
     fn title(&self) -> Line<'static> {
         let view = &self.view;
-        let working =
-            view.members().filter(|member| member.process.is_some() && member.state().is_working()).count();
+        let working = view.members().filter(|member| member.is_active()).count();
         let is_stuck = |member: &&MemberView| {
             member.state().halt.is_some() || matches!(member.state().waiting, Some(Waiting::Budget { .. }))
         };
@@ -101,8 +104,11 @@ impl Top {
         };
         let titles =
             listing::header(&["", "NAME", "STATUS", "TASK", "MAIL", "CTX", "COST", "MEM", "RST", "ACTIVITY"]);
-        let rows: Vec<_> =
+        let mut rows: Vec<_> =
             [titles].into_iter().chain(self.view.members().skip(first).take(visible).map(cells)).collect();
+        // In a narrow terminal the figures go, from the right, so that names and activity stay.
+        let dropped = (80usize.saturating_sub(area.width.into()).div_ceil(7)).min(5);
+        rows.iter_mut().for_each(|row| drop(row.drain(9 - dropped..9)));
         style::table(&rows, Some(area.width.into()))
     }
 
@@ -146,8 +152,7 @@ impl Top {
     fn draw_footer(&self, frame: &mut Frame, area: Rect) {
         let name = &self.follower.name;
         let line = match &self.mode {
-            Mode::Browse if self.notice.is_empty() => span(KEYS, DIM),
-            Mode::Browse => span(text::one_line(&self.notice, area.width.into()), NOTICE),
+            Mode::Browse => span(KEYS, DIM),
             Mode::Confirm(verb) => span(format!("{verb} {name}? [y/N]"), NOTICE),
             Mode::Approve { .. } => span("y approve  n deny  ↑↓ scroll  esc decide later", NOTICE),
             Mode::Message(editor) => {

@@ -12,8 +12,8 @@ use super::style::Look;
 use crate::config::launch_environment;
 use crate::store::Team;
 
-/// The names and summaries of the verbs that finish by themselves.
-pub struct Verbs(pub Vec<(String, String)>);
+/// The names of the verbs that finish by themselves.
+pub struct Verbs(pub Vec<String>);
 
 /// Runs `team-lead ARGUMENTS`, and gives all that it printed.
 pub(super) fn start(team: &Team, arguments: Vec<String>, look: Look) -> JoinHandle<String> {

@@ -133,3 +133,22 @@ fn a_member_that_repeats_a_failing_call_is_paused() {
     has(&project.settle_with(3), "the same bash call failed");
     assert_eq!((project.server.count(), project.member("alice")["status"].clone()), (10, json!("waiting")));
 }
+
+#[test]
+fn a_reply_that_is_dropped_halfway_is_paid_for() {
+    let project = Project::new(|_| bash(&"x".repeat(40_000)).with(Fault::Cut)).env("OPENAI_API_KEY", KEY);
+    project.fails(4, "run go --model openai-chat:gpt-6.2-sol --budget 0.2");
+    assert!(project.json("cost")["output_tokens"].as_u64().unwrap() >= 10_000);
+}
+
+#[test]
+fn a_lead_that_waits_for_money_is_not_flooded_with_notices() {
+    let project = Project::new(worker);
+    for command in ["up --detach", "run go", "budget 0", "compact lead"] {
+        project.ok(command);
+    }
+    project.settle_with(4);
+    project.append(".team/inbox/lead.jsonl", "{\"type\":\"result\",\"content\":\"x\",\"quiet\":true}\n");
+    project.settle_with(4);
+    assert_eq!(project.mail("lead").len(), 3);
+}

@@ -183,10 +183,18 @@ fn ctrl_c_interrupts_a_command_and_quitting_asks_first() {
 }
 
 #[test]
-fn the_console_offers_trust_and_a_hangup_leaves_the_team_running() {
+fn the_console_offers_trust_restarts_a_dead_lead_and_a_hangup_leaves_the_team_running() {
     let project = Project::new(worker).without("TEAM_TRUST").settings("check = 'true'");
     let mut terminal = Terminal::open(&project, "");
     terminal.shows("Trust them?").type_in("y\r").shows("lead>");
+    signal(project.pid("lead"), SIGKILL);
+    terminal
+        .shows("The lead has died")
+        .type_in("/logs -f\r")
+        .shows("use /attach")
+        .type_in("hello\r")
+        .shows("Started the lead")
+        .shows("done");
     let console = terminal.child.take().unwrap();
     signal(console.id() as i32, Signal::SIGHUP);
     finish(console);

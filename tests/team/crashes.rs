@@ -174,3 +174,19 @@ fn in_landing() {
         assert_eq!(project.task(1)["files"], json!(["new.txt"]), "{point}");
     }
 }
+
+#[test]
+fn a_replayed_update_does_not_undo_what_others_did_since() {
+    let project = Project::new(|request| match request.member.as_str() {
+        "lead" => steps(request.replies(), [call("task_update", json!({"task_id": 1, "status": "pending"}))]),
+        _ => worker(request),
+    });
+    project.write(".tasks/task_1.json", r#"{"subject": "job", "status": "failed"}"#);
+    project.ok("spawn alice");
+    project.crash_at("release.renamed");
+    project.ok("send lead reopen");
+    await_that("alice has done it", || project.task(1)["status"] == "completed");
+    project.ok("up --detach");
+    project.settle();
+    assert_eq!((project.has_crashed(), project.events("task_completed").len()), (true, 1));
+}

@@ -385,3 +385,38 @@ fn remove_archives_a_member_and_frees_its_name() {
     project.await_requests("alice", 3);
     assert_eq!(project.server.from("alice")[2].replies(), 0);
 }
+
+#[test]
+fn a_stop_releases_a_claim_that_never_reached_the_journal() {
+    let project = Project::new(worker);
+    project.write(
+        ".mcp.json",
+        r#"{"mcpServers": {"slow": {"command": "sleep", "args": ["600"], "timeout": 600000}}}"#,
+    );
+    project.ok("spawn alice");
+    project.ok("task add one");
+    await_that("it is claimed", || project.task(1)["owner"] == "alice");
+    project.ok("stop alice");
+    assert_eq!(project.task(1)["status"], "pending");
+}
+
+#[test]
+fn an_adopted_member_stays_down_after_two_signals() {
+    let project = scripted([bash("echo > started; sleep 600")]).settings("stop_grace = '1h'");
+    project.ok("up --detach");
+    let alice = project.teammate("alice --role x");
+    project.await_status("alice", "idle");
+    project.ok("send alice go");
+    project.await_file("started");
+    signal(alice.id() as i32, SIGTERM);
+    await_that("she is leaving", || {
+        project.read(".team/members/alice/journal.jsonl").contains("\"leaving\"")
+    });
+    signal(alice.id() as i32, SIGTERM);
+    assert_eq!(finish(alice).code, 0);
+    project.settle_with(3);
+    assert_eq!(
+        (project.member("alice")["status"].clone(), project.events("started").len()),
+        (json!("shutdown"), 2)
+    );
+}

@@ -66,6 +66,7 @@ fn wrong_names_list_the_roster_and_stopped_members_get_their_mail_later() {
     has(&project.fails(2, "spawn system"), "reserved");
     project.ok("stop alice");
     has(&project.ok("send alice later"), "Queued");
+    has(&project.ok("interrupt alice"), "nothing to interrupt");
     has(&project.settle_with(3), "alice has mail to answer");
     project.ok("spawn alice");
     project.settle();
@@ -152,4 +153,28 @@ fn interrupt_ends_the_turn_and_urgent_mail_cuts_the_step_short() {
     let request = project.server.last("alice");
     has(request.results()[0], "partial\nError: this call was interrupted");
     has(request.results()[1], "not run");
+}
+
+#[test]
+fn an_interrupt_to_an_idle_member_does_not_end_its_next_task() {
+    let project = Project::new(worker);
+    for command in ["spawn alice", "interrupt alice", "wait", "task add one", "wait"] {
+        project.ok(command);
+    }
+    assert_eq!(project.task(1)["status"], "completed");
+}
+
+#[test]
+fn mail_in_the_last_round_or_beside_idle_is_still_answered() {
+    let pause = || bash("echo > started; until [ -e go ]; do sleep 0.01; done");
+    for (rounds, first) in [(1, pause()), (9, pause().and("read_inbox", json!({})).and("idle", json!({})))] {
+        let project = Project::new(move |request| steps(request.replies(), [first.clone()]))
+            .settings(&format!("max_rounds = {rounds}"));
+        project.ok("spawn alice --prompt work");
+        project.await_file("started");
+        project.ok("send alice late");
+        project.write("go", "");
+        project.settle();
+        has(&project.server.last("alice").body["messages"].to_string(), "late");
+    }
 }

@@ -23,14 +23,12 @@ const OWN_COMMANDS: [(&str, &str); 6] = [
 ];
 
 impl Console<'_> {
-    fn commands(&self) -> impl Iterator<Item = (&str, &str)> {
-        OWN_COMMANDS
-            .into_iter()
-            .chain(self.options.verbs.0.iter().map(|(name, about)| (name.as_str(), about.as_str())))
+    fn commands(&self) -> impl Iterator<Item = &str> {
+        OWN_COMMANDS.into_iter().map(|(name, _)| name).chain(self.options.verbs.0.iter().map(String::as_str))
     }
 
     pub(super) fn complete(&mut self) {
-        let commands: Vec<String> = self.commands().map(|(name, _)| name.to_owned()).collect();
+        let commands: Vec<String> = self.commands().map(str::to_owned).collect();
         let requests = self.view.approvals.state().open_for(Boss::User).map(|request| request.id.to_string());
         let words: Vec<String> =
             self.view.roster.names().map(|name| name.to_string()).chain(requests).collect();
@@ -58,7 +56,22 @@ impl Console<'_> {
             {
                 self.complain("this attachment is read-only");
             }
+            (Some("top"), _) => self.complain("run `team-lead top` in another terminal"),
+            (Some("logs"), _)
+                if rest.split(' ').any(|word| {
+                    word == "--follow"
+                        || word.starts_with('-') && !word.starts_with("--") && word.contains('f')
+                }) =>
+            {
+                self.complain("to follow a member, use /attach NAME");
+            }
             (Some(command), _) => self.start_verb(command, rest).await,
+            (_, Some(name)) if rest.is_empty() => self.complain(format_args!("type a message after @{name}")),
+            _ if matches!(line, "y" | "n")
+                && self.view.approvals.state().open_for(Boss::User).next().is_some() =>
+            {
+                self.complain("to answer a request, use /approve or /deny");
+            }
             (_, Some(name)) => match name.trim_end_matches([':', ',']).parse() {
                 Ok(name) => self.send(&name, Kind::Message, rest),
                 Err(problem) => self.complain(problem),
@@ -69,11 +82,11 @@ impl Console<'_> {
     }
 
     pub(super) fn leave(&mut self) -> Option<Parting> {
-        if self.options.is_home && !self.is_leads() {
+        if self.options.home.is_some() && !self.is_leads() {
             self.attach("lead");
             return None;
         }
-        if !self.options.is_home {
+        if self.options.home.is_none() {
             return Some(Parting::Detach);
         }
         let _ = self.view.refresh(&Changes::Everything);
@@ -84,7 +97,7 @@ impl Console<'_> {
             .filter(|names| !names.is_empty())
             .unwrap_or("the team".into());
         let question = format!(
-            "Still working: {}. Stop the team? It resumes at the next start. [y/N]",
+            "Still working: {}. A team that is stopped resumes at its next start.",
             text::one_line(&who, 60)
         );
         self.screen.print([span(question, NOTICE).into()]);
@@ -103,6 +116,13 @@ impl Console<'_> {
             inbox::send(team, to, &Message::new(kind, &Name::user(), content), Attempt::First)
         });
         match sent.map(|()| MemberView::why_queued(team, roster, to)) {
+            Ok(Some(_))
+                if self.view.lead.process.is_none()
+                    && self.verb.is_none()
+                    && let Some(start) = self.options.home.clone() =>
+            {
+                self.verb = Some(verbs::start(team, start, self.screen.look));
+            }
             Ok(Some(reason)) => {
                 self.screen.print([span(format!("Queued for {to}, {reason}."), NOTICE).into()])
             }
@@ -139,17 +159,18 @@ impl Console<'_> {
             ("Alt-Enter", "Start a new line"),
             ("Tab", "Complete a command or a name"),
         ];
-        let commands = self.commands().map(|(name, about)| (format!("/{name}"), about));
+        let commands = OWN_COMMANDS.into_iter().map(|(name, about)| (format!("/{name}"), about));
         let rows = commands
             .chain(keys.map(|(key, about)| (key.to_owned(), about)))
             .map(|(name, about)| vec![span(name, BOLD), span(about, PLAIN)]);
         let lines = style::table(&rows.collect::<Vec<_>>(), self.screen.look.columns);
-        self.screen.print(lines.into_iter().chain([span("Any command takes --help.", DIM).into()]));
+        let verbs = format!("As on the command line, each with --help: /{}", self.options.verbs.0.join(" /"));
+        self.screen.print(lines.into_iter().chain([Line::raw(verbs)]));
     }
 
     async fn start_verb(&mut self, command: &str, rest: &str) {
-        if !self.commands().any(|(name, _)| name == command) {
-            let suggestion = text::suggestion(command, self.commands().map(|(name, _)| name));
+        if !self.commands().any(|name| name == command) {
+            let suggestion = text::suggestion(command, self.commands());
             return self
                 .complain(format_args!("there is no command /{command}.{suggestion} /help lists them"));
         }

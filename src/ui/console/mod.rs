@@ -25,7 +25,6 @@ use crate::store::Team;
 use crate::store::inbox;
 use crate::store::message::{Kind, Message};
 use crate::store::settle::Outcome;
-use crate::store::status::Status;
 use crate::store::view::{MemberView, TeamView};
 use crate::store::watch::Changes;
 use crate::text;
@@ -37,8 +36,8 @@ const MAX_PARTIAL_ROWS: usize = 6;
 
 pub struct Options<'a> {
     pub name: Name,
-    /// It was opened as the lead's console, where leaving stops the team.
-    pub is_home: bool,
+    /// Set in the lead's own console, where leaving stops the team: the command that starts a lead again.
+    pub home: Option<Vec<String>>,
     pub read_only: bool,
     pub verbs: &'a Verbs,
 }
@@ -61,6 +60,7 @@ struct Console<'a> {
     editor: Editor,
     verb: Option<JoinHandle<String>>,
     asks_to_stop: bool,
+    has_lead: bool,
     ticks: usize,
 }
 
@@ -81,9 +81,21 @@ impl<'a> Console<'a> {
         view.also_watch(team.ledger());
         let (follower, history) = Follower::new(team, options.name.clone(), screen.look)?;
         let editor = Editor::with_history(team.member_dir(&Name::user()).join("history.jsonl"));
-        let mut console =
-            Self { options, view, follower, screen, editor, verb: None, asks_to_stop: false, ticks: 0 };
-        console.introduce(history);
+        let mut console = Self {
+            options,
+            view,
+            follower,
+            screen,
+            editor,
+            verb: None,
+            asks_to_stop: false,
+            has_lead: false,
+            ticks: 0,
+        };
+        // A script wants the answer to its own lines, and nothing from before.
+        if is_live || console.options.home.is_none() {
+            console.introduce(history);
+        }
         Ok(console)
     }
 
@@ -114,24 +126,21 @@ impl<'a> Console<'a> {
     }
 
     fn is_leads(&self) -> bool {
-        self.options.is_home && self.follower.name.is_lead()
+        self.options.home.is_some() && self.follower.name.is_lead()
     }
 
     fn working(&self) -> Vec<&Name> {
-        self.view
-            .members()
-            .filter(|member| member.process.is_some() && member.state().is_working())
-            .map(MemberView::name)
-            .collect()
+        self.view.members().filter(|member| member.is_active()).map(MemberView::name).collect()
     }
 
     async fn serve(mut self, mut input: Input<'_>) -> Result<Parting> {
         let (stop, mut changes, mut has_ended) = (Stop::listen()?, Changes::Everything, false);
         loop {
             self.view.refresh(&changes)?;
+            self.watch_lead();
             // A read-only attachment with no input is a `tail -f`, and never ends by itself.
             let outcome = if has_ended && self.verb.is_none() && !self.options.read_only {
-                self.view.outcome(|_| true)?
+                self.view.outcome(&Default::default())?
             } else {
                 None
             };
@@ -141,8 +150,7 @@ impl<'a> Console<'a> {
             }
             changes = Changes::default();
             let is_live = matches!(input, Input::Keys(_));
-            let is_moving = self.verb.is_some()
-                || self.view.members().any(|member| member.status(true).0 == Status::Working);
+            let is_moving = self.verb.is_some() || self.view.members().any(MemberView::is_active);
             let takes_input = !has_ended && (is_live || self.verb.is_none());
             let parting = tokio::select! {
                 () = stop.requested() => Some(Parting::Detach),
@@ -163,6 +171,26 @@ impl<'a> Console<'a> {
             if let Some(parting) = parting {
                 return Ok(parting);
             }
+        }
+    }
+
+    /// A lead that is killed leaves no event behind.
+    fn watch_lead(&mut self) {
+        let lead = &self.view.lead;
+        if std::mem::replace(&mut self.has_lead, lead.process.is_some())
+            && !self.has_lead
+            && lead.state().exit.is_none()
+        {
+            let remedy = if self.options.home.is_some() {
+                "Your next message starts a new one"
+            } else {
+                "`team-lead up` starts a new one"
+            };
+            self.screen.print([span(
+                format!("The lead has died; its teammates work on. {remedy}."),
+                style::BAD,
+            )
+            .into()]);
         }
     }
 
@@ -190,12 +218,19 @@ impl<'a> Console<'a> {
         Ok(self.screen.draw(&live)?)
     }
 
+    fn prompt(&self) -> Line<'static> {
+        match self.asks_to_stop {
+            true => span("Stop the team? [y/N] ", NOTICE).into(),
+            false => Line::from(vec![style::member(self.follower.name.as_str()), span("> ", BOLD)]),
+        }
+    }
+
     fn live(&self) -> Live {
         let look = self.screen.look;
         let mut above =
             self.follower.partial(look).map(|line| style::wrap(&line, look.width() - 1)).unwrap_or_default();
         above.drain(..above.len().saturating_sub(MAX_PARTIAL_ROWS));
-        let mut input = Line::from(vec![style::member(self.follower.name.as_str()), span("> ", BOLD)]);
+        let mut input = self.prompt();
         let (typed, cursor) = self.editor.view(look.width().saturating_sub(input.width() + 1).max(2));
         let cursor = input.width() + cursor;
         input.push_span(span(typed, PLAIN));
@@ -211,11 +246,12 @@ impl<'a> Console<'a> {
             DIM,
         ));
         let mut team = format!(" · {} spent", account.spent.price());
-        if !self.view.teammates.is_empty() {
+        if !self.view.teammates.is_empty() && needs == 0 && look.width() >= 60 {
             team += &format!(" · {working} of {} working", self.view.teammates.len() + 1);
         }
         if let Some(row) = self.row() {
-            let room = look.width().saturating_sub(team.len() + if needs > 0 { 32 } else { 16 }).max(10);
+            let room =
+                look.width().saturating_sub(team.chars().count() + if needs > 0 { 30 } else { 13 }).max(10);
             status.extend([
                 style::status(row.status),
                 span(
@@ -239,7 +275,13 @@ impl<'a> Console<'a> {
         match event {
             Event::Resize(..) => self.screen.resize(),
             _ if control('c') && self.options.read_only => return Some(Parting::Detach),
-            _ if control('c') && !self.asks_to_stop && self.working().contains(&&self.follower.name) => {
+            _ if control('c')
+                && !self.asks_to_stop
+                && self
+                    .view
+                    .member(&self.follower.name)
+                    .is_some_and(|member| member.is_running() && member.state().is_working()) =>
+            {
                 self.send(&self.follower.name.clone(), Kind::Interrupt, "");
             }
             _ if control('c') => {
@@ -247,13 +289,13 @@ impl<'a> Console<'a> {
                 self.editor.clear();
             }
             _ if control('d') && self.editor.is_empty() => return self.leave(),
+            _ if control('l') => self.screen.clear(),
             Event::Key(KeyEvent { code: KeyCode::Tab, .. }) => self.complete(),
             _ => {
                 let line = self.editor.handle(event)?;
                 let mut lines = line.lines().map(|line| Line::from(span(line, BOLD)));
-                let prompt = [style::member(self.follower.name.as_str()), span("> ", BOLD)];
                 self.screen.print(
-                    [prompt.into_iter().chain(lines.next().unwrap_or_default()).collect()]
+                    [self.prompt().into_iter().chain(lines.next().unwrap_or_default()).collect()]
                         .into_iter()
                         .chain(lines.take(200)),
                 );
