@@ -6,10 +6,11 @@ use super::{Agent, Flow, prompts};
 use crate::config::Name;
 use crate::os::crash;
 use crate::store::events::{self, Happening};
+use crate::store::ids::ActionId;
 use crate::store::inbox::{self, Attempt};
 use crate::store::journal::{Cause, Effect, Ending, Exit, Halt, Record};
 use crate::store::member::Turn;
-use crate::store::message::{ActionId, Chain, Kind, MAX_CONTENT_BYTES, Message};
+use crate::store::message::{Chain, Kind, MAX_CONTENT_BYTES, Message};
 use crate::store::task::Task;
 use crate::text;
 

@@ -5,9 +5,9 @@ use anyhow::{Result, bail};
 use super::calling::{Answer, Live};
 use super::{Agent, prompts};
 use crate::model::{Conversation, Item, Stop};
+use crate::store::ids::ActionId;
 use crate::store::inbox::Attempt;
 use crate::store::journal::{Effect, Record};
-use crate::store::message::ActionId;
 use crate::text::{self, inert};
 use crate::tools::Invocation;
 

@@ -8,7 +8,7 @@ use super::output::{self, Format};
 use crate::config::Boss;
 use crate::store::Team;
 use crate::store::approvals::{self, Request, Verdict};
-use crate::store::message::{ActionId, RequestId};
+use crate::store::ids::{ActionId, RequestId};
 use crate::ui::style::{self, BOLD, DIM, span};
 
 pub fn list(team: &Team, format: Format) -> Result<()> {

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::background;
+use super::options::Options;
 use super::wait::Ending;
 use super::{Code, console_verbs, down, lead, trust};
 use crate::config::Name;
@@ -11,7 +13,7 @@ use crate::os::signal;
 use crate::store::Team;
 use crate::store::roster::Roster;
 use crate::text;
-use crate::ui::console::{self, Options, Parting};
+use crate::ui::console::{self, Parting};
 
 #[derive(clap::Args)]
 pub struct Attach {
@@ -26,13 +28,13 @@ fn catch_signals() -> Result<()> {
     Ok(signal::catch_stop(Duration::from_secs(2), Code::Interrupted as i32)?)
 }
 
-pub async fn home(team: &Team, options: lead::Options) -> Result<Code> {
+pub async fn home(team: &Team, options: Options) -> Result<Code> {
     if !lead::is_running(team) {
         trust::offer(team, &options.flags)?;
     }
-    let started = lead::ensure(team, &options).await?;
+    let started = background::ensure_lead(team, &options).await?;
     catch_signals()?;
-    let options = Options {
+    let options = console::Options {
         name: Name::lead(),
         home: Some([vec!["up".into(), "--detach".into()], options.arguments()].concat()),
         read_only: false,
@@ -66,7 +68,12 @@ impl Attach {
         catch_signals()?;
         console::run(
             team,
-            Options { name: self.name, home: None, read_only: self.read_only, verbs: &console_verbs() },
+            console::Options {
+                name: self.name,
+                home: None,
+                read_only: self.read_only,
+                verbs: &console_verbs(),
+            },
         )
         .await?;
         Ok(if signal::is_stopping() { Code::Interrupted } else { Code::Done })

@@ -4,16 +4,18 @@ use anyhow::{Result, anyhow, bail, ensure};
 use ratatui::text::Line;
 use serde::Serialize;
 
+use super::options::Options;
 use super::{Code, lead, output};
 use crate::config::{self, Loaded, ModelId, WorkspaceMode, trust};
 use crate::model::{Client, Failure, Usage, probe};
 use crate::os::sandbox;
 use crate::store::board_view::BoardView;
+use crate::store::member::Journal;
 use crate::store::roster::Roster;
 use crate::store::{Team, inbox};
 use crate::ui::style::{BAD, BOLD, GOOD, NOTICE, PLAIN, span};
-use crate::workspace::Git;
 use crate::workspace::repo::Repo;
+use crate::workspace::{Git, Shell};
 use crate::{supervisor, text, tools};
 
 #[derive(clap::Args)]
@@ -21,7 +23,7 @@ pub struct Doctor {
     #[command(flatten)]
     format: output::Format,
     #[command(flatten)]
-    options: lead::Options,
+    options: Options,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -52,7 +54,7 @@ impl Report {
 }
 
 impl Doctor {
-    pub async fn run(self, team: &Team, options: lead::Options) -> Result<Code> {
+    pub async fn run(self, team: &Team, options: Options) -> Result<Code> {
         let mut report = Report::default();
         let loaded = config::load_untrusted(team.root(), &self.options.or(options).flags);
         let needs_git =
@@ -212,7 +214,7 @@ fn check_teammate() -> Result<String> {
 }
 
 async fn check_git(team: &Team, needs_git: bool) -> Result<String> {
-    let shell = lead::shell(config::Keys::default());
+    let shell = Shell::plain(config::Keys::default());
     let git = Git::trusted(&shell, team.root());
     let version = git
         .attempt(&["--version"])
@@ -299,13 +301,14 @@ fn check_files(team: &Team) -> Result<String> {
         }));
     }
     for name in roster.names() {
-        let cursor = crate::store::member::Journal::open(team.journal(&name))?.state().cursor;
+        let cursor = Journal::open(team.journal(&name))?.state().cursor;
         let bad = inbox::unread(team, &name, cursor)?
             .map_while(Result::ok)
             .filter_map(|letter| Some((letter.message.err()?, letter.start)));
         problems.extend(bad.take(5).map(|(problem, start)| {
             inbox::describe(team, &name, &problem, start) + ". Correct or delete the line"
         }));
+        problems.extend(inbox::unfinished_line(team, &name));
     }
     ensure!(problems.is_empty(), "{}", text::join(problems.iter().take(20), "\n"));
     Ok(format!(

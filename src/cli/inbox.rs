@@ -6,7 +6,8 @@ use ratatui::text::Line;
 use super::output;
 use crate::config::Name;
 use crate::store::Team;
-use crate::store::inbox::{self, Cursor};
+use crate::store::cursor::Cursor;
+use crate::store::inbox;
 use crate::store::member::Journal;
 use crate::store::message::Message;
 use crate::store::roster::Roster;
@@ -50,6 +51,7 @@ impl Inbox {
             }
             count += 1;
         }
+        inbox::unfinished_line(team, name).into_iter().for_each(text::warn);
         match (self.format.json, count) {
             (true, 0) => output::say("[]"),
             (true, _) => output::say("]"),

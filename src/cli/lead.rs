@@ -1,98 +1,26 @@
-//! Becoming the lead, in this process or in the background.
+//! Becoming the lead.
 
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
-use clap::ValueEnum;
+use anyhow::{Result, anyhow};
 
-use crate::config::{
-    self, Flags, Keys, Loaded, ModelId, Name, Permissions, Settings, Usd, WorkspaceMode, invalid,
-};
+use super::options::Options;
+use crate::config::{self, Flags, Keys, Loaded, ModelId, Name, Permissions, Settings, WorkspaceMode};
 use crate::model::{Client, probe};
-use crate::os::process::Pid;
 use crate::os::{self, children, fs, signal};
-use crate::store::events;
 use crate::store::ledger::{self, Record};
 use crate::store::policy::InForce;
 use crate::store::presence::{self, Presence};
 use crate::store::roster::{Roster, Seat};
-use crate::store::view::MemberView;
-use crate::store::watch::Watch;
-use crate::store::{Team, board, enlist};
+use crate::store::{Team, board, enlist, events};
 use crate::supervisor::{self, Hooks, LEAVING_TIME, Launcher, Settling};
 use crate::workspace::Shell;
 use crate::workspace::repo::Repo;
 use crate::{agent, tools};
 
-const START_PATIENCE: Duration = Duration::from_secs(60);
-
-#[derive(Clone, Default, PartialEq, clap::Args)]
-#[group(skip)]
-pub struct Options {
-    #[command(flatten)]
-    pub flags: Flags,
-    /// The most that the team may spend, in dollars
-    #[arg(long, value_name = "USD")]
-    pub budget: Option<Usd>,
-}
-
-impl Options {
-    /// Flags may stand before the verb or after it.
-    pub fn or(self, other: Self) -> Self {
-        let (own, theirs) = (self.flags, other.flags);
-        let flags = Flags {
-            model: own.model.or(theirs.model),
-            permissions: own.permissions.or(theirs.permissions),
-            worktrees: own.worktrees || theirs.worktrees,
-        };
-        Self { flags, budget: self.budget.or(other.budget) }
-    }
-
-    pub fn arguments(&self) -> Vec<String> {
-        let permissions = self.flags.permissions.and_then(|mode| mode.to_possible_value());
-        let arguments = [
-            self.flags.model.as_ref().map(|model| format!("--model={model}")),
-            permissions.map(|mode| format!("--permissions={}", mode.get_name())),
-            self.flags.worktrees.then(|| "--worktrees".into()),
-            self.budget.map(|budget| format!("--budget={}", budget.0)),
-        ];
-        arguments.into_iter().flatten().collect()
-    }
-
-    /// Applies them to a lead that runs already, which can take on only a budget.
-    pub fn apply_to_running(&self, team: &Team) -> Result<InForce> {
-        let in_force = InForce::read(team)?
-            .context("the running lead was started by another user or with another HOME")?;
-        let InForce { settings, keys, .. } = &in_force;
-        let model = |wanted| settings.resolve_model(wanted, keys).ok();
-        let conflicts = [
-            ("--model", self.flags.model.is_some() && model(self.flags.model.as_deref()) != model(None)),
-            ("--permissions", self.flags.permissions.is_some_and(|mode| mode != settings.permissions)),
-            ("--worktrees", self.flags.worktrees && settings.workspace != WorkspaceMode::Worktree),
-        ];
-        if let Some((flag, _)) = conflicts.iter().find(|(_, conflicts)| *conflicts) {
-            return Err(invalid(format!(
-                "the running lead cannot take on {flag}. Run `team-lead down` first, or leave the flag out"
-            )));
-        }
-        if self.budget.is_some() {
-            ledger::decree(team, &[Record::Limited { usd: self.budget }])?;
-        }
-        Ok(in_force)
-    }
-}
-
 pub fn is_running(team: &Team) -> bool {
     presence::holder(team, &Name::lead()).is_some()
-}
-
-/// A shell for our own git calls.
-pub fn shell(keys: Keys) -> Shell {
-    Shell { member: Name::lead(), temp: None, keys, lock: None }
 }
 
 /// With no model and no key, a running Ollama is used.
@@ -134,7 +62,7 @@ pub async fn prepare(team: &Team, flags: &Flags) -> Result<Loaded> {
 /// In worktree mode, has the team's branch start from the user's newest commits.
 pub async fn catch_up(team: &Team, settings: &Settings, keys: &Keys) -> Result<()> {
     if settings.workspace == WorkspaceMode::Worktree {
-        let shell = shell(keys.clone());
+        let shell = Shell::plain(keys.clone());
         Repo::find(&shell, team.root())
             .await?
             .catch_up(&shell, &team.worktrees_dir(), settings.check_timeout.0 * 2)
@@ -256,62 +184,4 @@ impl Lead {
         presence::await_commands(&self.team, &Name::lead());
         intact.and(agent).and(supervisor)
     }
-}
-
-/// Starts a lead in the background unless one runs, and returns once it is ready. Says whether it started one.
-pub async fn ensure(team: &Team, options: &Options) -> Result<bool> {
-    let is_new = !is_running(team);
-    let mut child = None;
-    let log = team.stderr_log(&Name::lead());
-    if is_new {
-        prepare(team, &options.flags).await?;
-        Roster::create(team)?;
-        let stderr = std::fs::File::create(&log).map_err(|error| fs::write_error(&log, error))?;
-        let mut command = Command::new(std::env::current_exe()?);
-        command
-            .arg0("team-lead")
-            .arg("up")
-            .arg("--quiet")
-            .arg("-C")
-            .arg(team.root())
-            .args(options.arguments());
-        command
-            .envs(config::launch_environment())
-            .current_dir(team.root())
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(stderr);
-        child = Some(children::spawn(&mut command, &[]).context("cannot start the lead")?);
-    }
-    let watch = Watch::new([team.journal(&Name::lead())]);
-    let mut lead = MemberView::read(team, Seat::new(Name::lead(), "lead"))?;
-    let ready = async {
-        while !lead.is_running() {
-            // The one to wait for is whoever has the place: ours may have lost a race for it.
-            let handle = lead.process.and_then(|process| process.handle());
-            let is_alive =
-                |child: &mut std::process::Child| child.try_wait().is_ok_and(|status| status.is_none());
-            let Some(handle) = handle.or_else(|| {
-                child.as_mut().and_then(|child| is_alive(child).then(|| Pid::of(child).handle())?)
-            }) else {
-                let said = fs::read_text(&log, 1 << 20)?.unwrap_or_default();
-                bail!("the lead stopped as it started. {}", said.trim());
-            };
-            tokio::select! {
-                _ = watch.changed() => {}
-                () = handle.exited() => {}
-            }
-            lead.refresh(team)?;
-        }
-        Ok(())
-    };
-    tokio::time::timeout(START_PATIENCE, ready)
-        .await
-        .map_err(|_| anyhow!("the lead is not ready after a minute; see {}", log.display()))??;
-    let is_ours =
-        child.is_some_and(|child| lead.process.is_some_and(|process| process.pid == Pid::of(&child)));
-    if !is_ours && *options != Options::default() {
-        options.apply_to_running(team)?;
-    }
-    Ok(is_ours)
 }

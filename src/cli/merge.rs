@@ -5,12 +5,12 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{lead, output};
+use super::output;
 use crate::config::Keys;
 use crate::store::Team;
 use crate::ui::style::{BAD, BOLD, GOOD, PLAIN, span};
-use crate::workspace::Git;
 use crate::workspace::repo::{Repo, TEAM_BRANCH};
+use crate::workspace::{Git, Shell};
 
 #[derive(clap::Args)]
 pub struct Diff {
@@ -21,7 +21,7 @@ pub struct Diff {
 
 /// The user's own git, with their hooks and settings.
 async fn git(team: &Team) -> Result<Command> {
-    let shell = lead::shell(Keys::default());
+    let shell = Shell::plain(Keys::default());
     Repo::find(&shell, team.root()).await?.tip(&shell).await?;
     let mut git = Command::new("git");
     git.current_dir(team.root());

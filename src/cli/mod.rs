@@ -2,6 +2,7 @@
 
 mod approvals;
 mod attach;
+mod background;
 mod cost;
 mod demo;
 mod doctor;
@@ -12,6 +13,7 @@ mod init;
 mod lead;
 mod logs;
 mod merge;
+mod options;
 mod output;
 mod run;
 mod send;
@@ -29,13 +31,16 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::{Invalid, Name, Usd};
+use crate::os::process::Signal;
 use crate::os::{self, keeper, memory, signal};
 use crate::store::Team;
 use crate::text;
 use crate::ui::Verbs;
+use options::Options;
 
 /// Run a team of coding agents as ordinary Unix processes.
 ///
@@ -51,7 +56,7 @@ struct Arguments {
     #[arg(short = 'C', value_name = "DIR", global = true)]
     dir: Option<PathBuf>,
     #[command(flatten)]
-    lead: lead::Options,
+    lead: Options,
     #[command(subcommand)]
     verb: Option<Verb>,
 }
@@ -178,13 +183,23 @@ enum Code {
 
 pub fn team_lead() -> ExitCode {
     main("team-lead", async || {
-        let Arguments { dir, lead, verb } = Arguments::parse();
+        let Arguments { dir, lead, verb } =
+            Arguments::try_parse().unwrap_or_else(|error| suggest_run(error).exit());
         dispatch(dir, lead, verb).await
     })
 }
 
 pub fn teammate() -> ExitCode {
     main("teammate", async || teammate::Teammate::parse().run().await)
+}
+
+/// Other agents take a goal with no verb, so people try that here too.
+fn suggest_run(mut error: clap::Error) -> clap::Error {
+    if error.get(ContextKind::InvalidSubcommand).is_some_and(|word| word.to_string().contains(' ')) {
+        let tip = "to give the team a goal, use `team-lead run \"GOAL\"`";
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    }
+    error
 }
 
 /// The one place where errors become exit codes.
@@ -207,14 +222,14 @@ fn main(program: &str, run: impl AsyncFnOnce() -> Result<Code>) -> ExitCode {
     ExitCode::from(code as u8)
 }
 
-async fn dispatch(dir: Option<PathBuf>, options: lead::Options, verb: Option<Verb>) -> Result<Code> {
+async fn dispatch(dir: Option<PathBuf>, options: Options, verb: Option<Verb>) -> Result<Code> {
     let team = &Team::find(dir.as_deref())?;
     let Some(verb) = verb else { return attach::home(team, options).await };
     let done = match verb {
         Verb::Run(run) => return run.run(team, options).await,
         Verb::Up(up) => up.run(team, options).await,
         Verb::Doctor(doctor) => return doctor.run(team, options).await,
-        _ if options != lead::Options::default() => Err(crate::config::invalid(
+        _ if options != Options::default() => Err(crate::config::invalid(
             "the flags in front of this command are only for run, up, doctor and the console",
         )),
         Verb::Attach(attach) => return attach.run(team).await,
@@ -223,8 +238,8 @@ async fn dispatch(dir: Option<PathBuf>, options: lead::Options, verb: Option<Ver
         Verb::Down => down::run(team),
         Verb::Spawn(spawn) => spawn.run(team).await,
         Verb::Restart(restart) => restart.run(team).await,
-        Verb::Stop { name } => stop::stop(team, &name),
-        Verb::Kill { name } => stop::kill(team, &name),
+        Verb::Stop { name } => stop::run(team, &name, Signal::TERM),
+        Verb::Kill { name } => stop::run(team, &name, Signal::KILL),
         Verb::Remove { name } => tidy::remove(team, &name).await,
         Verb::Send(send) => send.run(team),
         Verb::Broadcast(text) => send::broadcast(team, text),

@@ -7,7 +7,9 @@ use std::time::Instant;
 use anyhow::Result;
 use serde_json::json;
 
+use super::background;
 use super::lead::{self, Appointed, Lead};
+use super::options::Options;
 use super::wait::{self, Ending};
 use super::{Code, logs, output, send};
 use crate::config::{Keys, Name, Settings, Span, WorkspaceMode, invalid};
@@ -26,6 +28,7 @@ use crate::store::task::{Status, TaskId};
 use crate::store::view::TeamView;
 use crate::store::watch::Changes;
 use crate::ui::listing::short_count;
+use crate::workspace::Shell;
 use crate::workspace::repo::{Repo, TEAM_BRANCH};
 use crate::{text, workspace};
 
@@ -43,7 +46,7 @@ pub struct Run {
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Span>,
     #[command(flatten)]
-    options: lead::Options,
+    options: Options,
 }
 
 struct Progress {
@@ -52,7 +55,7 @@ struct Progress {
 }
 
 impl Run {
-    pub async fn run(self, team: &Team, options: lead::Options) -> Result<Code> {
+    pub async fn run(self, team: &Team, options: Options) -> Result<Code> {
         let (began, since) = (Instant::now(), Timestamp::now());
         let goal = (!self.goal.is_empty()).then(|| send::read_text(&self.goal)).transpose()?;
         if goal.is_none() && !team.dir().exists() && !team.tasks_dir().exists() {
@@ -110,7 +113,7 @@ impl Run {
 }
 
 /// Submits the goal, as the lead if there is none.
-async fn begin(team: &Team, options: &lead::Options, goal: Option<&str>) -> Result<(Option<Lead>, Settings)> {
+async fn begin(team: &Team, options: &Options, goal: Option<&str>) -> Result<(Option<Lead>, Settings)> {
     let submit = || {
         goal.map(|goal| {
             inbox::send(
@@ -130,7 +133,9 @@ async fn begin(team: &Team, options: &lead::Options, goal: Option<&str>) -> Resu
             Ok(appointed) => {
                 return submit().transpose().and_then(|_| Ok((Some(appointed.start()?), settings)));
             }
-            Err(error) if error.is::<Taken>() => drop(lead::ensure(team, &lead::Options::default()).await?),
+            Err(error) if error.is::<Taken>() => {
+                background::ensure_lead(team, &Options::default()).await?;
+            }
             Err(error) => return Err(error),
         }
     }
@@ -192,7 +197,7 @@ async fn changed_files(team: &Team, settings: &Settings, since: Timestamp) -> Ve
     if settings.workspace == WorkspaceMode::Shared {
         return workspace::changed_since(team.root(), since).take(10_000).collect();
     }
-    let shell = lead::shell(Keys::default());
+    let shell = Shell::plain(Keys::default());
     let unmerged = async { Repo::find(&shell, team.root()).await?.unmerged_files(&shell).await };
     unmerged.await.unwrap_or_default()
 }

@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::background;
+use super::options::Options;
 use super::{lead, output, stop};
 use crate::config::{Boss, Name, Permissions, invalid};
+use crate::store::ids::ActionId;
 use crate::store::inbox::Attempt;
-use crate::store::message::{ActionId, Kind, Message};
+use crate::store::message::{Kind, Message};
 use crate::store::policy::{Grant, InForce};
 use crate::store::roster::{Roster, Seat};
 use crate::store::view::MemberView;
@@ -47,7 +50,7 @@ impl Spawn {
             .filter(|prompt| !prompt.trim().is_empty())
             .map(|prompt| super::send::read_text(&[prompt]))
             .transpose()?;
-        let in_force = ensure_lead(team, model.as_deref()).await?;
+        let in_force = lead_for(team, model.as_deref()).await?;
         in_force.settings.resolve_model(
             model.as_deref().or(in_force.settings.profile(&name, &role).model.as_deref()),
             &in_force.keys,
@@ -79,7 +82,7 @@ impl Restart {
     pub async fn run(self, team: &Team) -> Result<()> {
         let name = &self.name;
         Roster::read(team)?.seat(name)?;
-        let in_force = ensure_lead(team, self.model.as_deref()).await?;
+        let in_force = lead_for(team, self.model.as_deref()).await?;
         self.model
             .as_deref()
             .map(|model| in_force.settings.resolve_model(Some(model), &in_force.keys))
@@ -107,18 +110,18 @@ impl Restart {
 }
 
 /// If the team has no model of its own, a lead that has to be started gets the member's.
-async fn ensure_lead(team: &Team, model: Option<&str>) -> Result<InForce> {
-    let mut options = lead::Options::default();
+async fn lead_for(team: &Team, model: Option<&str>) -> Result<InForce> {
+    let mut options = Options::default();
     if model.is_some() && !lead::is_running(team) {
         let loaded = crate::config::load(team.root(), &options.flags)?;
         loaded.settings.resolve_model(model, &loaded.keys)?;
         options.flags.model =
             model.filter(|_| loaded.settings.resolve_model(None, &loaded.keys).is_err()).map(str::to_owned);
     }
-    if lead::ensure(team, &options).await? {
+    if background::ensure_lead(team, &options).await? {
         text::warn("Started a lead in the background. `team-lead down` stops it.");
     }
-    lead::Options::default().apply_to_running(team)
+    Options::default().apply_to_running(team)
 }
 
 async fn report(team: &Team, seat: &Seat, verb: &str, patience: Duration) -> Result<()> {

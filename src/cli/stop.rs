@@ -16,21 +16,11 @@ use crate::text;
 
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
 
-pub fn stop(team: &Team, name: &Name) -> Result<()> {
-    let was_running = take_down(team, name, Signal::TERM)?;
-    output::say(if was_running {
-        format!("Stopped {name}.")
-    } else {
-        format!("{name} was not running, and stays down.")
-    })
-}
-
-pub fn kill(team: &Team, name: &Name) -> Result<()> {
-    let was_running = take_down(team, name, Signal::KILL)?;
-    output::say(if was_running {
-        format!("Killed {name}.")
-    } else {
-        format!("{name} was not running, and stays down.")
+pub fn run(team: &Team, name: &Name, signal: Signal) -> Result<()> {
+    output::say(match take_down(team, name, signal)? {
+        true if signal == Signal::KILL => format!("Killed {name}."),
+        true => format!("Stopped {name}."),
+        false => format!("{name} was not running, and stays down."),
     })
 }
 

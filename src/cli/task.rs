@@ -12,7 +12,7 @@ use crate::store::inbox::Attempt;
 use crate::store::roster::Roster;
 use crate::store::task::{Status, Task, TaskId};
 use crate::store::{Team, board};
-use crate::text;
+use crate::text::{self, unless_blank};
 use crate::ui::listing;
 use crate::workspace::worktree::task_branch;
 
@@ -109,7 +109,6 @@ impl Fields {
     }
 
     fn apply(self, task: &mut Task) -> Result<()> {
-        let unless_blank = |text: String| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
         if !self.after.is_empty() {
             let ids = self.after.iter().flat_map(|list| list.split([',', ' '])).filter(|id| !id.is_empty());
             task.blocked_by = ids.map(str::parse).collect::<Result<_, _>>().map_err(invalid)?;

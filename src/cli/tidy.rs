@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use super::{lead, output, stop};
+use super::{output, stop};
 use crate::config::{Keys, Name};
 use crate::os::process::Signal;
 use crate::store::Team;
@@ -10,6 +10,7 @@ use crate::store::archive::Archive;
 use crate::store::presence::{self, Presence};
 use crate::store::roster::Roster;
 use crate::text;
+use crate::workspace::Shell;
 use crate::workspace::repo::Repo;
 use crate::workspace::worktree::Worktree;
 
@@ -34,8 +35,10 @@ pub async fn gc(team: &Team) -> Result<()> {
     let tasks = archive.finished_tasks()?;
     let messages = names.iter().map(|name| archive.read_mail(name)).sum::<Result<usize>>()?;
     let roster = Roster::read(team)?;
-    let left: Vec<Name> =
-        worktree_names(team).into_iter().filter(|name| roster.check_member(name).is_err()).collect();
+    let left: Vec<Name> = Name::all_in(&team.worktrees_dir())
+        .into_iter()
+        .filter(|name| roster.check_member(name).is_err())
+        .collect();
     remove_worktrees(team, &left).await?;
     prune_branches(team).await?;
     let place = if tasks + messages > 0 { format!(" to {}", archive.dir.display()) } else { String::new() };
@@ -48,7 +51,7 @@ pub async fn gc(team: &Team) -> Result<()> {
 
 pub async fn reset(team: &Team) -> Result<()> {
     let Some(_place) = hold_stopped_team(team, "reset")? else { return Ok(()) };
-    remove_worktrees(team, &worktree_names(team)).await?;
+    remove_worktrees(team, &Name::all_in(&team.worktrees_dir())).await?;
     prune_branches(team).await?;
     let archive = Archive::new(team);
     archive.all_tasks()?;
@@ -73,17 +76,8 @@ fn hold_stopped_team(team: &Team, verb: &str) -> Result<Option<Presence>> {
     Presence::take(team, &Name::lead()).map(Some)
 }
 
-fn worktree_names(team: &Team) -> Vec<Name> {
-    std::fs::read_dir(team.worktrees_dir())
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-        .collect()
-}
-
 async fn remove_worktrees(team: &Team, names: &[Name]) -> Result<()> {
-    let shell = lead::shell(Keys::default());
+    let shell = Shell::plain(Keys::default());
     for name in names.iter().filter(|name| team.worktrees_dir().join(name.as_str()).exists()) {
         let worktree = Worktree::new(Repo::find(&shell, team.root()).await?, &team.worktrees_dir(), name);
         for place in worktree.remove(&shell).await? {
@@ -97,7 +91,7 @@ async fn prune_branches(team: &Team) -> Result<()> {
     if !team.worktrees_dir().exists() {
         return Ok(());
     }
-    let shell = lead::shell(Keys::default());
+    let shell = Shell::plain(Keys::default());
     let kept = Repo::find(&shell, team.root()).await?.prune_branches(&shell).await?;
     kept.iter().try_for_each(|branch| {
         output::say(format_args!("Kept the branch {branch}, whose work has not landed."))

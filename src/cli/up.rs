@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 
+use super::background;
 use super::lead::{self, Appointed};
+use super::options::Options;
 use super::{Code, logs, output};
 use crate::config::Name;
 use crate::os::signal::Stop;
@@ -19,14 +21,14 @@ pub struct Up {
     #[arg(long, short)]
     quiet: bool,
     #[command(flatten)]
-    options: lead::Options,
+    options: Options,
 }
 
 impl Up {
-    pub async fn run(self, team: &Team, options: lead::Options) -> Result<()> {
+    pub async fn run(self, team: &Team, options: Options) -> Result<()> {
         let options = self.options.or(options);
         if self.detach {
-            let verb = if lead::ensure(team, &options).await? {
+            let verb = if background::ensure_lead(team, &options).await? {
                 "Started the lead"
             } else {
                 "The lead is already running"

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::environment::{DotEnv, Keys, variable, xdg_dir};
-use super::{Permissions, Settings, WorkspaceMode, agents, invalid, mcp, provider, trust};
+use super::{Permissions, Settings, WorkspaceMode, agents, endpoints, invalid, mcp, trust};
 use crate::os::fs::{self, MIB};
 use crate::text;
 
@@ -52,7 +52,7 @@ pub fn load_untrusted(root: &Path, flags: &Flags) -> Result<Loaded> {
     let dotenv = DotEnv::read(root)?;
     settings.model = dotenv.get("MODEL_ID").or(settings.model);
     let mut with_built_ins = settings.clone();
-    let (keys, redirects) = provider::connect(&mut with_built_ins, &dotenv)?;
+    let (keys, redirects) = endpoints::connect(&mut with_built_ins, &dotenv)?;
     for (name, role) in agents::read(root, keys.get("anthropic").is_some()).map_err(invalid)? {
         settings.roles.entry(name).or_insert(role);
     }

@@ -1,6 +1,7 @@
 //! Settings, parsed once at the edge: flags, the environment, `.env` and the two TOML files.
 
 mod agents;
+mod endpoints;
 mod environment;
 mod load;
 mod mcp;

@@ -1,6 +1,7 @@
 //! A member's name, checked so that it is safe in a path, a git ref and a prompt.
 
 use std::fmt;
+use std::path::Path;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,12 @@ impl Name {
 
     pub fn system() -> Self {
         Self("system".into())
+    }
+
+    /// The names of a folder that has an entry for each member.
+    pub fn all_in(dir: &Path) -> Vec<Self> {
+        let entries = std::fs::read_dir(dir).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
     }
 
     pub fn is_lead(&self) -> bool {

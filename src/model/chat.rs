@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::catalog::Facts;
-use super::stream::{self, CallIds, append, replayable_name, string, tokens};
+use super::decoder::{self, CallIds, append, replayable_name, string, tokens};
 use super::{Call, Failure, Item, Listener, Reply, Request, Stop, Usage};
 use crate::text::Digest;
 
@@ -129,7 +129,7 @@ impl Decoder {
     }
 }
 
-impl stream::Decoder for Decoder {
+impl decoder::Decoder for Decoder {
     fn event(&mut self, event: &Value, listener: &mut dyn Listener) -> Result<bool, Failure> {
         if let Some(usage) = event.get("usage").filter(|usage| usage.is_object()) {
             let count = |place| usage.pointer(place).and_then(tokens).unwrap_or(0);

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::catalog::Facts;
-use super::stream::{self, CallIds, append, is_identifier, replayable_name, string, tokens};
+use super::decoder::{self, CallIds, append, is_identifier, replayable_name, string, tokens};
 use super::{Call, Failure, Item, Listener, Reply, Request, Stop, Usage};
 
 pub(super) fn options(request: &Request, facts: &Facts) -> Value {
@@ -98,7 +98,7 @@ impl Decoder {
     }
 }
 
-impl stream::Decoder for Decoder {
+impl decoder::Decoder for Decoder {
     fn event(&mut self, event: &Value, listener: &mut dyn Listener) -> Result<bool, Failure> {
         let (index, delta) = (event["index"].as_u64().unwrap_or(0), &event["delta"]);
         match (string(&event["type"]), self.blocks.get_mut(&index)) {

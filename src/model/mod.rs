@@ -4,6 +4,7 @@ mod catalog;
 mod chat;
 mod client;
 mod conversation;
+mod decoder;
 mod failure;
 mod messages;
 pub mod probe;

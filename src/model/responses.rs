@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::catalog::Facts;
-use super::stream::{self, CallIds, replayable_name, string, tokens};
+use super::decoder::{self, CallIds, replayable_name, string, tokens};
 use super::{Call, Failure, Item, Listener, Reply, Request, Stop, Usage};
 use crate::text::Digest;
 
@@ -91,7 +91,7 @@ pub(super) struct Decoder {
     incomplete: Option<String>,
 }
 
-impl stream::Decoder for Decoder {
+impl decoder::Decoder for Decoder {
     fn event(&mut self, event: &Value, listener: &mut dyn Listener) -> Result<bool, Failure> {
         let response = &event["response"];
         if let Some(usage) = response.get("usage").filter(|usage| usage.is_object()) {

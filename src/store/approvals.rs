@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Team;
 use super::events::{self, Happening};
+use super::ids::{ActionId, RequestId};
 use super::inbox::{self, Attempt};
 use super::log::{Entry, Fold, Log};
-use super::message::{ActionId, Kind, Message, RequestId};
+use super::message::{Kind, Message};
 use crate::config::{Boss, Name, invalid};
 use crate::os::fs::Durability;
 use crate::text;

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::board_view::BoardView;
-use super::inbox::{self, Cursor};
+use super::cursor::Cursor;
+use super::inbox;
 use super::journal::{Delivery, Effect, Record};
 use super::member::Journal;
 use super::policy::Grant;

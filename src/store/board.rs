@@ -7,8 +7,9 @@ use anyhow::{Context, Result, bail};
 
 use super::Team;
 use super::events::{self, Happening};
+use super::ids::ActionId;
 use super::inbox::{self, Attempt};
-use super::message::{ActionId, Message};
+use super::message::Message;
 use super::roster::Seat;
 use super::task::{Status, Task, TaskId};
 use crate::config::{Name, invalid};

@@ -11,6 +11,7 @@ use super::task::{Status, Task, TaskId};
 use super::watch::Changes;
 use super::{Team, board};
 use crate::config::{Boss, Name};
+use crate::text;
 
 /// What scheduling needs to know of a task.
 pub struct Card {
@@ -111,7 +112,7 @@ impl BoardView {
             .map(|(_, id)| *id)
     }
 
-    /// Who has a task, or what it waits for.
+    /// What a task waits for, which has to survive a narrow screen, and whose it is.
     pub fn remarks(&self, task: &Task) -> String {
         let blockers = board::blockers(&task.blocked_by, |id| self.status(id));
         let who = match (&task.owner, &task.assignee) {
@@ -120,7 +121,7 @@ impl BoardView {
         };
         let why = (task.status == Status::Pending && !blockers.is_empty())
             .then(|| format!("blocked by {}", blockers.join(", ")));
-        crate::text::join(who.into_iter().chain(why), ", ")
+        text::join(why.into_iter().chain(who), ", ")
     }
 
     /// Pending tasks whose dependencies are all completed, lowest id first.

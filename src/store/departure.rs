@@ -5,10 +5,11 @@ use anyhow::Result;
 
 use super::board_view::BoardView;
 use super::events::{self, Happening};
+use super::ids::{ActionId, RequestId};
 use super::inbox::{self, Attempt};
 use super::journal::{Cause, Exit, Record};
 use super::member::Journal;
-use super::message::{ActionId, Kind, Message, RequestId};
+use super::message::{Kind, Message};
 use super::roster::{Seat, Want};
 use super::task::{Task, TaskId};
 use super::{Team, approvals, board};

@@ -3,9 +3,10 @@
 use anyhow::{Result, bail};
 
 use super::events::{self, Happening};
+use super::ids::ActionId;
 use super::inbox::{self, Attempt};
 use super::member::Journal;
-use super::message::{ActionId, Message};
+use super::message::Message;
 use super::policy::Grant;
 use super::roster::{Roster, Seat, Want};
 use super::{Team, approvals, presence};

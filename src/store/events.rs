@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Team;
+use super::ids::RequestId;
 use super::journal::{Call, Cause, Effect, Outcome, Record, Reply, Waiting};
 use super::lines;
-use super::message::{Kind, Message, RequestId};
+use super::message::{Kind, Message};
 use super::task::{Status, Task, TaskId};
 use crate::config::{Hook, Name};
 use crate::os::clock::Timestamp;

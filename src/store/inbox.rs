@@ -8,21 +8,18 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Result, anyhow};
-use serde::{Deserialize, Serialize};
 
 use super::Team;
+use super::cursor::Cursor;
 use super::journal::{Delivery, Effect, Record};
 use super::lines::{self, Line, Lines};
 use super::log;
 use super::member::Journal;
-use super::message::{Kind, MAX_CONTENT_BYTES, Message};
+use super::message::{Kind, MAX_CONTENT_BYTES, MAX_LINE_BYTES, Message};
 use crate::config::Name;
 use crate::os::crash;
 use crate::os::fs::{self, Durability};
 use crate::text::Digest;
-
-/// JSON spends up to six bytes on one, and a plan is there twice.
-const MAX_LINE_BYTES: usize = 13 * MAX_CONTENT_BYTES;
 
 /// Whether an action may have been done already, by a process that then died.
 #[derive(Clone, Copy, PartialEq)]
@@ -49,29 +46,6 @@ pub fn send(team: &Team, to: &Name, message: &Message, attempt: Attempt) -> Resu
     })?;
     crash::point("send.written");
     Ok(())
-}
-
-/// A place in an inbox. It knows the line before it, and so notices when the file was edited.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Cursor {
-    pub offset: u64,
-    last_bytes: u64,
-    last_hash: Digest,
-}
-
-impl Cursor {
-    fn after(line: &Line) -> Self {
-        let bytes = line.bytes.as_deref().unwrap_or(b"\n");
-        Self { offset: line.end, last_bytes: bytes.len() as u64, last_hash: Digest::of(bytes) }
-    }
-
-    pub(super) fn holds(&self, file: Option<&File>) -> bool {
-        let mut last = vec![0; (self.last_bytes as usize).min(MAX_LINE_BYTES)];
-        let start = self.offset.saturating_sub(self.last_bytes);
-        self.offset == 0
-            || file.is_some_and(|file| file.read_exact_at(&mut last, start).is_ok())
-                && Digest::of(last) == self.last_hash
-    }
 }
 
 pub struct Letter {
@@ -220,6 +194,16 @@ pub fn read_as_user(team: &Team, mut show: impl FnMut(&Message) -> Result<()>) -
         delivery.messages.iter().try_for_each(&mut show)?;
         journal.append(&Record::note([Effect::Mail(delivery)]), Durability::Cached)?;
     }
+}
+
+/// Some editors leave out the last newline, and a reader cannot tell that from a write under way.
+pub fn unfinished_line(team: &Team, name: &Name) -> Option<String> {
+    let path = team.inbox(name);
+    let mut last = [b'\n'];
+    lines::open(&path).ok()??.read_at(&mut last, lines::len(&path).checked_sub(1)?).ok()?;
+    let path = path.display();
+    (last != [b'\n'])
+        .then(|| format!("{path}: its last line is not mail until it ends in a newline. Add one"))
 }
 
 pub fn describe(team: &Team, name: &Name, problem: &anyhow::Error, offset: u64) -> String {

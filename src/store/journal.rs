@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::inbox::Cursor;
+use super::cursor::Cursor;
+use super::ids::RequestId;
 use super::is_default;
-use super::message::{Message, RequestId};
+use super::message::Message;
 use super::task::TaskId;
 use crate::config::{Boss, Name};
 use crate::os::process::Process;

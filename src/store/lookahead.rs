@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 
-use super::inbox::{Cursor, Letter, letters, unread};
+use super::cursor::Cursor;
+use super::inbox::{Letter, letters, unread};
 use super::member::Member;
 use super::message::Kind;
 use super::task::TaskId;

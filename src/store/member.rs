@@ -5,10 +5,11 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::inbox::Cursor;
+use super::cursor::Cursor;
+use super::ids::RequestId;
 use super::journal::{Cause, Delivery, Effect, Ending, Exit, Halt, Outcome, Record, Reply, Setup, Waiting};
 use super::log::{Entry, Fold, Log};
-use super::message::{Chain, Kind, RequestId};
+use super::message::{Chain, Kind};
 use super::task::TaskId;
 use crate::config::{Boss, Name};
 use crate::os::clock::Timestamp;

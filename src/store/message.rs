@@ -6,14 +6,16 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::ids::{ActionId, RequestId};
 use super::is_default;
 use super::task::TaskId;
 use crate::config::{Boss, Name};
 use crate::os::clock::Timestamp;
 use crate::os::fs::MIB;
-use crate::text::Digest;
 
 pub const MAX_CONTENT_BYTES: usize = MIB;
+/// JSON spends up to six bytes on one, and a plan is there twice.
+pub(super) const MAX_LINE_BYTES: usize = 13 * MAX_CONTENT_BYTES;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -30,36 +32,6 @@ pub enum Kind {
     Compact,
     #[serde(untagged)]
     Other(String),
-}
-
-/// Names one action, so that doing it again after a crash can be recognised.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ActionId(pub String);
-
-impl ActionId {
-    pub fn random() -> Self {
-        Self(format!("{:016x}", fastrand::u64(..)))
-    }
-
-    pub fn part(&self, part: impl fmt::Display) -> Self {
-        Self(format!("{}.{part}", self.0))
-    }
-}
-
-/// Pairs a shutdown or an approval with its answer.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
-pub struct RequestId(pub String);
-
-impl From<&ActionId> for RequestId {
-    fn from(action: &ActionId) -> Self {
-        Self(Digest::of(&action.0).short())
-    }
-}
-
-impl fmt::Display for RequestId {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt(f)
-    }
 }
 
 /// How many messages have answered each other, and since when. The loop breaker reads it.

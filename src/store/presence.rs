@@ -72,8 +72,7 @@ fn commands_lock(team: &Team, name: &Name) -> PathBuf {
 
 /// Everybody who has a folder, whatever the roster says: a stop must not depend on that file.
 pub fn names(team: &Team) -> Vec<Name> {
-    let entries = std::fs::read_dir(team.dir().join("members")).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    Name::all_in(&team.dir().join("members"))
 }
 
 pub fn holder(team: &Team, name: &Name) -> Option<Process> {

@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::message::ActionId;
+use super::ids::ActionId;
 use super::{Team, is_default};
 use crate::config::{Name, invalid};
 use crate::os::fs::{self, Durability, MIB};

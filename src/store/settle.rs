@@ -5,14 +5,17 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
+use super::board;
+use super::board_view::Card;
+use super::ids::ActionId;
 use super::journal::{Halt, Waiting};
 use super::lookahead::Pending;
+use super::message::Message;
 use super::roster::Want;
 use super::status::Standing;
 use super::task::{Status, Task, TaskId};
 use super::view::{MemberView, TeamView};
 use super::watch::Changes;
-use super::{board, message::ActionId, message::Message};
 use crate::config::{Boss, Name};
 use crate::os::clock::Timestamp;
 use crate::text;
@@ -141,7 +144,7 @@ impl TeamView {
         {
             return None;
         }
-        let concerns = |(_, card): &(TaskId, &super::board_view::Card)| match card.status {
+        let concerns = |(_, card): &(TaskId, &Card)| match card.status {
             Status::Pending => card.boss == Boss::Lead,
             Status::InProgress => card.owner.as_ref().is_some_and(|owner| !owner.is_lead()),
             _ => false,

@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow, ensure};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
 
-use super::message::ActionId;
+use super::ids::ActionId;
 use super::{Team, is_default};
 use crate::config::{Boss, Name, invalid};
 use crate::os::fs::{self, MIB};

@@ -32,7 +32,7 @@ impl Hooks {
     /// `feed` says from which event on they run.
     pub fn start(team: &Team, commands: BTreeMap<Hook, String>, keys: Keys, feed: Feed) -> Self {
         let (queue, mut waiting) = mpsc::channel::<(String, Event)>(MAX_WAITING);
-        let (shell, own_team) = (Shell { member: Name::lead(), temp: None, keys, lock: None }, team.clone());
+        let (shell, own_team) = (Shell::plain(keys), team.clone());
         let runner = tokio::spawn(async move {
             while let Some((command, event)) = waiting.recv().await {
                 if let Err(error) = run(&own_team, &shell, &command, &event).await {

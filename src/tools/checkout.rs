@@ -1,14 +1,13 @@
 //! The member's workspace: the project itself, or a worktree that is brought up to date on use.
 
-use std::cell::{Cell, OnceCell};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
 use super::{Desk, Invocation};
 use crate::config::{Name, Permissions, WorkspaceMode};
+use crate::store::ids::ActionId;
 use crate::store::inbox::Attempt;
-use crate::store::message::ActionId;
 use crate::store::task::{Task, TaskId};
 use crate::store::{Team, presence};
 use crate::workspace::landing::{Landing, Refusal};
@@ -16,18 +15,10 @@ use crate::workspace::repo::Repo;
 use crate::workspace::worktree::{Worktree, task_branch};
 use crate::workspace::{Bounds, Exit, Git};
 
-#[derive(Default)]
-pub(super) struct Checkout {
-    worktree: OnceCell<Worktree>,
-    /// A git of ours may have been killed: at a start, and when a call was dropped halfway.
-    is_sound: Cell<bool>,
-    followed_at: Cell<Option<u64>>,
-}
-
 impl Desk {
     pub(super) fn bounds(&self) -> Bounds {
         let root = self.team.root();
-        let worktree = self.checkout.worktree.get();
+        let worktree = self.worktree.get();
         let enclosing = || {
             root.ancestors()
                 .map(|dir| dir.join(".git"))
@@ -64,16 +55,14 @@ impl Desk {
         if self.settings.workspace == WorkspaceMode::Shared {
             return Ok(None);
         }
-        let worktree = match self.checkout.worktree.get() {
+        let worktree = match self.worktree.get() {
             Some(worktree) => worktree,
             None => {
                 let repo = Repo::find(&self.shell, self.team.root()).await?;
-                self.checkout
-                    .worktree
-                    .get_or_init(|| Worktree::new(repo, &self.team.worktrees_dir(), self.name()))
+                self.worktree.get_or_init(|| Worktree::new(repo, &self.team.worktrees_dir(), self.name()))
             }
         };
-        let was_sound = self.checkout.is_sound.replace(false);
+        let was_sound = self.worktree_is_sound.replace(false);
         if !worktree.is_ready() {
             self.set_up(worktree).await?;
         }
@@ -92,7 +81,7 @@ impl Desk {
         if task.is_none() {
             worktree.follow(&git).await?;
         }
-        self.checkout.is_sound.set(true);
+        self.worktree_is_sound.set(true);
         Ok(Some(worktree))
     }
 
@@ -108,7 +97,7 @@ impl Desk {
         let instruction = self.state().instruction_at;
         if !self.name().is_lead()
             || self.settings.workspace == WorkspaceMode::Shared
-            || self.checkout.followed_at.replace(instruction) == instruction
+            || self.followed_at.replace(instruction) == instruction
         {
             return;
         }
@@ -201,9 +190,9 @@ impl Invocation<'_> {
         let patience = desk.settings.check_timeout.0 * 32;
         let landing =
             Landing { worktree, shell: &desk.shell, git: desk.git(worktree), subject, trailer, patience };
-        desk.checkout.is_sound.set(false);
+        desk.worktree_is_sound.set(false);
         let landed = landing.run(async || self.run_checks(checks, &worktree.dir()).await).await?;
-        desk.checkout.is_sound.set(true);
+        desk.worktree_is_sound.set(true);
         Ok(landed)
     }
 }

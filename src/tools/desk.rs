@@ -1,28 +1,28 @@
 //! Everything that one member's tools work with.
 
-use std::cell::{Cell, Ref, RefCell};
-use std::collections::HashMap;
+use std::cell::{Cell, OnceCell, Ref, RefCell};
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 
-use super::checkout::Checkout;
-use super::jobs::Jobs;
-use super::mcp::Connections;
+use super::mcp_client::Connection;
 use crate::config::{Keys, Name, Role, Settings};
 use crate::os::fs::{self, Durability, Obstacle};
 use crate::os::signal;
+use crate::store::ids::ActionId;
 use crate::store::journal::Record;
 use crate::store::member::{Journal, Member};
-use crate::store::message::ActionId;
 use crate::store::presence::Presence;
 use crate::store::roster::Seat;
 use crate::store::task::TaskId;
 use crate::store::{Team, events, policy};
 use crate::text::{self, Digest};
-use crate::workspace::{Capture, Shell};
+use crate::workspace::worktree::Worktree;
+use crate::workspace::{Capture, Job, Shell};
 
 const MAX_OUTPUT_BYTES: usize = 30_000;
 const MAX_MAIL_BYTES: usize = 100_000;
@@ -41,9 +41,13 @@ pub struct Desk {
     pub seen: RefCell<HashMap<PathBuf, Digest>>,
     /// An auto-claim that is not on disk yet.
     pub unsynced_claim: Cell<Option<TaskId>>,
-    pub(super) checkout: Checkout,
-    pub(super) jobs: Jobs,
-    pub(super) mcp: Connections,
+    pub(super) worktree: OnceCell<Worktree>,
+    /// False when a git of ours may have been killed: at a start, and after a call that was dropped.
+    pub(super) worktree_is_sound: Cell<bool>,
+    /// The instruction for which the team's branch last took in the user's commits.
+    pub(super) followed_at: Cell<Option<u64>>,
+    pub(super) jobs: RefCell<BTreeMap<u32, Job>>,
+    pub(super) mcp: RefCell<HashMap<String, Rc<Connection>>>,
     warned: RefCell<Vec<Digest>>,
 }
 
@@ -64,9 +68,11 @@ impl Desk {
             window: Cell::new(settings.context_tokens),
             seen: RefCell::default(),
             unsynced_claim: Cell::default(),
-            checkout: Checkout::default(),
-            jobs: Jobs::default(),
-            mcp: Connections::default(),
+            worktree: OnceCell::new(),
+            worktree_is_sound: Cell::new(false),
+            followed_at: Cell::default(),
+            jobs: RefCell::default(),
+            mcp: RefCell::default(),
             warned: RefCell::default(),
             team,
             seat,

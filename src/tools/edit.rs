@@ -8,14 +8,12 @@ use memchr::memmem;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::read::refuse_binary;
+use super::read::{MAX_FILE_BYTES, refuse_binary};
 use super::{Invocation, Reach, Tool};
-use crate::os::fs::{self, Durability, MIB};
+use crate::os::fs::{self, Durability};
 use crate::store::journal::Effect;
 use crate::store::writes::{self, Write};
 use crate::text::{self, Digest};
-
-pub(super) const MAX_FILE_BYTES: usize = 16 * MIB;
 
 /// Create a file, or replace one that you have read.
 #[derive(Deserialize, JsonSchema)]

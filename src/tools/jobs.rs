@@ -1,51 +1,23 @@
-//! Commands that run while the member does something else. Their end arrives as mail.
+//! Tools for background jobs. The end of a job arrives as mail.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::task::JoinHandle;
 
 use super::shell::timeout_or;
 use super::{Desk, Invocation, Reach, Tool};
 use crate::config::Span;
+use crate::store::ids::ActionId;
 use crate::store::inbox::{self, Attempt};
 use crate::store::journal::Effect;
-use crate::store::message::{ActionId, Message};
+use crate::store::message::Message;
 use crate::text;
-use crate::workspace::Capture;
+use crate::workspace::Job;
 
 const MAX_RUNNING: usize = 16;
 const MAX_REMEMBERED: usize = 32;
-
-#[derive(Default)]
-pub(super) struct Jobs(RefCell<BTreeMap<u32, Job>>);
-
-struct Job {
-    command: String,
-    started: Instant,
-    output: Arc<Mutex<Capture>>,
-    task: JoinHandle<()>,
-}
-
-impl Job {
-    fn output(&self) -> String {
-        self.output.lock().unwrap_or_else(PoisonError::into_inner).text()
-    }
-
-    fn describe(&self, id: u32) -> String {
-        let state = if self.task.is_finished() {
-            "ended".into()
-        } else {
-            format!("running for {}", text::span(self.started.elapsed()))
-        };
-        format!("Job {id} ({}): {state}", text::one_line(&self.command, 100))
-    }
-}
 
 /// Its id is the same whether the job ended or died with its member, so only one is ever sent.
 fn notice(desk: &Desk, job: u32) -> impl FnOnce(String) -> Message + use<> {
@@ -87,28 +59,25 @@ impl Tool for BackgroundRun {
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
         let desk = call.desk;
-        let running = desk.jobs.0.borrow().values().filter(|job| !job.task.is_finished()).count();
+        let running = desk.jobs.borrow().values().filter(|job| job.is_running()).count();
         ensure!(running < MAX_RUNNING, "you have {MAX_RUNNING} jobs running; stop one first");
         let command = desk.shell.bash(&self.command, &desk.workspace().await?)?;
         let running =
             desk.shell.start_piped(command, call.permit_command(&self.command).await?, None, None)?;
         let id = desk.state().last_job + 1;
-        let output = Arc::new(Mutex::new(desk.capture(&call.id.part("job"))));
-        let (team, name, notice, shared) =
-            (desk.team.clone(), desk.name().clone(), notice(desk, id), output.clone());
+        let (team, name, notice) = (desk.team.clone(), desk.name().clone(), notice(desk, id));
         let (title, timeout) = (text::one_line(&self.command, 100), timeout_or(self.timeout, 600));
-        let task = tokio::spawn(async move {
-            let output = || shared.lock().unwrap_or_else(PoisonError::into_inner);
-            let exit = running.finish(timeout, |bytes| output().push(bytes)).await;
-            let message = notice(format!("Job {id} ({title}) ended: {exit}.\n{}", output().finish()));
+        let heading = format!("Job {id} ({title})");
+        let report = async move |exit, output| {
+            let message = notice(format!("{heading} ended: {exit}.\n{output}"));
             // The team does not settle until this is delivered, so a full disk is waited out.
             while inbox::send(&team, &name, &message, Attempt::First).is_err() {
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
-        });
-        let mut jobs = desk.jobs.0.borrow_mut();
-        jobs.retain(|old, job| !job.task.is_finished() || *old as usize + MAX_REMEMBERED > id as usize);
-        jobs.insert(id, Job { command: self.command, started: Instant::now(), output, task });
+        };
+        let mut jobs = desk.jobs.borrow_mut();
+        jobs.retain(|old, job| job.is_running() || *old as usize + MAX_REMEMBERED > id as usize);
+        jobs.insert(id, Job::watch(title, running, timeout, desk.capture(&call.id.part("job")), report));
         call.effect(Effect::StartJob(id));
         Ok(format!("Started job {id}."))
     }
@@ -145,7 +114,7 @@ impl Tool for CheckBackground {
     const REACH: Reach = Reach::Own;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        let jobs = call.desk.jobs.0.borrow();
+        let jobs = call.desk.jobs.borrow();
         Ok(match self.id.map(|id| id.number()) {
             Some(id) => jobs
                 .get(&id)
@@ -170,8 +139,8 @@ impl Tool for StopBackground {
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
         let id = self.id.number();
-        let job = call.desk.jobs.0.borrow_mut().remove(&id).context(NO_SUCH_JOB)?;
-        job.task.abort();
+        let job = call.desk.jobs.borrow_mut().remove(&id).context(NO_SUCH_JOB)?;
+        job.stop();
         call.effect(Effect::EndJob(id));
         Ok(format!("Stopped job {id}.\n{}", job.output()))
     }

@@ -1,42 +1,22 @@
 //! Tools from MCP servers. A server starts when a member first needs it, and dies with the member.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
-use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use rmcp::RoleClient;
-use rmcp::model::{CallToolRequestParams, ProtocolVersion};
-use rmcp::service::{ClientLifecycleMode, ClientServiceExt, RunningService, ServiceError};
-use rmcp::transport::StreamableHttpClientTransport;
-use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use rmcp::model::CallToolRequestParams;
+use rmcp::service::ServiceError;
 use serde_json::{Map, Value, json};
-use tokio::io::AsyncReadExt;
-use tokio::net::unix::pipe;
 
+use super::mcp_client::Connection;
 use super::{Desk, Invocation, is_allowed, spec};
-use crate::config::{self, McpServer, Permissions};
-use crate::model::{ToolSpec, http_client};
-use crate::os::fs::{self, MIB};
+use crate::config::{McpServer, Permissions};
+use crate::model::ToolSpec;
 use crate::text::{self, Digest};
-use crate::workspace::Running;
 
 pub(super) const PREFIX: &str = "mcp__";
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
-/// A server that has said this much is started afresh, so that one endless line cannot fill memory.
-const MAX_SESSION_BYTES: u64 = 256 * MIB as u64;
-
-#[derive(Default)]
-pub(super) struct Connections(RefCell<HashMap<String, Rc<Connection>>>);
-
-struct Connection {
-    service: RunningService<RoleClient, ()>,
-    tools: Vec<rmcp::model::Tool>,
-    _process: Option<Running>,
-}
 
 fn sanitize(name: &str) -> String {
     name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
@@ -94,7 +74,7 @@ impl Desk {
 
     async fn connect(&self, name: &str, server: &McpServer) -> Result<Rc<Connection>> {
         if let Some(connection) =
-            self.mcp.0.borrow().get(name).filter(|connection| !connection.service.is_transport_closed())
+            self.mcp.borrow().get(name).filter(|connection| !connection.service.is_transport_closed())
         {
             return Ok(connection.clone());
         }
@@ -106,65 +86,28 @@ impl Desk {
             started
                 .with_context(|| format!("cannot start the MCP server '{name}'; check it in .mcp.json"))?,
         );
-        self.mcp.0.borrow_mut().insert(name.to_owned(), connection.clone());
+        self.mcp.borrow_mut().insert(name.to_owned(), connection.clone());
         Ok(connection)
     }
 
     async fn start_server(&self, name: &str, server: &McpServer) -> Result<Connection> {
-        let expand = |text: &String| config::expand(text, config::variable);
-        let lifecycle = ClientLifecycleMode::Auto {
-            preferred_versions: vec![ProtocolVersion::V_2026_07_28],
-            legacy_version: None,
-        };
-        let (service, process) = if let Some(url) = &server.url {
-            let url = expand(url)?;
-            let header = |(name, value): (&String, _)| Ok((name.parse()?, expand(value)?.parse()?));
-            let headers = server.headers.iter().map(header).collect::<Result<_>>()?;
-            let config = StreamableHttpClientTransportConfig::with_uri(url.as_str()).custom_headers(headers);
-            let transport = StreamableHttpClientTransport::with_client(http_client(&url).build()?, config);
-            (().serve_with_lifecycle(transport, lifecycle).await?, None)
-        } else {
-            let mut command = self.shell.command(
-                &expand(server.command.as_ref().context("it has no command")?)?,
-                &self.workspace().await?,
-            )?;
-            command.args(server.args.iter().map(expand).collect::<Result<Vec<_>>>()?);
-            for (variable, value) in &server.env {
-                command.env(variable, expand(value)?);
-            }
-            let ((stdin, to_server), (from_server, stdout), (log, stderr)) =
-                (std::io::pipe()?, std::io::pipe()?, std::io::pipe()?);
-            command.stdin(stdin).stdout(stdout).stderr(stderr);
-            let log_path = self.team.member_dir(self.name()).join(format!("mcp-{}.log", sanitize(name)));
-            tokio::spawn(keep_log(pipe::Receiver::from_owned_fd(log.into())?, log_path.clone()));
-            let writable = self.writable(self.base_permissions());
-            if writable.is_none() && self.base_permissions() != Permissions::Full {
-                self.warn(format_args!(
-                    "this kernel has no Landlock, so the MCP server '{name}' runs unconfined"
-                ));
-            }
-            let process = self.shell.start(command, writable, None)?;
-            let reader = pipe::Receiver::from_owned_fd(OwnedFd::from(from_server))?.take(MAX_SESSION_BYTES);
-            let service =
-                ().serve_with_lifecycle((reader, pipe::Sender::from_owned_fd(to_server.into())?), lifecycle)
-                    .await;
-            (service.with_context(|| format!("see {}", log_path.display()))?, Some(process))
-        };
-        Ok(Connection { tools: service.list_all_tools().await?, service, _process: process })
+        if let Some(url) = &server.url {
+            return Connection::over_http(server, url).await;
+        }
+        let (dir, permissions) = (self.workspace().await?, self.base_permissions());
+        let writable = self.writable(permissions);
+        if writable.is_none() && permissions != Permissions::Full {
+            self.warn(format_args!(
+                "this kernel has no Landlock, so the MCP server '{name}' runs unconfined"
+            ));
+        }
+        let log = self.team.member_dir(self.name()).join(format!("mcp-{}.log", sanitize(name)));
+        Connection::over_pipes(server, &self.shell, &dir, writable, &log).await
     }
 }
 
 fn timeout(server: &McpServer, default: Duration) -> Duration {
     server.timeout_ms.map_or(default, |ms| Duration::from_millis(ms.into()))
-}
-
-/// Keeps the start of a server's stderr and drains the rest, so that it never blocks on it.
-async fn keep_log(mut stderr: pipe::Receiver, path: std::path::PathBuf) {
-    let (mut file, mut buffer, mut room) = (std::fs::File::create(path).ok(), [0; 4096], fs::MIB);
-    while let Ok(length @ 1..) = stderr.read(&mut buffer).await {
-        file.take_if(|file| room < length || std::io::Write::write_all(file, &buffer[..length]).is_err());
-        room = room.saturating_sub(length);
-    }
 }
 
 pub(super) async fn call(call: &Invocation<'_>, tool: &str, arguments: Map<String, Value>) -> Result<String> {
@@ -183,7 +126,7 @@ pub(super) async fn call(call: &Invocation<'_>, tool: &str, arguments: Map<Strin
     call.permit_remote(format!("call {tool} {}", json!(arguments)), only_reads).await?;
 
     // Out of the table while it works: if it hangs or we are interrupted, dropping it kills it.
-    desk.mcp.0.borrow_mut().remove(name);
+    desk.mcp.borrow_mut().remove(name);
     let request = CallToolRequestParams::new(remote.name.clone()).with_arguments(arguments);
     let result = match tokio::time::timeout(
         timeout(server, CALL_TIMEOUT),
@@ -202,7 +145,7 @@ pub(super) async fn call(call: &Invocation<'_>, tool: &str, arguments: Map<Strin
             anyhow::bail!("the MCP server '{name}' timed out and was stopped. The next call starts it again")
         }
     };
-    desk.mcp.0.borrow_mut().insert(name.clone(), connection);
+    desk.mcp.borrow_mut().insert(name.clone(), connection);
 
     let show = |part: &Value| match part["text"].as_str().or(part["resource"]["text"].as_str()) {
         Some(text) => text.to_owned(),

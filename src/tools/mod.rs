@@ -8,6 +8,7 @@ mod jobs;
 mod lead;
 pub mod mail;
 mod mcp;
+mod mcp_client;
 mod permit;
 mod read;
 mod search;
@@ -28,9 +29,9 @@ pub use desk::Desk;
 
 use crate::config::{Role, Settings, invalid};
 use crate::model::ToolSpec;
+use crate::store::ids::ActionId;
 use crate::store::inbox::Attempt;
 use crate::store::journal::Effect;
-use crate::store::message::ActionId;
 use crate::text::{self, Digest};
 use crate::workspace::Capture;
 

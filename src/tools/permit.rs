@@ -8,8 +8,8 @@ use super::{Desk, Invocation};
 use crate::config::{Boss, Permissions};
 use crate::os::sandbox;
 use crate::store::approvals::{self, Request, Subject};
+use crate::store::ids::RequestId;
 use crate::store::journal::{Effect, Record, Waiting};
-use crate::store::message::RequestId;
 use crate::store::watch::Watch;
 use crate::text;
 

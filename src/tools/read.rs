@@ -7,11 +7,13 @@ use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::edit::MAX_FILE_BYTES;
 use super::{Invocation, Reach, Tool};
-use crate::os::fs;
+use crate::os::fs::{self, MIB};
 use crate::store::journal::Effect;
 use crate::text::Digest;
+
+/// The largest file that can be changed. A larger one can still be read.
+pub(super) const MAX_FILE_BYTES: usize = 16 * MIB;
 
 /// Read a text file, a page at a time.
 #[derive(Deserialize, JsonSchema)]

@@ -12,7 +12,7 @@ use crate::store::board_view::BoardView;
 use crate::store::journal::Effect;
 use crate::store::task::{Status, Task, TaskId};
 use crate::store::{Team, approvals, board, departure};
-use crate::text::{self, inert};
+use crate::text::{self, inert, unless_blank};
 
 /// Put a task on the board. An idle teammate claims it as soon as its dependencies are completed.
 #[derive(Deserialize, JsonSchema)]
@@ -53,10 +53,6 @@ impl Tool for TaskCreate {
         let task = board::create(&desk.team, desk.name(), task, call.attempt)?;
         Ok(format!("Created task {}.{note}", task.id))
     }
-}
-
-fn unless_blank(text: String) -> Option<String> {
-    Some(text.trim().to_owned()).filter(|text| !text.is_empty())
 }
 
 impl Invocation<'_> {

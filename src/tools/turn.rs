@@ -7,9 +7,10 @@ use serde::Deserialize;
 use super::{Invocation, Reach, Tool};
 use crate::config::{Boss, Name};
 use crate::store::approvals::{self, Request, Subject};
+use crate::store::ids::RequestId;
 use crate::store::inbox;
 use crate::store::journal::{Effect, Ending};
-use crate::store::message::{Kind, Message, RequestId};
+use crate::store::message::{Kind, Message};
 use crate::text;
 
 /// End your turn and wait, at no cost, until there is mail or work for you.

@@ -4,6 +4,7 @@ mod bounds;
 mod capture;
 mod catch_up;
 mod git;
+mod job;
 pub mod landing;
 pub mod repo;
 mod shell;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 pub use bounds::Bounds;
 pub use capture::Capture;
 pub use git::Git;
+pub use job::Job;
 pub use shell::{Exit, Running, Shell};
 
 use crate::os::clock::Timestamp;

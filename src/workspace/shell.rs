@@ -54,6 +54,11 @@ pub struct Piped {
 }
 
 impl Shell {
+    /// For what is no member's work: hooks, and git calls on the user's behalf.
+    pub fn plain(keys: Keys) -> Self {
+        Self { member: Name::lead(), temp: None, keys, lock: None }
+    }
+
     /// A command with the member's environment, to be given arguments and then started.
     pub fn command(&self, program: &str, dir: &Path) -> Result<Command> {
         let mut command = keeper::command(program);

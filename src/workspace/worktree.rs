@@ -36,8 +36,7 @@ impl Worktree {
 
     /// Every member's checkout that is there.
     pub fn all(repo: &Repo, worktrees: &Path) -> Vec<(Name, Self)> {
-        let entries = std::fs::read_dir(worktrees).into_iter().flatten().flatten();
-        let names = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<Name>().ok());
+        let names = Name::all_in(worktrees).into_iter();
         names.map(|name| (name.clone(), Self::new(repo.clone(), worktrees, &name))).collect()
     }
 

@@ -66,7 +66,8 @@ fn crash_after(member: &'static str, replies: usize, points: &[&'static str]) {
         });
         *file.lock().unwrap() = Some(project.dir.join("crashes").join(point));
         project.ok("spawn bob");
-        project.ok("send lead go");
+        // Not by `send`, which could still be running when the point is armed, and die there itself.
+        project.append(".team/inbox/lead.jsonl", "{\"content\":\"go\"}\n");
         assert_promises_kept(&project, &format!("{point} after request {replies} of {member}"));
         assert!(file.lock().unwrap().is_none());
     }

@@ -56,6 +56,10 @@ fn a_torn_line_and_a_corrupt_task_are_reported_once_and_kept() {
     let project = Project::new(worker);
     project.ok("spawn alice");
     project.append(".team/inbox/alice.jsonl", "{\"content\":\"to");
+    has(
+        &project.run("inbox alice").stderr,
+        "alice.jsonl: its last line is not mail until it ends in a newline",
+    );
     project.ok("send alice whole");
     project.write(".tasks/task_1.json", "{\"subject\": ");
     assert_eq!(project.ok("task add fine"), "2\n");

@@ -11,6 +11,7 @@ mod console;
 mod context;
 mod crashes;
 mod files;
+mod layers;
 mod lifecycle;
 mod mail;
 mod permissions;

@@ -184,6 +184,11 @@ fn doctor_names_each_problem_and_its_remedy() {
 }
 
 #[test]
+fn a_goal_with_no_verb_points_to_run() {
+    has(&Project::new(worker).fails(2, "'fix the tests'"), "team-lead run");
+}
+
+#[test]
 fn a_missing_teammate_program_says_how_to_build_it() {
     let project = Project::new(worker).env("PATH", "/nonexistent");
     let alone = project.dir.join("outside/team-lead");

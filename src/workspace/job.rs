@@ -1,0 +1,58 @@
+//! A command that runs while its member does something else.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use tokio::task::JoinHandle;
+
+use super::Capture;
+use super::shell::{Exit, Piped};
+use crate::text;
+
+pub struct Job {
+    title: String,
+    started: Instant,
+    output: Arc<Mutex<Capture>>,
+    task: JoinHandle<()>,
+}
+
+fn guard(output: &Mutex<Capture>) -> MutexGuard<'_, Capture> {
+    output.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Job {
+    /// `report` gets how it ended and what it printed, unless it is stopped first.
+    pub fn watch<F: Future<Output = ()> + Send>(
+        title: String,
+        running: Piped,
+        timeout: Duration,
+        output: Capture,
+        report: impl FnOnce(Exit, String) -> F + Send + 'static,
+    ) -> Self {
+        let output = Arc::new(Mutex::new(output));
+        let shared = output.clone();
+        let task = tokio::spawn(async move {
+            let exit = running.finish(timeout, |bytes| guard(&shared).push(bytes)).await;
+            let printed = guard(&shared).finish();
+            report(exit, printed).await;
+        });
+        Self { title, started: Instant::now(), output, task }
+    }
+
+    pub fn is_running(&self) -> bool {
+        !self.task.is_finished()
+    }
+
+    pub fn stop(&self) {
+        self.task.abort();
+    }
+
+    pub fn output(&self) -> String {
+        guard(&self.output).text()
+    }
+
+    pub fn describe(&self, id: u32) -> String {
+        let running = format!("running for {}", text::span(self.started.elapsed()));
+        format!("Job {id} ({}): {}", self.title, if self.is_running() { &running } else { "ended" })
+    }
+}

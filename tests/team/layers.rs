@@ -1,0 +1,37 @@
+//! The source keeps to the layers of `docs/architecture.md`.
+
+use std::path::Path;
+
+const LAYERS: [&[&str]; 7] = [
+    &["text"],
+    &["os"],
+    &["config"],
+    &["model", "workspace", "store"],
+    &["tools"],
+    &["ui", "supervisor", "agent"],
+    &["cli"],
+];
+
+#[test]
+fn imports_only_run_down() {
+    let height = |folder: &str| LAYERS.iter().position(|layer| layer.contains(&folder));
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let mut imports = 0;
+    for path in
+        ignore::Walk::new(&source).flatten().map(ignore::DirEntry::into_path).filter(|path| path.is_file())
+    {
+        let own = path.strip_prefix(&source).unwrap().iter().next().unwrap().to_str().unwrap();
+        let text = std::fs::read_to_string(&path).unwrap();
+        for rest in text.split("crate::").skip(1) {
+            let names = match rest.strip_prefix('{') {
+                Some(list) => list.split('}').next().unwrap(),
+                None => rest.split(|c: char| !c.is_alphabetic()).next().unwrap(),
+            };
+            for other in names.split(", ").filter(|other| *other != own) {
+                assert!(height(other).unwrap() < height(own).unwrap(), "{} imports {other}", path.display());
+                imports += 1;
+            }
+        }
+    }
+    assert!(imports > 100);
+}
