@@ -10,6 +10,7 @@ use std::time::Duration;
 use notify::event::ModifyKind;
 use notify::{Config, EventKind, EventKindMask, INotifyWatcher, RecursiveMode, Watcher};
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use crate::os::process::Process;
 use crate::text;
@@ -72,7 +73,8 @@ struct Interest {
     /// Targets that were created, removed or replaced, so that their watch is on the wrong inode.
     stale: BTreeSet<PathBuf>,
     changes: Changes,
-    polls: bool,
+    /// Set if it has to poll. It outlasts a wait that is dropped, or a busier source would starve it.
+    next_poll: Option<Instant>,
 }
 
 static SUBSCRIBERS: Mutex<Vec<Weak<Subscriber>>> = Mutex::new(Vec::new());
@@ -164,9 +166,12 @@ impl Watch {
                 drop(interest);
                 before.filter(|before| *before != watched).inspect(|before| release(before));
             }
-            Err(error) if !std::mem::replace(&mut interest.polls, true) => text::warn(format_args!(
-                "warning: cannot use inotify ({error}), so this process polls. Raise fs.inotify.max_user_instances and max_user_watches"
-            )),
+            Err(error) if interest.next_poll.is_none() => {
+                interest.next_poll = Some(Instant::now() + POLL_INTERVAL);
+                text::warn(format_args!(
+                    "warning: cannot use inotify ({error}), so this process polls. Raise fs.inotify.max_user_instances and max_user_watches"
+                ));
+            }
             Err(_) => {}
         }
     }
@@ -194,6 +199,10 @@ impl Watch {
     /// What has changed since the last call, without waiting.
     pub fn take(&self) -> Changes {
         let mut interest = guard(&self.0.interest);
+        if interest.next_poll.is_some_and(|due| due <= Instant::now()) {
+            (interest.changes, interest.next_poll) =
+                (Changes::Everything, Some(Instant::now() + POLL_INTERVAL));
+        }
         let (changes, stale) = (std::mem::take(&mut interest.changes), std::mem::take(&mut interest.stale));
         drop(interest);
         stale.iter().for_each(|target| self.arm(target));
@@ -207,10 +216,10 @@ impl Watch {
             if !changes.is_empty() {
                 return changes;
             }
-            let polls = guard(&self.0.interest).polls;
+            let next_poll = guard(&self.0.interest).next_poll;
             tokio::select! {
                 () = self.0.bell.notified() => {}
-                () = crate::os::maybe(polls.then(|| tokio::time::sleep(POLL_INTERVAL))) => return Changes::Everything,
+                () = crate::os::maybe(next_poll.map(tokio::time::sleep_until)) => {}
             }
         }
     }

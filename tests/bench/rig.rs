@@ -50,10 +50,7 @@ impl Rig {
         });
         project.server.state.keeps_requests.store(false, SeqCst);
         let members: String = (0..members).map(|n| format!("[[members]]\nname = 'm{n}'\n")).collect();
-        Self {
-            project: project.settings(&format!("idle_timeout = 'never'\n{settings}\n{members}")),
-            arrivals,
-        }
+        Self { project: project.settings(&format!("{settings}\n{members}")), arrivals }
     }
 
     pub fn up(self) -> Self {

@@ -88,10 +88,14 @@ impl Project {
         for name in ["my project", "home", "tmp", "crashes", "outside"] {
             std::fs::create_dir(dir.join(name)).unwrap();
         }
+        // A member that idles out and comes back would hide a wakeup that it had missed.
+        std::fs::create_dir_all(dir.join("config/team-lead")).unwrap();
+        std::fs::write(dir.join("config/team-lead/config.toml"), "idle_timeout = 'never'\n").unwrap();
         let path = |name| dir.join(name).display().to_string();
         let env = [
             ("PATH", std::env::var("PATH").unwrap()),
             ("HOME", path("home")),
+            ("XDG_CONFIG_HOME", path("config")),
             ("TMPDIR", path("tmp")),
             ("TEAM_CRASH_DIR", path("crashes")),
             ("TEAM_TRUST", "1".into()),
