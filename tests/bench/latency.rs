@@ -194,11 +194,12 @@ fn with_history(parent: &Path, megabytes: usize) -> [Samples; 2] {
     let rig = rig.up();
     rig.time(|| drop(rig.project.ok("send m0 hang")));
     let restart = Samples::of((0..20).map(|_| time_command(&rig, "restart m0")));
+    rig.time(|| drop(rig.project.ok("send m0 --urgent 'hang again'")));
     let attach = Samples::of((0..20).map(|_| {
         timed(|| {
             let mut console = rig.project.command("attach m0").stdin(Stdio::piped()).spawn().unwrap();
             console.stdin.take().unwrap().write_all(b"q\n").unwrap();
-            has(&finish(console).stdout, "hang");
+            has(&finish(console).stdout, "hang again");
         })
     }));
     [restart, attach]
