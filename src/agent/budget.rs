@@ -84,21 +84,15 @@ impl Agent {
         }
         purse.unbooked.take();
         let input = purse.most_input_tokens(conversation);
-        let (mut sleep, mut is_stuck) = (Duration::from_millis(2), false);
+        let (mut sleep, mut dead) = (Duration::from_millis(2), Vec::new());
         loop {
             let ruling = purse
                 .ledger
                 .borrow_mut()
-                .update(Durability::Cached, |account| self.rule(account, input, max_tokens, is_stuck))?;
+                .update(Durability::Cached, |account| self.rule(account, input, max_tokens, &dead))?;
             match ruling {
                 Ruling::Go(max_tokens) => return Ok(Some(max_tokens)),
-                // Requests are in flight, and inotify would wake the whole queue for each of them.
-                Ruling::Queue => {
-                    tokio::time::sleep(sleep.mul_f64(0.5 + fastrand::f64())).await;
-                    sleep = LONGEST_QUEUE_SLEEP.min(sleep * 2);
-                    is_stuck = !purse.ledger.borrow_mut().refresh()?
-                        || sleep == LONGEST_QUEUE_SLEEP && fastrand::u8(..32) == 0;
-                }
+                Ruling::Queue => dead = self.await_room(input, max_tokens, &mut sleep).await?,
                 Ruling::Paused(until) => {
                     if desk.state().waiting.is_none() {
                         self.show_waiting(Waiting::Retry {
@@ -126,12 +120,30 @@ impl Agent {
         }
     }
 
+    /// Looks without the lock, which those ahead of us need. Returns the holders that it found dead.
+    async fn await_room(&self, input: u64, max_tokens: u64, sleep: &mut Duration) -> Result<Vec<Process>> {
+        loop {
+            // Requests are in flight, and inotify would wake the whole queue for each of them.
+            tokio::time::sleep(sleep.mul_f64(0.5 + fastrand::f64())).await;
+            *sleep = LONGEST_QUEUE_SLEEP.min(*sleep * 2);
+            let mut ledger = self.caller.purse.ledger.borrow_mut();
+            // Asking after every holder is dear, so it takes a long sleep in which nothing moved, or chance.
+            let is_still = !ledger.refresh()?;
+            let is_stuck = *sleep == LONGEST_QUEUE_SLEEP && (is_still || fastrand::u8(..32) == 0);
+            let holders = ledger.state().reservations.values().map(|(process, _)| *process);
+            let dead: Vec<Process> = holders.filter(|process| is_stuck && !process.is_alive()).collect();
+            if !matches!(self.rule(ledger.state(), input, max_tokens, &dead)?, (_, Ruling::Queue)) {
+                return Ok(dead);
+            }
+        }
+    }
+
     fn rule(
         &self,
         account: &Account,
         input: u64,
         max_tokens: u64,
-        check_holders: bool,
+        dead: &[Process],
     ) -> Result<(Option<Record>, Ruling)> {
         let (desk, caller) = (&self.desk, &self.caller);
         let name = desk.name();
@@ -178,8 +190,7 @@ impl Agent {
             }
         }
         let others = account.reservations.iter().filter(|(holder, _)| *holder != name);
-        let (living, dead): (Vec<_>, Vec<_>) =
-            others.partition(|(_, (process, _))| !check_holders || process.is_alive());
+        let (living, dead): (Vec<_>, Vec<_>) = others.partition(|(_, (process, _))| !dead.contains(process));
         let reserved = living.iter().fold(Amount::default(), |sum, (_, (_, amount))| sum + *amount);
         if !(spent + reserved + worst(output)).fits(budget) {
             return Ok((None, Ruling::Queue));

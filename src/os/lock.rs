@@ -4,7 +4,7 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
 use nix::errno::Errno;
@@ -13,10 +13,13 @@ use nix::libc;
 
 use super::fs::{Obstacle, write_error};
 use super::process::{Pid, Process};
-use super::signal;
 
 /// Writers hold a lock for milliseconds. One that takes this long is frozen.
 pub const PATIENCE: Duration = Duration::from_secs(10);
+/// For a lock that keeps changing hands.
+const MOST_TIMES_PATIENCE: u32 = 6;
+const SHORTEST_PAUSE: Duration = Duration::from_micros(50);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 /// Runs `work` under an flock on `file`. It takes a closure so that nothing can await inside.
 pub fn with_file<T>(file: &File, path: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -42,28 +45,34 @@ fn locked<T>(
     work: impl FnOnce(fd_lock::RwLockWriteGuard<&File>) -> T,
 ) -> Result<T> {
     let mut lock = fd_lock::RwLock::new(file);
-    if let Ok(guard) = lock.try_write() {
-        return Ok(work(guard));
-    }
-    // Sleep in the kernel's queue rather than poll; a timer breaks the sleep to check the time.
-    let ticks = signal::interrupt_this_thread(Duration::from_millis(250))?;
-    let start = Instant::now();
+    let (began, mut last_change) = (Instant::now(), None);
+    let mut deadline = began;
+    // Backing off, since the kernel's queue has no deadline and wakes every waiter whenever a
+    // newcomer gets in first, so that a few hundred of them never drain.
     loop {
-        match lock.write() {
-            Ok(guard) => {
-                drop(ticks);
-                return Ok(work(guard));
-            }
-            Err(error) if error.kind() != ErrorKind::Interrupted => {
-                return Err(error).with_context(|| format!("cannot lock {}", path.display()));
-            }
-            Err(_) if start.elapsed() >= patience => return Err(still_held(file, path, patience)),
-            Err(_) => {}
+        match lock.try_write() {
+            Ok(guard) => return Ok(work(guard)),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Err(error) => return Err(error).with_context(|| format!("cannot lock {}", path.display())),
         }
+        let waited = began.elapsed();
+        if Instant::now() >= deadline {
+            let before = last_change.replace(changed_at(path));
+            if before == last_change || waited > patience * MOST_TIMES_PATIENCE {
+                return Err(still_held(file, path, waited));
+            }
+            deadline += patience;
+        }
+        std::thread::sleep((waited / 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).mul_f64(0.5 + fastrand::f64()));
     }
 }
 
-fn still_held(file: &File, path: &Path, patience: Duration) -> anyhow::Error {
+/// Holders append to the file or rename others beside it. While they do, the lock is only busy.
+fn changed_at(path: &Path) -> Option<SystemTime> {
+    path.ancestors().take(2).filter_map(|path| path.metadata().ok()?.modified().ok()).max()
+}
+
+fn still_held(file: &File, path: &Path, waited: Duration) -> anyhow::Error {
     let inode = format!(":{}", file.metadata().map_or(0, |meta| meta.ino()));
     let locks = std::fs::read_to_string("/proc/locks").unwrap_or_default();
     let holder = locks.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
@@ -71,10 +80,10 @@ fn still_held(file: &File, path: &Path, patience: Duration) -> anyhow::Error {
         _ => None,
     });
     anyhow!(Obstacle(format!(
-        "cannot lock {}: {} has held it for {} s. If it is frozen, continue it (kill -CONT) or kill it",
+        "cannot lock {} after {} s: {} holds it. If that is frozen, continue it (kill -CONT) or kill it",
         path.display(),
+        waited.as_secs(),
         holder.as_deref().unwrap_or("another process"),
-        patience.as_secs(),
     )))
 }
 

@@ -6,10 +6,6 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use anyhow::Result;
-use nix::sys::signal::{self, SaFlags, SigAction, SigEvent, SigHandler, SigSet, SigevNotify};
-use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
-use nix::time::ClockId;
 use signal_hook::consts::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGXFSZ};
 use signal_hook::low_level;
 use tokio::io::{Interest, unix::AsyncFd};
@@ -109,17 +105,4 @@ impl ChildExits {
     pub async fn next(&self) {
         let _ = self.0.async_io(Interest::READABLE, |mut reader| reader.read(&mut [0; 1024])).await;
     }
-}
-
-/// Until the timer is dropped, blocking system calls of this thread fail with EINTR every `period`.
-pub(super) fn interrupt_this_thread(period: Duration) -> Result<Timer> {
-    extern "C" fn nothing(_: i32) {}
-    let without_restart = SigAction::new(SigHandler::Handler(nothing), SaFlags::empty(), SigSet::empty());
-    // SAFETY: the handler does nothing, and nothing else in the program uses SIGURG.
-    unsafe { signal::sigaction(signal::SIGURG, &without_restart) }?;
-    let thread_id = nix::unistd::gettid().as_raw();
-    let event = SigEvent::new(SigevNotify::SigevThreadId { signal: signal::SIGURG, thread_id, si_value: 0 });
-    let mut timer = Timer::new(ClockId::CLOCK_MONOTONIC, event)?;
-    timer.set(Expiration::Interval(period.into()), TimerSetTimeFlags::empty())?;
-    Ok(timer)
 }

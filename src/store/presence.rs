@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 
@@ -84,7 +85,7 @@ pub fn await_commands(team: &Team, name: &Name) {
     let path = commands_lock(team, name);
     let is_replaced = || holder(team, name).is_some();
     for _ in 0..8 {
-        if !path.exists() || is_replaced() || lock::hold(&path, std::time::Duration::ZERO).is_ok() {
+        if !path.exists() || is_replaced() || lock::hold(&path, Duration::from_millis(250)).is_ok() {
             return;
         }
     }
