@@ -25,7 +25,7 @@ pub(super) struct Purse {
     pub ledger: RefCell<Ledger>,
     process: Process,
     own: RefCell<Breakdown>,
-    /// Spending that a full disk kept out of the ledger. No new request goes before it is in.
+    /// Spending that a full disk kept out of the ledger. The member neither asks nor rests before it is in.
     unbooked: RefCell<Option<Record>>,
     /// The last request's size in items and bytes, and in tokens as the provider counted it.
     last_size: Cell<Option<(usize, u64, u64)>>,
@@ -60,6 +60,14 @@ impl Purse {
         self.unbooked.replace(failed.then_some(spent));
     }
 
+    pub fn flush(&self) -> Result<()> {
+        if let Some(spent) = &*self.unbooked.borrow() {
+            self.ledger.borrow_mut().append(spent, Durability::Cached)?;
+        }
+        self.unbooked.take();
+        Ok(())
+    }
+
     pub fn note_size(&self, conversation: &Conversation, tokens: u64) {
         self.last_size.set((tokens > 0).then(|| (conversation.items.len(), conversation.bytes(), tokens)));
     }
@@ -79,10 +87,7 @@ impl Agent {
     /// Returns the most tokens that the reply may have, or `None` after a long wait.
     pub(super) async fn reserve(&self, conversation: &Conversation, max_tokens: u64) -> Result<Option<u64>> {
         let (desk, purse) = (&self.desk, &self.caller.purse);
-        if let Some(spent) = &*purse.unbooked.borrow() {
-            purse.ledger.borrow_mut().append(spent, Durability::Cached)?;
-        }
-        purse.unbooked.take();
+        purse.flush()?;
         let input = purse.most_input_tokens(conversation);
         let (mut sleep, mut dead) = (Duration::from_millis(2), Vec::new());
         loop {

@@ -25,6 +25,8 @@ use crate::tools::tasks::briefing;
 /// This many teammates watch the board themselves, so that an ordinary team needs its lead for
 /// nothing. The others would only be a herd: while a lead runs, it offers them tasks one by one.
 const LOOKOUTS: usize = 8;
+/// In a larger team the board changes so often that following it costs more than the work.
+const MAX_TEAM_WITH_LOOKOUTS: usize = 100;
 
 #[derive(Default)]
 pub(super) struct Lookout {
@@ -40,6 +42,7 @@ impl Agent {
             desk.settings.idle_timeout.0.filter(|_| !desk.name().is_lead() && desk.state().jobs.is_empty());
         let deadline = timeout.map(|timeout| Instant::now() + timeout.0);
         let mut is_overdue = false;
+        self.caller.purse.flush()?;
         loop {
             if let Some(flow) = self.attend().await? {
                 return Ok(flow);
@@ -186,12 +189,13 @@ impl Agent {
     fn keep_lookout(&self) -> Result<()> {
         let (team, lookout) = (&self.desk.team, &self.lookout);
         if lookout.is_always.get().is_none() {
-            let is_among_first =
-                Roster::read(team)?.members.iter().take(LOOKOUTS).any(|seat| seat.name == *self.desk.name());
-            lookout.is_always.set(Some(is_among_first));
+            let seats = Roster::read(team)?.members;
+            let is_among_first = seats.iter().take(LOOKOUTS).any(|seat| seat.name == *self.desk.name());
+            lookout.is_always.set(Some(is_among_first && seats.len() <= MAX_TEAM_WITH_LOOKOUTS));
         }
+        // A dead lead's lock lasts until the child that it was starting gets to its exec.
         if lookout.is_always.get() == Some(false)
-            && let Some(lead) = presence::holder(team, &Name::lead())
+            && let Some(lead) = presence::holder(team, &Name::lead()).filter(|lead| lead.is_alive())
         {
             if lookout.lead.replace(Some(lead)) != Some(lead) {
                 self.watch.add_exit(lead, team.offer(self.desk.name()));

@@ -232,6 +232,7 @@ impl Agent {
         let mut journal = self.desk.journal.borrow_mut();
         let _ = journal.append(&Record::Leaving(exit.clone()), Durability::Cached);
         crate::os::crash::point("leave.recorded");
+        let _ = self.caller.purse.flush();
         if let Err(error) =
             departure::finish(&self.desk.team, self.desk.name(), &mut journal, exit, Attempt::First)
         {

@@ -13,9 +13,12 @@ use nix::libc;
 
 use super::fs::{Obstacle, write_error};
 use super::process::{Pid, Process};
+use super::signal;
 
 /// Writers hold a lock for milliseconds. One that takes this long is frozen.
 pub const PATIENCE: Duration = Duration::from_secs(10);
+/// A stop has a deadline of its own, and must get past a frozen writer before it.
+const PATIENCE_WHEN_STOPPING: Duration = Duration::from_millis(500);
 /// For a lock that keeps changing hands.
 const MOST_TIMES_PATIENCE: u32 = 6;
 const SHORTEST_PAUSE: Duration = Duration::from_micros(50);
@@ -23,7 +26,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 /// Runs `work` under an flock on `file`. It takes a closure so that nothing can await inside.
 pub fn with_file<T>(file: &File, path: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    locked(file, path, PATIENCE, |_guard| work())?
+    let patience = || if signal::is_stopping() { PATIENCE_WHEN_STOPPING } else { PATIENCE };
+    locked(file, path, patience, |_guard| work())?
 }
 
 /// Runs `work` under the lock file `path`.
@@ -34,19 +38,19 @@ pub fn with<T>(path: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
 /// Takes a lock that lasts until the file is closed here and in every child that was given it.
 pub fn hold(path: &Path, patience: Duration) -> Result<File> {
     let file = open(path)?;
-    locked(&file, path, patience, |guard| std::mem::forget(guard))?;
+    locked(&file, path, || patience, |guard| std::mem::forget(guard))?;
     Ok(file)
 }
 
 fn locked<T>(
     file: &File,
     path: &Path,
-    patience: Duration,
+    patience: impl Fn() -> Duration,
     work: impl FnOnce(fd_lock::RwLockWriteGuard<&File>) -> T,
 ) -> Result<T> {
     let mut lock = fd_lock::RwLock::new(file);
     let (began, mut last_change) = (Instant::now(), None);
-    let mut deadline = began;
+    let mut last_look = began;
     // Backing off, since the kernel's queue has no deadline and wakes every waiter whenever a
     // newcomer gets in first, so that a few hundred of them never drain.
     loop {
@@ -56,12 +60,12 @@ fn locked<T>(
             Err(error) => return Err(error).with_context(|| format!("cannot lock {}", path.display())),
         }
         let waited = began.elapsed();
-        if Instant::now() >= deadline {
+        if last_change.is_none() || last_look.elapsed() >= patience() {
             let before = last_change.replace(changed_at(path));
-            if before == last_change || waited > patience * MOST_TIMES_PATIENCE {
+            if before == last_change || waited > patience() * MOST_TIMES_PATIENCE {
                 return Err(still_held(file, path, waited));
             }
-            deadline += patience;
+            last_look = Instant::now();
         }
         std::thread::sleep((waited / 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).mul_f64(0.5 + fastrand::f64()));
     }

@@ -75,6 +75,8 @@ struct Interest {
     changes: Changes,
     /// Set if it has to poll. It outlasts a wait that is dropped, or a busier source would starve it.
     next_poll: Option<Instant>,
+    /// Whether a wait has begun since the last poll.
+    has_waited: bool,
 }
 
 static SUBSCRIBERS: Mutex<Vec<Weak<Subscriber>>> = Mutex::new(Vec::new());
@@ -115,6 +117,14 @@ fn dispatch(event: notify::Result<notify::Event>) {
 }
 
 impl Interest {
+    /// The interval counts from the end of a look. A slow one would otherwise run straight into
+    /// the next, and leave no moment for signals.
+    fn begin_wait(&mut self) {
+        if !std::mem::replace(&mut self.has_waited, true) {
+            self.next_poll = self.next_poll.map(|_| Instant::now() + POLL_INTERVAL);
+        }
+    }
+
     fn note(&mut self, path: &Path, moved: bool) {
         if self.targets.contains_key(path) || path.parent().is_some_and(|dir| self.targets.contains_key(dir))
         {
@@ -200,8 +210,8 @@ impl Watch {
     pub fn take(&self) -> Changes {
         let mut interest = guard(&self.0.interest);
         if interest.next_poll.is_some_and(|due| due <= Instant::now()) {
-            (interest.changes, interest.next_poll) =
-                (Changes::Everything, Some(Instant::now() + POLL_INTERVAL));
+            (interest.changes, interest.next_poll, interest.has_waited) =
+                (Changes::Everything, Some(Instant::now() + POLL_INTERVAL), false);
         }
         let (changes, stale) = (std::mem::take(&mut interest.changes), std::mem::take(&mut interest.stale));
         drop(interest);
@@ -212,6 +222,7 @@ impl Watch {
     /// Waits for a change. Nothing is lost if the wait is dropped.
     pub async fn changed(&self) -> Changes {
         loop {
+            guard(&self.0.interest).begin_wait();
             let changes = self.take();
             if !changes.is_empty() {
                 return changes;
@@ -261,5 +272,25 @@ impl Drop for Watch {
         if targets.len() <= 8 {
             targets.values().for_each(|watched| release(watched));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_poller_rests_after_a_slow_look() {
+        let watch = Watch::new([]);
+        guard(&watch.0.interest).next_poll = Some(Instant::now());
+        assert!(matches!(watch.take(), Changes::Everything));
+        // As if the look had taken the whole interval.
+        guard(&watch.0.interest).next_poll = Some(Instant::now());
+        tokio::select! {
+            biased;
+            _ = watch.changed() => panic!("it looked again without a pause"),
+            () = async {} => {}
+        }
+        assert!(matches!(watch.changed().await, Changes::Everything));
     }
 }

@@ -202,6 +202,7 @@ impl Supervisor {
     /// a teammate that finds itself still wanted takes our signal for a pause too.
     fn begin_stop(&mut self) {
         let _ = Roster::pause_all(&self.view.team);
+        self.offers = Offers::default();
         self.view.touched.extend(self.wards.keys().cloned());
     }
 }

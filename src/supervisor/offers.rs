@@ -10,7 +10,8 @@ use crate::store::presence;
 use crate::store::task::TaskId;
 use crate::store::view::TeamView;
 
-/// After this long, a task is offered to somebody else as well: the first may be frozen.
+/// After this long, a task is offered to somebody else as well, since the first may be frozen.
+/// The offer is repeated too: the disk may have been full, or the task gone for a moment.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -21,6 +22,7 @@ pub struct Offers {
 struct Offer {
     task: TaskId,
     until: Instant,
+    is_repeated: bool,
     /// Which of the member's processes got it.
     run: u64,
 }
@@ -36,7 +38,12 @@ impl Offers {
                 stands && member.is_running() && member.state().runs == offer.run
             })
         });
-        let promised = self.open.values().filter(|offer| offer.until > now).map(|offer| offer.task).collect();
+        for (name, offer) in self.open.iter_mut().filter(|(_, offer)| offer.until <= now) {
+            let _ = presence::offer(&view.team, name, Some(offer.task));
+            (offer.until, offer.is_repeated) = (now + PATIENCE, true);
+        }
+        let promised =
+            self.open.values().filter(|offer| !offer.is_repeated).map(|offer| offer.task).collect();
         let mut pairs = view.matches(|name| self.open.contains_key(name), &promised);
         let unoffered = view
             .teammates
@@ -48,9 +55,9 @@ impl Offers {
         for (name, task) in pairs {
             match view.member(&name).filter(|member| member.is_running()) {
                 Some(member) => {
-                    // An offer that cannot be written expires like one that is ignored.
                     let _ = presence::offer(&view.team, &name, Some(task));
-                    self.open.insert(name, Offer { task, until: now + PATIENCE, run: member.state().runs });
+                    let run = member.state().runs;
+                    self.open.insert(name, Offer { task, until: now + PATIENCE, is_repeated: false, run });
                 }
                 None => drop(dozing.insert(name)),
             }
@@ -59,6 +66,6 @@ impl Offers {
     }
 
     pub fn next_expiry(&self) -> Option<Instant> {
-        self.open.values().map(|offer| offer.until).filter(|until| *until > Instant::now()).min()
+        self.open.values().map(|offer| offer.until).min()
     }
 }

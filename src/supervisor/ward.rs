@@ -148,7 +148,8 @@ impl Ward {
                 if let Some(process) = member.and_then(|member| member.process) {
                     self.body = Some(Body::Adopted(process));
                     world.view.await_exit(name, process);
-                    let _ = presence::offer(&team, name, None);
+                    // Wakes it to see that there is a lead again.
+                    let _ = presence::offer(&team, name, presence::offered(&team, name));
                 }
             }
             Action::AskToStop => {

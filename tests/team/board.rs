@@ -135,6 +135,37 @@ fn members_beyond_the_lookouts_get_tasks_with_a_lead_and_without() {
 }
 
 #[test]
+fn an_offer_that_could_not_be_written_is_made_again() {
+    let project = Project::new(worker);
+    (0..9).for_each(|n| drop(project.ok(&format!("spawn m{n}"))));
+    project.settle();
+    let offer = project.root.join(".team/members/m8/offer");
+    std::fs::remove_file(&offer).unwrap();
+    std::fs::create_dir(&offer).unwrap();
+    project.ok("task add offered --for m8");
+    // The supervisor has seen the first task by the time that it starts somebody for the second.
+    project.ok("task add later --for late");
+    project.ok("spawn late");
+    project.await_requests("late", 1);
+    std::fs::remove_dir(&offer).unwrap();
+    project.settle();
+    assert_eq!(project.task(1)["owner"], "m8");
+}
+
+#[test]
+fn a_team_too_large_for_lookouts_works_with_a_lead_and_without() {
+    let members: String = (0..101).map(|n| format!("[[members]]\nname = 'm{n}'\n")).collect();
+    let project = Project::new(worker).settings(&format!("max_members = 101\n{members}"));
+    project.ok("up --detach");
+    project.ok("task add offered --for m0");
+    project.settle();
+    signal(project.pid("lead"), SIGKILL);
+    project.ok("task add found --for m0");
+    project.settle();
+    assert_eq!(project.task(2)["status"], "completed");
+}
+
+#[test]
 fn a_member_holds_one_task_and_completes_only_its_own() {
     let project = scripted([call("claim_task", json!({"task_id": 2}))
         .then(complete(2))

@@ -95,6 +95,15 @@ fn kill_and_stop_stay_down_even_for_a_frozen_member_with_no_lead() {
 }
 
 #[test]
+fn a_held_roster_lock_does_not_keep_the_lead_from_stopping_its_team() {
+    let project = stalled("stop_grace = '1s'");
+    let lock = std::fs::File::open(project.root.join(".team/config.lock")).unwrap();
+    lock.lock().unwrap();
+    signal(project.pid("lead"), SIGTERM);
+    await_that("everybody is gone", || project.processes().is_empty());
+}
+
+#[test]
 fn a_tool_gets_its_grace_and_a_second_signal_ends_that() {
     let project =
         scripted([bash("echo > started; until [ -e go ]; do sleep 0.01; done; rm go; echo finished")])
