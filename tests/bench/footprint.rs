@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use rustls::pki_types::pem::PemObject;
@@ -122,6 +123,7 @@ pub fn large_team(parent: &Path) -> Vec<Figure> {
     let rig = Rig::new(parent, 1000, "");
     rig.import((0..10_000).map(|_| json!("chore")));
     let project = &rig.project;
+    project.server.state.is_strict.store(false, SeqCst);
     let stock_limits =
         "echo 128 > /proc/sys/user/max_inotify_instances && ulimit -n 1024 && exec \"$0\" run 2> log";
     let mut command = project.program(

@@ -24,6 +24,8 @@ pub struct State {
     pub count: AtomicUsize,
     /// Long runs turn this off.
     pub keeps_requests: AtomicBool,
+    /// The largest benchmark turns this off, since the server shares its processors with the team.
+    pub is_strict: AtomicBool,
     /// What a GET of a path answers.
     pub pages: Mutex<HashMap<&'static str, Value>>,
 }
@@ -39,6 +41,7 @@ impl Server {
             refusals,
             count,
             keeps_requests: true.into(),
+            is_strict: true.into(),
             pages,
         });
         let server = Self { port: listener.local_addr().unwrap().port(), state: state.clone() };
@@ -145,7 +148,8 @@ impl State {
     }
 
     fn answer(&self, request: Request) -> (Reply, String) {
-        let (verdict, request) = (strict::check(&request), Arc::new(request));
+        let verdict = if self.is_strict.load(SeqCst) { strict::check(&request) } else { Ok(String::new()) };
+        let request = Arc::new(request);
         if self.keeps_requests.load(SeqCst) {
             self.requests.lock().unwrap().push(request.clone());
         }
