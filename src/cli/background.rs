@@ -24,6 +24,7 @@ pub async fn ensure_lead(team: &Team, options: &Options) -> Result<bool> {
     let mut child = None;
     let log = team.stderr_log(&Name::lead());
     if is_new {
+        let options = options.resuming(team)?;
         prepare(team, &options.flags).await?;
         Roster::create(team)?;
         let stderr = std::fs::File::create(&log).map_err(|error| fs::write_error(&log, error))?;

@@ -161,7 +161,7 @@ async fn check_model(team: &Team, mut loaded: Loaded, report: &mut Report) -> Re
             _ => (
                 Level::Warning,
                 Err(anyhow!(
-                    "{url} answers but lists no models, so {model} and {source} are unchecked. Try a small `team-lead run`"
+                    "{url} answers but lists no models, so {model} with {source} is unchecked. Try a small `team-lead run`"
                 )),
             ),
         };

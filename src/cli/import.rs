@@ -26,9 +26,11 @@ pub fn run(team: &Team, file: &Path) -> Result<()> {
     let text = read().map_err(invalid)?;
     let in_file =
         |error: anyhow::Error| invalid(format!("{}:{error:#}. Nothing was imported", file.display()));
-    let is_json =
-        text.trim_start().strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with(['{', '"']))
-            || text.trim_start().starts_with('{');
+    let is_json = text
+        .trim_start()
+        .strip_prefix('[')
+        .is_some_and(|rest| rest.trim_start().starts_with(['{', '"']) || rest.trim() == "]")
+        || text.trim_start().starts_with('{');
     let tasks = if is_json { from_json(&text) } else { from_checklist(&text) }.map_err(in_file)?;
     if tasks.is_empty() || tasks.len() > MAX_TASKS {
         return Err(in_file(anyhow!(

@@ -15,8 +15,8 @@ use crate::store::presence::{self, Presence};
 use crate::store::roster::{Roster, Seat};
 use crate::store::{Team, board, enlist, events};
 use crate::supervisor::{self, Hooks, LEAVING_TIME, Launcher, Settling};
-use crate::workspace::Shell;
 use crate::workspace::repo::Repo;
+use crate::workspace::{Bounds, Shell};
 use crate::{agent, tools};
 
 pub fn is_running(team: &Team) -> bool {
@@ -112,6 +112,13 @@ impl Appointed {
         let declared =
             settings.members.iter().filter_map(|member| settings.doubt_about_role(member.role.as_ref()?));
         declared.for_each(|doubt| events::warn(team, &Name::lead(), doubt));
+        for path in settings.writable.iter().filter(|path| !Bounds::expand(team.root(), path).exists()) {
+            let problem = format!(
+                "`writable` names {}, which commands cannot write until you create it",
+                path.display()
+            );
+            events::warn(team, &Name::lead(), problem);
+        }
         if settings.permissions != Permissions::Full
             && fs::resolve(team.state_dir()).is_ok_and(|dir| dir.starts_with(team.root()))
         {

@@ -264,7 +264,10 @@ async fn dispatch(dir: Option<PathBuf>, options: Options, verb: Option<Verb>) ->
         Verb::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "team-lead", &mut script);
-            output::raw(&script)
+            // Its bash script spells the hyphen in our name in two ways, so that no verb would match.
+            output::raw(
+                String::from_utf8_lossy(&script).replace("team__subcmd__lead", "team__lead").as_bytes(),
+            )
         }
     };
     done.map(|()| Code::Done)

@@ -1,12 +1,14 @@
-//! The flags of the verbs that start a lead, and what they mean to one that runs already.
+//! The flags of the verbs that start a lead, and what they mean to the one before it or one that runs.
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
-use crate::config::{Flags, Usd, WorkspaceMode, invalid};
+use crate::config::{self, Flags, Usd, WorkspaceMode, invalid};
 use crate::store::Team;
 use crate::store::ledger::{self, Record};
 use crate::store::policy::InForce;
+use crate::store::view::TeamView;
+use crate::text;
 
 #[derive(Clone, Default, PartialEq, clap::Args)]
 #[group(skip)]
@@ -28,6 +30,31 @@ impl Options {
             worktrees: own.worktrees || theirs.worktrees,
         };
         Self { flags, budget: self.budget.or(other.budget) }
+    }
+
+    /// For a lead that takes over unfinished work, adds the flags that the work began under.
+    /// Without them it would move from worktrees to the user's checkout, or from reading to writing.
+    pub fn resuming(&self, team: &Team) -> Result<Self> {
+        let last = InForce::read(team).ok().flatten().map(|in_force| in_force.flags);
+        let Some(last) = last.filter(|last| *last != Flags::default() && team.dir().exists()) else {
+            return Ok(self.clone());
+        };
+        let config::Loaded { settings, keys, .. } = config::load_untrusted(team.root(), &self.flags)?;
+        let view = TeamView::read(team)?;
+        let is_unfinished = view.board.cards().any(|(_, card)| card.status.is_open())
+            || view.members().any(|member| member.process.is_some() || view.has_work(member));
+        let flags = Flags {
+            model: last.model.filter(|_| is_unfinished || settings.resolve_model(None, &keys).is_err()),
+            // Wider permissions have to be asked for each time.
+            permissions: last.permissions.filter(|mode| is_unfinished && *mode < settings.permissions),
+            worktrees: last.worktrees && is_unfinished,
+        };
+        let (own, resumed) = (self.arguments(), self.clone().or(Self { flags, budget: None }));
+        let added = text::join(resumed.arguments().into_iter().filter(|flag| !own.contains(flag)), " ");
+        if !added.is_empty() {
+            text::warn(format_args!("Going on with {added}, as before."));
+        }
+        Ok(resumed)
     }
 
     pub fn arguments(&self) -> Vec<String> {

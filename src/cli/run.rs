@@ -91,6 +91,7 @@ impl Run {
         }
         .await;
         lead.map(Lead::stop).transpose()?;
+        progress.show_last_warnings();
         let (mut view, ending) = watched?;
         view.refresh(&Changes::Everything)?;
 
@@ -106,7 +107,7 @@ impl Run {
         // The work is done, so a closed pipe must not change how it is reported to have ended.
         let _ = if self.json { summary.print_json(&ending, answer) } else { summary.print(answer) };
         if has_other_mail {
-            text::warn("You have other mail: `team-lead inbox user` shows it.");
+            text::warn("You have other mail: `team-lead wait` shows it and marks it read.");
         }
         Ok(ending.explain())
     }
@@ -125,6 +126,7 @@ async fn begin(team: &Team, options: &Options, goal: Option<&str>) -> Result<(Op
         })
     };
     if !lead::is_running(team) {
+        let options = &if goal.is_some() { options.clone() } else { options.resuming(team)? };
         let loaded = lead::prepare(team, &options.flags).await?;
         let settings = loaded.settings.clone();
         let new_count: &[Record] =
@@ -167,6 +169,18 @@ impl Progress {
                 Happening::Mail { kind: Kind::Result, .. } | Happening::TeamSettled { .. } => {}
                 Happening::TaskCreated { .. } if !event.member.is_user() => {}
                 _ => logs::show_progress(&event, width),
+            }
+        }
+    }
+
+    /// The last hooks run while the lead stops, and may fail.
+    fn show_last_warnings(&mut self) {
+        self.feed.note(&Changes::Everything);
+        while let Ok(Some(event)) = self.feed.pop() {
+            match event.what {
+                Happening::Warning { .. } if self.json => drop(output::json(&event)),
+                Happening::Warning { .. } => logs::show_progress(&event, 5),
+                _ => {}
             }
         }
     }

@@ -113,10 +113,12 @@ impl Restart {
 async fn lead_for(team: &Team, model: Option<&str>) -> Result<InForce> {
     let mut options = Options::default();
     if model.is_some() && !lead::is_running(team) {
+        options = options.resuming(team)?;
         let loaded = crate::config::load(team.root(), &options.flags)?;
         loaded.settings.resolve_model(model, &loaded.keys)?;
-        options.flags.model =
-            model.filter(|_| loaded.settings.resolve_model(None, &loaded.keys).is_err()).map(str::to_owned);
+        if loaded.settings.resolve_model(None, &loaded.keys).is_err() {
+            options.flags.model = model.map(str::to_owned);
+        }
     }
     if background::ensure_lead(team, &options).await? {
         text::warn("Started a lead in the background. `team-lead down` stops it.");

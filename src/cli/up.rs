@@ -41,6 +41,7 @@ impl Up {
         if let Some(holder) = presence::holder(team, &Name::lead()) {
             return Err(presence::Taken(Name::lead(), holder).into());
         }
+        let options = options.resuming(team)?;
         let loaded = lead::prepare(team, &options.flags).await?;
         let mut feed = Feed::default();
         if !self.quiet {

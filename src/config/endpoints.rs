@@ -118,7 +118,10 @@ impl Settings {
             (None, Some(id), Some((provider, _))) => (provider, id),
             (None, None, Some(default)) => default,
             (None, Some(id), None) => {
-                return Err(invalid(format!("no provider for the model '{id}'. {WHAT_TO_SET}")));
+                return Err(invalid(format!(
+                    "the model '{id}' names no provider ({}, script). {WHAT_TO_SET}",
+                    crate::text::join(self.providers.keys(), ", ")
+                )));
             }
             (None, None, None) => return Err(invalid(format!("no model to call. {WHAT_TO_SET}"))),
         };

@@ -73,8 +73,11 @@ impl Settings {
     pub fn doubt_about_role(&self, role: &str) -> Option<String> {
         let distance =
             |known: &&String| strsim::damerau_levenshtein(&known.to_lowercase(), &role.to_lowercase());
-        let nearest =
-            self.roles.keys().min_by_key(distance).filter(|nearest| (1..=2).contains(&distance(nearest)))?;
+        let nearest = self
+            .roles
+            .keys()
+            .min_by_key(distance)
+            .filter(|nearest| (1..=role.len().div_ceil(2).min(2)).contains(&distance(nearest)))?;
         Some(format!(
             "no role '{role}' is defined, so it has no prompt and no limits. Did you mean '{nearest}'?"
         ))
@@ -190,7 +193,7 @@ pub struct Budget {
 
 /// Unlike a member's budget, the team's always has a limit in dollars.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, expecting = "a table, such as budget.usd = 5")]
 pub struct TeamBudget {
     pub usd: Usd,
     pub tokens: Option<u64>,

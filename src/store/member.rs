@@ -234,6 +234,7 @@ impl Member {
             }
             Effect::Mail(delivery) => self.receive(delivery, at),
             &Effect::Claim { task, boss } => {
+                self.last_text_at = None;
                 self.task = Some(Held {
                     id: task,
                     boss,

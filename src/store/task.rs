@@ -203,8 +203,9 @@ impl Task {
     }
 
     pub fn read(team: &Team, id: TaskId) -> Result<Self> {
-        Self::find(team, id)?
-            .ok_or_else(|| invalid(format!("there is no task {id}; `task list` shows the ids")))
+        Self::find(team, id)?.ok_or_else(|| {
+            invalid(format!("there is no task {id}; `task list` shows those that are not archived"))
+        })
     }
 
     pub fn encode(&self) -> Result<Vec<u8>> {

@@ -141,8 +141,8 @@ pub fn check_roles(settings: &Settings) -> Result<()> {
     let mut listed = roles.flat_map(|role| role.tools.iter().flatten().chain(&role.disallowed_tools));
     match listed.find(|tool| !tool.starts_with(mcp::PREFIX) && !known().any(|name| name == *tool)) {
         Some(tool) => Err(invalid(format!(
-            "a role lists the tool '{tool}', which does not exist.{}",
-            text::suggestion(tool, known())
+            "a role or member in team.toml lists the tool '{tool}', which does not exist.{}",
+            text::suggestion(&tool.to_lowercase(), known())
         ))),
         None => Ok(()),
     }

@@ -38,11 +38,16 @@ impl Bounds {
         Some([paths, self.shared(DEVICES.map(PathBuf::from).into())].concat())
     }
 
-    fn own(&self) -> Vec<PathBuf> {
-        let expand = |path: &PathBuf| match (path.strip_prefix("~"), std::env::home_dir()) {
+    /// Where an entry of the `writable` setting points.
+    pub fn expand(root: &Path, path: &Path) -> PathBuf {
+        match (path.strip_prefix("~"), std::env::home_dir()) {
             (Ok(rest), Some(home)) => home.join(rest),
-            _ => self.root.join(path),
-        };
+            _ => root.join(path),
+        }
+    }
+
+    fn own(&self) -> Vec<PathBuf> {
+        let expand = |path: &PathBuf| Self::expand(&self.root, path);
         let paths =
             [self.workspace.clone(), self.temp.clone()].into_iter().chain(self.extra.iter().map(expand));
         [paths.filter_map(|path| fs::resolve(&path).ok()).collect(), self.shared(vec!["/tmp".into()])]

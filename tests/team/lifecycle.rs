@@ -95,6 +95,27 @@ fn kill_and_stop_stay_down_even_for_a_frozen_member_with_no_lead() {
 }
 
 #[test]
+fn a_release_note_quotes_nothing_from_an_earlier_task() {
+    let project = Project::new(|request| match (request.task(), request.step()) {
+        (Some(1), 0) => say("the first is done").then(complete(1)),
+        (Some(2), 0) => write("half.txt", "half"),
+        (Some(2), _) => stall(),
+        _ => say("the first is done"),
+    });
+    project.ok("task add first");
+    project.ok("task add second");
+    project.ok("spawn alice");
+    await_that("alice is stuck", || {
+        project.server.from("alice").iter().any(|request| request.result().contains("half.txt"))
+    });
+    project.ok("stop alice");
+    assert_eq!(
+        project.task(2)["notes"],
+        json!(["alice left it (stopped by the user). It had taken 1 step and changed half.txt"])
+    );
+}
+
+#[test]
 fn a_held_roster_lock_does_not_keep_the_lead_from_stopping_its_team() {
     let project = stalled("stop_grace = '1s'");
     let lock = std::fs::File::open(project.root.join(".team/config.lock")).unwrap();

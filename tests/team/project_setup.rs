@@ -180,7 +180,56 @@ fn doctor_names_each_problem_and_its_remedy() {
     ["Did you mean 'claude-sonnet-5-6'?", "waits for #7"]
         .iter()
         .for_each(|finding| has(&report.stdout, finding));
-    has(&project.ok("completions bash"), "broadcast");
+}
+
+#[test]
+fn bash_completes_after_a_verb() {
+    let project = Project::new(worker);
+    let tab = "COMP_WORDS=(team-lead task im); COMP_CWORD=2; _team__lead team-lead im task; echo $COMPREPLY";
+    project.write("tab.sh", project.ok("completions bash") + tab);
+    assert_eq!(finish(project.program("bash", "tab.sh").spawn().unwrap()).stdout, "import\n");
+}
+
+#[test]
+fn unfinished_work_keeps_its_flags_but_no_wider_permissions() {
+    let project = Project::new(|request| match (request.member.as_str(), request.step()) {
+        ("alice", _) if request.count("go on") == 0 => stall(),
+        ("alice", 0) => write("made.txt", "x").then(complete(1)),
+        _ => say("done"),
+    });
+    let project = project.in_git();
+    project.ok("task add work");
+    project.ok("up --detach --permissions read-only --model claude-haiku-5-5");
+    project.ok("down");
+    has(
+        &project.run("up --detach").stderr,
+        "with --model=claude-haiku-5-5 --permissions=read-only, as before",
+    );
+    project.ok("down");
+    project.ok("up --detach --worktrees --permissions full");
+    project.ok("spawn alice");
+    project.await_requests("alice", 1);
+    project.ok("down");
+    project.ok("send alice 'go on'");
+    has(&project.run("run").stderr, "with --model=claude-haiku-5-5 --worktrees, as before");
+    assert_eq!(project.git("show team/main:made.txt"), "x");
+    assert!(!project.root.join("made.txt").exists());
+    assert_eq!(project.run("up --detach").stderr, "", "the work is finished");
+}
+
+#[test]
+fn run_warns_of_a_last_hook_that_fails_and_a_writable_path_that_is_missing() {
+    let project = Project::new(worker).settings("writable = ['~/nope']\nhooks.team_settled = 'exit 3'");
+    let stderr = project.run("run hi").stderr;
+    ["the hook `exit 3` failed", "`writable` names ~/nope"].iter().for_each(|warning| has(&stderr, warning));
+}
+
+#[test]
+fn no_role_is_not_a_misspelt_one() {
+    let project = Project::new(worker).settings("[roles.qa]\npermissions = 'read-only'");
+    project.ok("up --detach");
+    assert_eq!(project.run("spawn alice").stderr, "");
+    has(&project.run("spawn bob --role qb").stderr, "Did you mean 'qa'?");
 }
 
 #[test]
