@@ -61,7 +61,7 @@ fn storm(settings: &str, tasks: u64) -> Project {
     let (seen, scratch) = (Arc::default(), tempfile::tempdir().unwrap());
     let log = scratch.path().join("commands");
     let project = Project::new(model(Arc::clone(&seen), log.display().to_string()));
-    let project = project.settings(&format!("context_tokens = 12000\nstop_grace = '200ms'\nmax_rounds = 100000\nwritable = [{:?}]\n{settings}", scratch.path())).in_git();
+    let project = project.settings(&format!("context_tokens = 12000\nstop_grace = '200ms'\nmax_rounds = 100000\nbudget.usd = 1000000\nwritable = [{:?}]\n{settings}", scratch.path())).in_git();
     project.server.state.keeps_requests.store(false, SeqCst);
     let mut random = fastrand::Rng::with_seed(seed);
     let task = |id: u64| json!({"id": id, "subject": "job", "check": format!("test -e task-{id}.txt"), "blockedBy": Vec::from_iter((id > 8).then(|| random.u64(id - 8..id)))});
@@ -70,27 +70,29 @@ fn storm(settings: &str, tasks: u64) -> Project {
     MEMBERS.iter().for_each(|name| drop(project.ok(&format!("spawn {name}"))));
 
     let (sent, struck) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    // Each waits for the other, so that mail flows for as long as the kills go on.
+    let share = |done: &AtomicUsize, all: u64| done.load(SeqCst) as f64 / all as f64;
+    let head_start_of_mail = || share(&sent, messages / 2) - share(&struck, kills);
+    let pace = |count| {
+        sent.store(count, SeqCst);
+        await_that("the kills catch up", || head_start_of_mail() < 0.02);
+    };
     let acknowledged = std::thread::scope(|scope| {
-        let sender = scope.spawn(|| send_mail(&project, seed, messages / 2, &sent));
-        // Both are paced so that they go on for as long as each other.
+        let sender = scope.spawn(|| send_mail(&project, seed, messages / 2, pace));
         while (struck.load(SeqCst) as u64) < kills || !sender.is_finished() {
             std::thread::sleep(Duration::from_millis(random.u64(0..40)));
-            if struck.load(SeqCst) as u64 * (messages / 2) <= (sent.load(SeqCst) as u64 + 10) * kills {
-                struck.fetch_add(usize::from(strike(&project, &mut random)), SeqCst);
+            if head_start_of_mail() > -0.02 {
+                struck.fetch_add(strike(&project, &mut random), SeqCst);
+            }
+            if random.u8(..50) == 0 {
+                mend_board(&project);
             }
         }
         sender.join().unwrap()
     });
     await_that("the work is done", || {
         mend(&project);
-        list(&project.json("task list"))
-            .iter()
-            .filter(|task| task["status"] == "failed")
-            .for_each(|task| drop(project.run(&format!("task release {}", task["id"]))));
-        // One that was told twice to finish its task has let it lie, as a real model may.
-        for task in list(&project.json("task list")).iter().filter(|task| task["status"] == "in_progress") {
-            project.run(&format!("send {} 'You still hold task #{}.'", text(&task["owner"]), task["id"]));
-        }
+        mend_board(&project);
         project.run("wait --timeout 20m").code == 0
     });
     project.ok("down");
@@ -105,7 +107,7 @@ fn storm(settings: &str, tasks: u64) -> Project {
 }
 
 /// Returns each message that `send` acknowledged, with its recipient. Some senders are killed.
-fn send_mail(project: &Project, seed: u64, count: u64, sent: &AtomicUsize) -> Vec<(String, String)> {
+fn send_mail(project: &Project, seed: u64, count: u64, pace: impl Fn(usize)) -> Vec<(String, String)> {
     let (mut random, mut acknowledged) = (fastrand::Rng::with_seed(!seed), Vec::new());
     for number in 0.. {
         let to = random.choice(MEMBERS).unwrap();
@@ -119,7 +121,7 @@ fn send_mail(project: &Project, seed: u64, count: u64, sent: &AtomicUsize) -> Ve
             signal(sender.id() as i32, SIGCONT);
         }
         acknowledged.extend((finish(sender).code == 0).then(|| (to.to_owned(), format!("u.{number}"))));
-        sent.store(acknowledged.len(), SeqCst);
+        pace(acknowledged.len());
         if acknowledged.len() as u64 == count {
             break;
         }
@@ -127,15 +129,16 @@ fn send_mail(project: &Project, seed: u64, count: u64, sent: &AtomicUsize) -> Ve
     acknowledged
 }
 
-/// Says whether a process was killed or terminated.
-fn strike(project: &Project, random: &mut fastrand::Rng) -> bool {
+/// Returns how many processes it killed or terminated.
+fn strike(project: &Project, random: &mut fastrand::Rng) -> usize {
     let status = mend(project);
-    let victim = if random.u8(..10) == 0 {
-        &status["lead"]
-    } else {
-        &status["members"][random.usize(..MEMBERS.len())]
-    };
-    let Some(pid) = victim["pid"].as_i64().map(|pid| pid as i32) else { return false };
+    let lead = (random.u8(..8) == 0).then_some(&status["lead"]);
+    let victims: Vec<_> = list(&status["members"]).iter().filter(|_| random.bool()).chain(lead).collect();
+    victims.iter().filter_map(|victim| victim["pid"].as_i64()).filter(|pid| ends(*pid as i32, random)).count()
+}
+
+/// Deals a process some blow, and says whether that ends it.
+fn ends(pid: i32, random: &mut fastrand::Rng) -> bool {
     let blows: &[Signal] = match random.u8(..10) {
         0 => &[SIGTERM],
         1 => &[SIGSTOP, SIGCONT],
@@ -163,6 +166,18 @@ fn mend(project: &Project) -> Value {
         down.for_each(|member| drop(project.run(&format!("spawn {}", text(&member["name"])))));
     }
     status
+}
+
+/// Likewise: reopens failed tasks. One that was told twice to finish its task has let it lie, as a real model may.
+fn mend_board(project: &Project) {
+    for task in list(&project.json("task list")) {
+        let (id, owner) = (&task["id"], text(&task["owner"]));
+        match text(&task["status"]) {
+            "failed" => drop(project.run(&format!("task release {id}"))),
+            "in_progress" => drop(project.run(&format!("send {owner} 'You still hold task #{id}.'"))),
+            _ => {}
+        }
+    }
 }
 
 /// Returns how many acknowledged messages it found.
