@@ -217,8 +217,8 @@ async fn check_git(team: &Team, needs_git: bool) -> Result<String> {
     let shell = Shell::plain(config::Keys::default());
     let git = Git::trusted(&shell, team.root());
     let version = git
-        .attempt(&["--version"])
-        .await?
+        .run(&["--version"])
+        .await
         .map_err(|_| anyhow!("git is not installed, and worktrees need it. Install git 2.38 or later"))?;
     let numbers: Vec<u32> = version.split([' ', '.']).filter_map(|part| part.parse().ok()).collect();
     ensure!(numbers[..] >= [2, 38][..], "{version} is too old for worktrees. Install git 2.38 or later");

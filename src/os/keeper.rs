@@ -27,7 +27,7 @@ use crate::text;
 const TERM_GRACE: Duration = Duration::from_millis(200);
 const ORDERS_VARIABLE: &str = "TEAM_KEEPER_ORDERS";
 /// The shell's code for a command that could not be run.
-const CANNOT_RUN: u8 = 126;
+pub const CANNOT_RUN: u8 = 126;
 
 #[derive(Serialize, Deserialize)]
 struct Orders {

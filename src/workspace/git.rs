@@ -6,10 +6,12 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 
 use super::{Exit, Shell};
+use crate::config::invalid;
 use crate::os::fs::{self, MIB};
+use crate::os::keeper::CANNOT_RUN;
 use crate::text;
 
 const TIMEOUT: Duration = Duration::from_secs(600);
@@ -84,7 +86,7 @@ impl<'a> Git<'a> {
             .collect())
     }
 
-    /// The inner error is what git said when it failed.
+    /// The inner error is what git said when it refused. The outer one means that it gave no answer.
     pub async fn attempt(&self, arguments: &[&str]) -> Result<Result<String, String>> {
         let mut command = self.shell.command("git", self.dir)?;
         let name = &self.shell.member;
@@ -113,10 +115,20 @@ impl<'a> Git<'a> {
         errors.rewind()?;
         errors.take(MAX_OUTPUT_BYTES as u64).read_to_end(&mut stderr)?;
         let (stdout, stderr) = (String::from_utf8_lossy(&stdout), String::from_utf8_lossy(&stderr));
-        Ok(match exit {
-            Exit::Code(0) => Ok(stdout.trim_end_matches('\n').to_owned()),
-            _ => Err(text::clip(&self.shell.keys.redact(format!("{stdout}{stderr}({exit})").trim()), 6000)
-                .into_owned()),
-        })
+        if exit == Exit::Code(0) {
+            return Ok(Ok(stdout.trim_end_matches('\n').to_owned()));
+        }
+        let said = format!("{stdout}{stderr}({exit})");
+        let said = text::clip(&self.shell.keys.redact(said.trim()), 6000).into_owned();
+        match exit {
+            Exit::Code(code) if code == i32::from(CANNOT_RUN) => {
+                Err(invalid(format!("worktrees need git 2.38 or later on the PATH: {said}")))
+            }
+            // Taken for a "no", a git that was killed would let us reset a branch that holds work.
+            Exit::Code(129..=192) | Exit::TimedOut | Exit::KeeperKilled => {
+                bail!("`git {}` did not finish in {}: {said}", arguments[0], self.dir.display())
+            }
+            Exit::Code(_) => Ok(Err(said)),
+        }
     }
 }

@@ -247,11 +247,13 @@ impl Worktree {
         let _lock = self.lock().await?;
         self.save(git).await?;
         let has_work = git.commit_id(branch).await?.is_some() && !git.is_ancestor(branch, TEAM_REF).await?;
+        // git looks a name up once for the files and again for the branch. After a landing between
+        // the two, our next commit would delete what had landed.
+        let start = git.run(&["rev-parse", "--verify", if has_work { branch } else { TEAM_REF }]).await?;
         // Its last owner may have been killed while git held it.
         fs::if_present(std::fs::remove_file(self.repo.git_dir.join(format!("refs/heads/{branch}.lock"))))?;
         self.mark_in_flux()?;
         crash::point("worktree.switching");
-        let start = if has_work { branch } else { TEAM_REF };
         let switched = git
             .attempt(&[
                 "checkout",
@@ -261,7 +263,7 @@ impl Worktree {
                 "--ignore-other-worktrees",
                 "-B",
                 branch,
-                start,
+                &start,
             ])
             .await?;
         // A failing post-checkout hook fails the command, but only after the checkout.

@@ -270,6 +270,12 @@ impl Project {
         std::fs::write(path, content).unwrap();
     }
 
+    pub fn write_script(&self, path: &str, body: &str) {
+        self.write(path, format!("#!/bin/sh\n{body}\n"));
+        let executable = std::os::unix::fs::PermissionsExt::from_mode(0o755);
+        std::fs::set_permissions(self.root.join(path), executable).unwrap();
+    }
+
     pub fn append(&self, path: &str, content: &str) {
         std::fs::File::options()
             .append(true)

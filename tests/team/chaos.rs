@@ -41,8 +41,11 @@ fn model(seen: Arc<Mutex<HashSet<(String, String)>>>, log: String) -> impl Fn(&R
         if let Some(task) =
             reminded.or(request.task().filter(|_| news.contains("Task #") || was_cut && news.is_empty()))
         {
+            // A reminder may be stale, and a file written for it would land with some other task.
+            let is_mine =
+                format!("[ -d .git ] || [ \"$(git branch --show-current)\" = team/work/task-{task} ]");
             let command = format!(
-                "echo {} >> '{log}'; echo {task} > task-{task}.txt; setsid sleep 600 & sleep 0.02",
+                "echo {} >> '{log}'; {is_mine} && echo {task} > task-{task}.txt; setsid sleep 600 & sleep 0.02",
                 next.fetch_add(1, SeqCst)
             );
             reply = reply.then(bash(&command)).then(complete(task));

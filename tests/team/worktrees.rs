@@ -121,6 +121,52 @@ fn a_released_task_goes_on_from_its_branch_and_remove_saves_work() {
 }
 
 #[test]
+fn a_landing_in_the_middle_of_a_checkout_is_not_undone() {
+    let project = repository("true", writer);
+    project.append("team.toml", "\nwritable = ['../outside']");
+    project.write_script(
+        ".git/hooks/post-index-change",
+        r#"[ $TEAM_MEMBER = bob ] && [ -e "$(git rev-parse --git-dir)/team-in-flux" ] || exit 0
+        echo > ../../../outside/paused
+        until grep -q completed ../../.tasks/task_2.json; do sleep 0.01; done"#,
+    );
+    project.ok("task add his --for bob");
+    project.ok("spawn bob");
+    project.await_file("../outside/paused");
+    project.ok("task add hers --for alice");
+    project.ok("spawn alice");
+    project.settle();
+    assert_eq!(project.git("ls-tree --name-only team/main"), "1.txt\n2.txt\nREADME\nteam.toml");
+}
+
+#[test]
+fn a_git_that_was_killed_has_not_said_that_a_branch_is_empty() {
+    let project = repository("true", |request| match request.member.as_str() {
+        "alice" if request.step() == 0 => write("hers", "half done"),
+        "alice" => stall(),
+        _ => steps(request.step(), [bash("cat hers"), bash("cat hers").then(complete(1))]),
+    });
+    project.append("team.toml", "\nwritable = ['../outside']");
+    project.write_script(
+        "../bin/git",
+        r#"case "$TEAM_MEMBER $*" in bob*'--verify team/work/task-1'*)
+            mkdir ../../../outside/once && kill -9 $$
+        esac
+        PATH=${PATH#*:} exec git "$@""#,
+    );
+    let path = format!("{}/bin:{}", project.dir.display(), std::env::var("PATH").unwrap());
+    let project = project.env("PATH", &path);
+    project.ok("task add one");
+    project.ok("spawn alice");
+    project.await_requests("alice", 2);
+    project.ok("kill alice");
+    project.ok("spawn bob");
+    project.settle();
+    assert_results(&project.server.last("bob").results(), &["did not finish", "half done", "Completed"]);
+    assert_eq!(project.git("show team/main:hers"), "half done");
+}
+
+#[test]
 fn the_leads_edits_land_and_a_later_goal_starts_from_newer_commits() {
     let project = repository("true", |request| {
         steps(request.step(), [bash("ls; cat .env ready; echo x > lead-$RANDOM")])
@@ -144,15 +190,7 @@ fn the_leads_edits_land_and_a_later_goal_starts_from_newer_commits() {
 #[test]
 fn hooks_run_confined_and_a_failing_one_goes_back_to_the_author() {
     let project = repository("true", writer);
-    project.write(
-        ".git/hooks/pre-commit",
-        "#!/bin/sh\ntouch ../../../outside/hook\necho lint says no; exit 1\n",
-    );
-    std::fs::set_permissions(
-        project.root.join(".git/hooks/pre-commit"),
-        std::os::unix::fs::PermissionsExt::from_mode(0o755),
-    )
-    .unwrap();
+    project.write_script(".git/hooks/pre-commit", "touch ../../../outside/hook; echo lint says no; exit 1");
     project.ok("task add one");
     project.ok("spawn alice");
     project.settle_with(3);
