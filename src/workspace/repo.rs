@@ -73,8 +73,7 @@ impl Repo {
     }
 
     pub async fn has_unlanded(&self, shell: &Shell, branch: &str) -> Result<bool> {
-        let git = Git::trusted(shell, &self.root);
-        Ok(git.commit_id(branch).await?.is_some() && !git.is_ancestor(branch, TEAM_REF).await?)
+        Ok(unlanded_tip(&Git::trusted(shell, &self.root), branch).await?.is_some())
     }
 
     /// The files that merging the team's branch would change for the user.
@@ -102,4 +101,10 @@ impl Repo {
         }
         Ok(list("--no-merged").await?.lines().map(str::to_owned).collect())
     }
+}
+
+/// The commit that `branch` is at, if it holds work that is not on the team's branch.
+pub(super) async fn unlanded_tip(git: &Git<'_>, branch: &str) -> Result<Option<String>> {
+    let Some(tip) = git.commit_id(branch).await? else { return Ok(None) };
+    Ok((!git.is_ancestor(&tip, TEAM_REF).await?).then_some(tip))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
-use super::repo::{Repo, TEAM_REF, WORK_BRANCHES};
+use super::repo::{Repo, TEAM_REF, WORK_BRANCHES, unlanded_tip};
 use super::{Git, Shell};
 use crate::config::Name;
 use crate::os::{crash, fs};
@@ -246,10 +246,12 @@ impl Worktree {
     pub async fn switch(&self, git: &Git<'_>, branch: &str) -> Result<()> {
         let _lock = self.lock().await?;
         self.save(git).await?;
-        let has_work = git.commit_id(branch).await?.is_some() && !git.is_ancestor(branch, TEAM_REF).await?;
         // git looks a name up once for the files and again for the branch. After a landing between
         // the two, our next commit would delete what had landed.
-        let start = git.run(&["rev-parse", "--verify", if has_work { branch } else { TEAM_REF }]).await?;
+        let start = match unlanded_tip(git, branch).await? {
+            Some(tip) => tip,
+            None => git.run(&["rev-parse", "--verify", TEAM_REF]).await?,
+        };
         // Its last owner may have been killed while git held it.
         fs::if_present(std::fs::remove_file(self.repo.git_dir.join(format!("refs/heads/{branch}.lock"))))?;
         self.mark_in_flux()?;
