@@ -231,6 +231,35 @@ fn top_approves_messages_and_stops() {
 }
 
 #[test]
+fn top_restarts_and_kills() {
+    let project = Project::new(worker);
+    project.ok("spawn alice");
+    let first = project.pid("alice");
+    let top = Terminal::open(&project, "top");
+    top.shows("alice").type_in("\x1b[B").shows("›  alice").type_in("r").shows("restart alice?").type_in("y");
+    await_that("the first process is gone", || !is_alive(first));
+    let second = project.pid("alice");
+    top.type_in("k").shows("kill alice?").type_in("y");
+    await_that("the second is gone", || !is_alive(second));
+}
+
+#[test]
+fn no_color_makes_a_terminal_plain() {
+    let has_colour = |project: &Project| {
+        let terminal = Terminal::open(project, "status");
+        let parser = terminal.shows("alice").screen.lock().unwrap();
+        let mut cells = (0..24).flat_map(|row| (0..80).map(move |column| (row, column)));
+        cells.any(|(row, column)| {
+            parser.screen().cell(row, column).unwrap().fgcolor() != vt100::Color::Default
+        })
+    };
+    let project = Project::new(worker);
+    project.ok("spawn alice");
+    assert!(has_colour(&project));
+    assert!(!has_colour(&project.env("NO_COLOR", "1")));
+}
+
+#[test]
 fn top_scrolls_through_two_hundred_members_at_80_by_24() {
     let project = Project::new(worker);
     project.write(".team/config.json", json!({"members": (0..200).map(|n| json!({"name": format!("m{n}"), "status": "shutdown"})).collect::<Vec<_>>()}).to_string());
