@@ -208,6 +208,15 @@ fn no_repository_and_no_commit_get_a_remedy() {
 }
 
 #[test]
+fn a_missing_git_is_named_as_the_cause() {
+    let project = repository("true", writer).env("PATH", "/nowhere");
+    has(&project.fails(2, "run go"), "need git 2.38 or later on the PATH");
+    let report = project.run("doctor");
+    assert_eq!(report.code, 1);
+    has(&report.stdout, "git is not installed");
+}
+
+#[test]
 fn a_conflict_with_no_markers_is_not_settled_by_trying_again() {
     let project = race("true", "rm README", "echo his > README", "git add README");
     has(project.server.last("bob").results()[2], "still conflicts in README");
