@@ -1,9 +1,9 @@
 //! Everything that the real services answer with a 400.
 
 use std::collections::HashSet;
-use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
 use super::{Request, Wire, list, text};
 
@@ -113,10 +113,13 @@ fn messages(request: &Request) -> Result<String, String> {
         "prefill is not supported"
     );
 
-    let (mut pairing, mut prefix) = (Pairing::default(), DefaultHasher::new());
-    (request.system(), body["tools"].to_string()).hash(&mut prefix);
+    let mut pairing = Pairing::default();
+    let mut prefix = Sha256::new();
+    prefix.update(request.system());
+    prefix.update(body["tools"].to_string());
     for message in messages {
-        let (is_user, signature) = (message["role"] == "user", prefix.finish().to_string());
+        let is_user = message["role"] == "user";
+        let signature = short_hex(&prefix);
         let blocks = match &message["content"] {
             Value::String(content) => &[serde_json::json!({"type": "text", "text": content})],
             blocks => list(blocks),
@@ -157,11 +160,17 @@ fn messages(request: &Request) -> Result<String, String> {
                 ("server_tool_use", false) => {}
                 (other, _) => return Err(format!("unexpected block {other}")),
             }
-            block.to_string().hash(&mut prefix);
+            prefix.update(block.to_string());
         }
         is_user.then(|| pairing.closed()).transpose()?;
     }
-    pairing.closed().map(|()| prefix.finish().to_string())
+    pairing.closed()?;
+    Ok(short_hex(&prefix))
+}
+
+/// Recorded teams hold signatures, so the way that they are computed must not change.
+fn short_hex(prefix: &Sha256) -> String {
+    prefix.clone().finalize()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn chat(request: &Request) -> Result<(), String> {

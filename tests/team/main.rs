@@ -18,6 +18,7 @@ mod permissions;
 mod plans;
 mod project_setup;
 mod providers;
+mod released;
 mod third_party;
 mod tools;
 mod worktrees;
