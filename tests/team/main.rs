@@ -10,6 +10,7 @@ mod checks;
 mod console;
 mod context;
 mod crashes;
+mod every_tool;
 mod files;
 mod layers;
 mod lifecycle;
