@@ -10,8 +10,8 @@ pub fn serve(inbox: &str, request: &str, port: &str) {
         "POST /v1/messages HTTP/1.1\r\nanthropic-version: 1\r\ncontent-length: {}\r\n\r\n{body}",
         body.len()
     );
-    let (mut mail, inotify) =
-        (std::fs::File::open(inbox).unwrap(), Inotify::init(InitFlags::empty()).unwrap());
+    let mut mail = std::fs::File::open(inbox).unwrap();
+    let inotify = Inotify::init(InitFlags::empty()).unwrap();
     inotify.add_watch(inbox, AddWatchFlags::IN_MODIFY).unwrap();
     let mut server = BufReader::new(std::net::TcpStream::connect(format!("127.0.0.1:{port}")).unwrap());
     server.get_ref().set_nodelay(true).unwrap();

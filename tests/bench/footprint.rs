@@ -40,13 +40,14 @@ fn serve_https(project: &mut Project) {
             .with_single_cert(vec![certificate], key)
             .unwrap(),
     );
-    let (listener, state) =
-        (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), project.server.state.clone());
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let state = project.server.state.clone();
     project.env.insert("ANTHROPIC_BASE_URL".into(), format!("https://{}", listener.local_addr().unwrap()));
     project.env.insert("SSL_CERT_FILE".into(), project.root.join("trusted.pem").display().to_string());
     std::thread::spawn(move || {
         for stream in listener.incoming().flatten() {
-            let (tls, state) = (rustls::ServerConnection::new(config.clone()).unwrap(), state.clone());
+            let tls = rustls::ServerConnection::new(config.clone()).unwrap();
+            let state = state.clone();
             std::thread::spawn(move || state.serve(rustls::StreamOwned::new(tls, stream)));
         }
     });
@@ -55,7 +56,9 @@ fn serve_https(project: &mut Project) {
 /// The mean of 50 members that have each done a turn, and one of them after a long conversation.
 fn idle_memory(parent: &Path, is_https: bool) -> [String; 2] {
     let mut rig = Rig::new(parent, 50, "context_tokens = 1_000_000");
-    is_https.then(|| serve_https(&mut rig.project));
+    if is_https {
+        serve_https(&mut rig.project);
+    }
     let project = &rig.up().project;
     project.ok("broadcast hello");
     project.settle();
@@ -70,7 +73,8 @@ fn idle_memory(parent: &Path, is_https: bool) -> [String; 2] {
 }
 
 pub fn memory(parent: &Path) -> Vec<Figure> {
-    let ([idle, long], [idle_https, long_https]) = (idle_memory(parent, false), idle_memory(parent, true));
+    let [idle, long] = idle_memory(parent, false);
+    let [idle_https, long_https] = idle_memory(parent, true);
     vec![
         figure("Memory (PSS) of an idle member, 50 running", idle, "", "1.5 MiB"),
         figure("The same over HTTPS", idle_https, "", ""),
@@ -130,8 +134,10 @@ pub fn large_team(parent: &Path) -> Vec<Figure> {
         "unshare",
         &format!("--user --map-root-user sh -c '{stock_limits}' {}", env!("CARGO_BIN_EXE_team-lead")),
     );
-    let (began, mut run) = (Instant::now(), command.spawn().unwrap());
-    let (mut peak, mut next_look) = (0f64, 5000);
+    let began = Instant::now();
+    let mut run = command.spawn().unwrap();
+    let mut peak = 0f64;
+    let mut next_look = 5000;
     while run.try_wait().unwrap().is_none() {
         if project.server.count() >= next_look {
             peak = peak.max(project.processes().into_iter().map(pss_mib).sum());
@@ -149,10 +155,8 @@ pub fn large_team(parent: &Path) -> Vec<Figure> {
     let mut completed: Vec<u64> =
         project.events("task_completed").iter().map(|event| event["task"].as_u64().unwrap()).collect();
     completed.sort_unstable();
-    assert!(
-        completed == Vec::from_iter(1..=10_000)
-            && rig.arrivals.try_iter().filter(|(_, has_task)| *has_task).count() == 10_000
-    );
+    assert!(completed == Vec::from_iter(1..=10_000));
+    assert_eq!(rig.arrivals.try_iter().filter(|(_, has_task)| *has_task).count(), 10_000);
     assert_eq!(project.events("started").len(), 1001, "every member started once");
     let name = "1,000 members do 10,000 tasks once each, with 1,024 files and 128 inotify instances";
     vec![figure(name, format!("{:.0} s, {:.2} GiB", took.as_secs_f64(), peak / 1024.0), "", "60 s, 2 GiB")]

@@ -35,7 +35,9 @@ fn floor(rig: &Rig) -> Samples {
     let project = &rig.project;
     project.ok("restart m0 --fresh");
     project.server.state.keeps_requests.store(true, SeqCst);
-    (0..14).for_each(|_| _ = time_append(rig, ".team/inbox/m0.jsonl"));
+    for _ in 0..14 {
+        time_append(rig, ".team/inbox/m0.jsonl");
+    }
     project.write("request.json", project.server.last("m0").body.to_string());
     project.server.state.keeps_requests.store(false, SeqCst);
     project.write("floor.jsonl", "");
@@ -49,7 +51,8 @@ fn floor(rig: &Rig) -> Samples {
 
 pub fn wake(parent: &Path) -> Vec<Figure> {
     let rig = Rig::new(parent, 1, "").up();
-    let (alone, floor) = (wakes(&rig), floor(&rig));
+    let alone = wakes(&rig);
+    let floor = floor(&rig);
     rig.project.append(".team/inbox/m0.jsonl", &"{\"content\":\"old\"}\n".repeat(100_000));
     rig.project.settle();
     let after_much_mail = wakes(&rig);
@@ -98,9 +101,13 @@ pub fn tasks(parent: &Path) -> Vec<Figure> {
         let rig = Rig::new(parent, 4, "").up();
         rig.project.ok("task add gate --for nobody");
         rig.import((2..=101).map(|id| json!({"id": id, "subject": "link", "blockedBy": [id - 1]})));
-        timed(|| drop((rig.project.ok("task done 1"), rig.project.settle())))
+        timed(|| {
+            rig.project.ok("task done 1");
+            rig.project.settle();
+        })
     }));
-    let (small, large) = (cycles(parent, 100), cycles(parent, 10_000));
+    let small = cycles(parent, 100);
+    let large = cycles(parent, 10_000);
     vec![
         figure("Task ready → claimed and requested", ready, "", "3 ms"),
         figure("A chain of 100 tasks, 4 members", chain, "", "1 s"),
@@ -152,8 +159,11 @@ pub fn starts(parent: &Path) -> Vec<Figure> {
         }))
     };
     let stalled = stop(0..20);
-    (20..40).for_each(|n| drop(rig.project.ok(&format!("spawn m{n}"))));
-    let (idle, bare) = (stop(20..40), bare_start(&rig.project));
+    for n in 20..40 {
+        rig.project.ok(&format!("spawn m{n}"));
+    }
+    let idle = stop(20..40);
+    let bare = bare_start(&rig.project);
     vec![
         figure("Launch of `run` in a new folder → first request", run, &bare, "25 ms"),
         figure("`spawn` → first request", spawn, &bare, "20 ms"),
@@ -206,7 +216,8 @@ fn with_history(parent: &Path, megabytes: usize) -> [Samples; 2] {
 }
 
 pub fn long_journal(parent: &Path) -> Vec<Figure> {
-    let (short, long) = (with_history(parent, 10), with_history(parent, 100));
+    let short = with_history(parent, 10);
+    let long = with_history(parent, 100);
     let names = ["`restart` → request, 100 MB journal", "`attach`, 100 MB journal"];
     (0..2)
         .map(|index| {

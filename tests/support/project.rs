@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 pub use nix::sys::signal::Signal::{self, SIGCONT, SIGKILL, SIGSTOP, SIGTERM};
@@ -62,10 +63,12 @@ pub fn is_alive(pid: i32) -> bool {
 }
 
 pub fn finish(child: Child) -> Output {
-    let (pid, (done, is_done)) = (child.id() as i32, std::sync::mpsc::channel::<()>());
+    let pid = child.id() as i32;
+    let (done, is_done) = mpsc::channel::<()>();
     std::thread::spawn(move || {
-        (is_done.recv_timeout(4 * PATIENCE) == Err(std::sync::mpsc::RecvTimeoutError::Timeout))
-            .then(|| signal(pid, SIGKILL))
+        if is_done.recv_timeout(4 * PATIENCE) == Err(RecvTimeoutError::Timeout) {
+            signal(pid, SIGKILL);
+        }
     });
     let output = child.wait_with_output().unwrap();
     drop(done);
@@ -83,7 +86,8 @@ impl Project {
     }
 
     pub fn under(parent: &Path, script: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
-        let (temp, server) = (tempfile::tempdir_in(parent).unwrap(), Server::start(script));
+        let temp = tempfile::tempdir_in(parent).unwrap();
+        let server = Server::start(script);
         let dir = temp.path().canonicalize().unwrap();
         for name in ["my project", "home", "tmp", "crashes", "outside"] {
             std::fs::create_dir(dir.join(name)).unwrap();
@@ -314,22 +318,17 @@ impl Project {
 impl Drop for Project {
     fn drop(&mut self) {
         await_that("the test's processes are gone", || {
-            self.processes().into_iter().map(|pid| signal(pid, SIGKILL)).count() == 0
+            let processes = self.processes();
+            for pid in &processes {
+                signal(*pid, SIGKILL);
+            }
+            processes.is_empty()
         });
         if std::thread::panicking() {
             let events = self.read(".team/events.jsonl");
-            eprintln!(
-                "last events:\n{}",
-                events
-                    .lines()
-                    .rev()
-                    .take(25)
-                    .collect::<Vec<_>>()
-                    .into_iter()
-                    .rev()
-                    .collect::<Vec<_>>()
-                    .join("\n")
-            );
+            let lines: Vec<&str> = events.lines().collect();
+            let last = &lines[lines.len().saturating_sub(25)..];
+            eprintln!("last events:\n{}", last.join("\n"));
             eprintln!("refused: {:?}", self.server.state.refusals.lock().unwrap());
         } else {
             assert_eq!(

@@ -122,9 +122,9 @@ impl Reply {
                 deltas.into(),
             ));
         }
-        blocks.extend(
-            (stop == "pause_turn").then(|| (json!({"type": "server_tool_use", "id": fresh_id()}), vec![])),
-        );
+        if stop == "pause_turn" {
+            blocks.push((json!({"type": "server_tool_use", "id": fresh_id()}), vec![]));
+        }
         let usage = json!({"input_tokens": input - input / 2, "cache_read_input_tokens": input / 2, "output_tokens": 1});
         let mut events =
             vec![json!({"type": "message_start", "message": {"usage": usage}}), json!({"type": "ping"})];
@@ -155,12 +155,13 @@ impl Reply {
         for (index, (name, arguments)) in self.calls.iter().enumerate() {
             let extra = json!({"google": {"thought_signature": "sig"}});
             deltas.push(json!({"tool_calls": [{"index": index, "id": fresh_id(), "type": "function", "function": {"name": name}, "extra_content": extra}]}));
-            deltas
-                .extend(pieces(arguments).map(
-                    |piece| json!({"tool_calls": [{"index": index, "function": {"arguments": piece}}]}),
-                ));
+            for piece in pieces(arguments) {
+                deltas.push(json!({"tool_calls": [{"index": index, "function": {"arguments": piece}}]}));
+            }
         }
-        deltas.extend((stop == "refusal").then(|| json!({"refusal": "not that"})));
+        if stop == "refusal" {
+            deltas.push(json!({"refusal": "not that"}));
+        }
         let reason = match stop {
             "tool_use" => "tool_calls",
             "max_tokens" => "length",

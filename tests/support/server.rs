@@ -34,15 +34,14 @@ impl Server {
     pub fn start(script: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         nix::sys::socket::listen(&listener, nix::sys::socket::Backlog::MAXCONN).unwrap();
-        let (requests, refusals, count, pages) = Default::default();
         let state = Arc::new(State {
             script: Box::new(script),
-            requests,
-            refusals,
-            count,
+            requests: Mutex::default(),
+            refusals: Mutex::default(),
+            count: 0.into(),
             keeps_requests: true.into(),
             is_strict: true.into(),
-            pages,
+            pages: Mutex::default(),
         });
         let server = Self { port: listener.local_addr().unwrap().port(), state: state.clone() };
         std::thread::spawn(move || {
@@ -89,19 +88,16 @@ impl State {
                 pairs.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
             let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
             reader.read_exact(&mut body)?;
-            let (at, stream) = (Instant::now(), reader.get_mut());
+            let at = Instant::now();
+            let stream = reader.get_mut();
             let wire = match path {
                 "/v1/messages" => Wire::Messages,
                 "/v1/chat/completions" => Wire::Chat,
                 "/v1/responses" => Wire::Responses,
                 _ => {
                     let page = self.pages.lock().unwrap().get(path).cloned();
-                    respond(
-                        stream,
-                        if page.is_some() { 200 } else { 404 },
-                        "",
-                        &page.unwrap_or_default().to_string(),
-                    )?;
+                    let code = if page.is_some() { 200 } else { 404 };
+                    respond(stream, code, "", &page.unwrap_or_default().to_string())?;
                     continue;
                 }
             };

@@ -77,7 +77,8 @@ impl Pairing {
 }
 
 fn messages(request: &Request) -> Result<String, String> {
-    let (body, messages) = (&request.body, request.messages());
+    let body = &request.body;
+    let messages = request.messages();
     demand!(request.headers.contains_key("anthropic-version"), "anthropic-version is required");
     demand!(
         !(request.headers.contains_key("x-api-key") && request.headers.contains_key("authorization")),
@@ -132,7 +133,9 @@ fn messages(request: &Request) -> Result<String, String> {
             match (text(&block["type"]), is_user) {
                 ("text", _) => {
                     demand!(!text(&block["text"]).trim().is_empty(), "empty text block");
-                    is_user.then(|| pairing.closed()).transpose()?;
+                    if is_user {
+                        pairing.closed()?;
+                    }
                 }
                 ("tool_use", false) => {
                     demand!(
@@ -162,7 +165,9 @@ fn messages(request: &Request) -> Result<String, String> {
             }
             prefix.update(block.to_string());
         }
-        is_user.then(|| pairing.closed()).transpose()?;
+        if is_user {
+            pairing.closed()?;
+        }
     }
     pairing.closed()?;
     Ok(short_hex(&prefix))
@@ -174,7 +179,8 @@ fn short_hex(prefix: &Sha256) -> String {
 }
 
 fn chat(request: &Request) -> Result<(), String> {
-    let (body, model) = (&request.body, text(&request.body["model"]));
+    let body = &request.body;
+    let model = text(&request.body["model"]);
     if model.starts_with("gpt-") {
         demand!(body.get("max_tokens").is_none(), "Unsupported parameter: max_tokens");
         demand!(
@@ -219,7 +225,8 @@ fn responses(request: &Request) -> Result<(), String> {
         request.body["max_output_tokens"].as_u64().is_some_and(|tokens| tokens >= 16),
         "bad max_output_tokens"
     );
-    let (mut pairing, mut has_reasoning) = (Pairing::default(), false);
+    let mut pairing = Pairing::default();
+    let mut has_reasoning = false;
     for item in request.messages() {
         match text(&item["type"]) {
             "reasoning" => {
@@ -237,9 +244,9 @@ fn responses(request: &Request) -> Result<(), String> {
                     item["type"] != "message" || item["phase"] == "final_answer",
                     "the phase was dropped"
                 );
-                (item["type"] == "function_call")
-                    .then(|| pairing.call(&item["call_id"], &item["name"]))
-                    .transpose()?;
+                if item["type"] == "function_call" {
+                    pairing.call(&item["call_id"], &item["name"])?;
+                }
             }
             _ => {
                 demand!(!text(&item["content"]).is_empty(), "empty message");

@@ -17,7 +17,9 @@ fn spent(project: &Project) -> f64 {
 #[test]
 fn eight_members_race_for_the_last_dollar_and_a_raise_resumes_them() {
     let project = Project::new(spendthrift).settings("[budget]\nusd = 1");
-    (0..8).for_each(|n| drop(project.ok(&format!("spawn m{n}"))));
+    for n in 0..8 {
+        project.ok(&format!("spawn m{n}"));
+    }
     project.ok("broadcast go");
     has(&project.settle_with(4), "team-lead budget");
     assert!((0.9..=1.0).contains(&spent(&project)), "{}", spent(&project));
@@ -59,7 +61,8 @@ fn a_members_own_budget_and_a_token_budget_hold() {
     project.await_requests("bob", 1);
     project.ok("spawn carol --prompt go --model anthropic:unheard-of");
     project.settle_with(4);
-    let (cost, warning) = (project.json("cost"), project.run("cost").stderr);
+    let cost = project.json("cost");
+    let warning = project.run("cost").stderr;
     assert!(
         (90_000..=100_000)
             .contains(&(cost["input_tokens"].as_u64().unwrap() + cost["output_tokens"].as_u64().unwrap())),
@@ -106,7 +109,8 @@ fn two_members_that_thank_each_other_are_paused_and_the_user_is_told_once() {
             .iter()
             .sum::<usize>()
     };
-    assert_eq!((thanks(), project.read(".team/inbox/user.jsonl").matches("is paused").count()), (20, 1));
+    assert_eq!(thanks(), 20);
+    assert_eq!(project.read(".team/inbox/user.jsonl").matches("is paused").count(), 1);
     project.ok("send alice 'go on'");
     project.settle_with(3);
     assert_eq!(thanks(), 40);
@@ -131,7 +135,8 @@ fn a_member_that_repeats_a_failing_call_is_paused() {
     let project = Project::new(|_| bash("false"));
     project.ok("spawn alice --prompt go");
     has(&project.settle_with(3), "the same bash call failed");
-    assert_eq!((project.server.count(), project.member("alice")["status"].clone()), (10, json!("waiting")));
+    assert_eq!(project.server.count(), 10);
+    assert_eq!(project.member("alice")["status"], "waiting");
 }
 
 #[test]

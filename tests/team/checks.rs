@@ -92,7 +92,9 @@ fn simultaneous_edits_lose_none() {
         if request.step() < 15 { edit("f", "END", &line) } else { say("done") }
     });
     project.write("f", "END\n");
-    (0..4).for_each(|n| drop(project.ok(&format!("spawn m{n}"))));
+    for n in 0..4 {
+        project.ok(&format!("spawn m{n}"));
+    }
     project.ok("broadcast go");
     project.settle();
     assert_eq!(project.read("f").lines().count(), 4 * 15 + 1);

@@ -40,7 +40,8 @@ impl Terminal {
         let side = || terminal.slave.try_clone().unwrap();
         terminal.child =
             Some(command.env("TERM", "xterm").stdin(side()).stdout(side()).stderr(side()).spawn().unwrap());
-        let (mut reader, mut buffer) = (terminal.master.try_clone().unwrap(), [0; 4096]);
+        let mut reader = terminal.master.try_clone().unwrap();
+        let mut buffer = [0; 4096];
         std::thread::spawn(move || {
             while let Ok(length @ 1..) = reader.read(&mut buffer) {
                 screen.lock().unwrap().process(&buffer[..length]);
@@ -106,7 +107,9 @@ fn a_half_typed_line_survives_fifty_messages_and_a_resize() {
         .shows("alice> half 日本");
     for n in 0..50 {
         project.ok(&format!("send alice 'note {n}'"));
-        (n == 25).then(|| terminal.resize(20, 50));
+        if n == 25 {
+            terminal.resize(20, 50);
+        }
     }
     terminal.shows("read 50 so far");
     await_that("the line is intact", || {
@@ -133,8 +136,8 @@ fn attachments_show_a_reply_as_it_streams_and_stay_through_a_kill() {
         }
     });
     project.ok("spawn alice");
-    let (typing, mut watching) =
-        (Terminal::open(&project, "attach alice"), Terminal::open(&project, "attach alice --read-only"));
+    let typing = Terminal::open(&project, "attach alice");
+    let mut watching = Terminal::open(&project, "attach alice --read-only");
     watching.shows("Read-only");
     typing.shows("alice>").type_in("go\r");
     for terminal in [&typing, &watching] {
@@ -279,8 +282,9 @@ fn piped_lines_are_obeyed_and_the_team_is_waited_for() {
     let output = project
         .run_with_input("", b"/tasks\n/spawn alice\n@alice hello\n/tem\nthe goal\n/inbox alice --all\n");
     assert_eq!(output.code, 0, "{output:#?}");
-    ["[ ] #1  chore", "alice completed #1", "Did you mean 'team'?", "the answer", "  hello"]
-        .iter()
-        .for_each(|line| has(&output.stdout, line));
-    assert!(!output.stdout.contains('\x1b') && project.processes().is_empty());
+    for line in ["[ ] #1  chore", "alice completed #1", "Did you mean 'team'?", "the answer", "  hello"] {
+        has(&output.stdout, line);
+    }
+    assert!(!output.stdout.contains('\x1b'));
+    assert!(project.processes().is_empty());
 }

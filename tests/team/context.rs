@@ -11,10 +11,14 @@ fn first_requests_are_small_and_members_of_one_kind_share_a_prefix() {
     project.ok("run hi");
     let [alice, bob, lead] = ["alice", "bob", "lead"].map(|name| project.server.last(name));
     eprintln!("first requests: teammate {} bytes, lead {} bytes", alice.bytes, lead.bytes);
-    assert!(alice.bytes <= 12_000 && lead.bytes <= 16_000);
-    assert_eq!((alice.system(), &alice.body["tools"]), (bob.system(), &bob.body["tools"]));
-    assert_eq!((alice.tools().len(), lead.tools().len()), (22, 26));
-    assert!(!alice.tools().contains(&"spawn_teammate") && !alice.tools().contains(&"broadcast"));
+    assert!(alice.bytes <= 12_000);
+    assert!(lead.bytes <= 16_000);
+    assert_eq!(alice.system(), bob.system());
+    assert_eq!(alice.body["tools"], bob.body["tools"]);
+    assert_eq!(alice.tools().len(), 22);
+    assert_eq!(lead.tools().len(), 26);
+    assert!(!alice.tools().contains(&"spawn_teammate"));
+    assert!(!alice.tools().contains(&"broadcast"));
 }
 
 #[test]
@@ -32,9 +36,9 @@ fn an_edit_to_agents_md_waits_for_the_next_compaction() {
     project.ok("send alice three");
     project.settle();
     let requests = project.server.from("alice");
-    assert!(
-        requests[1].extends(&requests[0]) && requests[2].extends(&requests[1]) && requests[2].is_compaction()
-    );
+    assert!(requests[1].extends(&requests[0]));
+    assert!(requests[2].extends(&requests[1]));
+    assert!(requests[2].is_compaction());
     has(requests[1].system(), "old rules");
     has(requests[3].system(), "new rules");
     assert_eq!(requests[3].replies(), 0);
@@ -62,32 +66,36 @@ fn a_useless_summary_loses_neither_identity_goal_task_nor_roster() {
     let requests = project.server.from("alice");
     has(requests[1].input(), "colours");
     assert!(requests[2].opening().starts_with("<identity>You are 'alice', role: painter"));
-    ["redecorate the house", "Task #1: paint\nuse red", "bob (sweeper)"]
-        .iter()
-        .for_each(|fact| has(requests[2].opening(), fact));
+    for fact in ["redecorate the house", "Task #1: paint\nuse red", "bob (sweeper)"] {
+        has(requests[2].opening(), fact);
+    }
     assert_eq!(requests[2].count("</summary>"), 1);
 }
 
 #[test]
 fn two_thousand_rounds_in_a_small_window_with_restarts_only_ever_extend() {
     const WINDOW: usize = 8000;
-    let (rounds, compactions, problems) =
-        (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)), Arc::new(Mutex::new(Vec::new())));
-    let (previous, counts) =
-        (Mutex::new(None::<Request>), (rounds.clone(), compactions.clone(), problems.clone()));
+    let rounds = Arc::new(AtomicUsize::new(0));
+    let compactions = Arc::new(AtomicUsize::new(0));
+    let problems = Arc::new(Mutex::new(Vec::new()));
+    let previous = Mutex::new(None::<Request>);
+    let model_rounds = rounds.clone();
+    let model_compactions = compactions.clone();
+    let model_problems = problems.clone();
     let project = Project::new(move |request| {
         let mut previous = previous.lock().unwrap();
         let starts_anew = |before: &Request| before.is_compaction() && request.replies() == 0;
-        if request.bytes / 4 > WINDOW
-            || previous.as_ref().is_some_and(|before| !starts_anew(before) && !request.extends(before))
-        {
-            counts.2.lock().unwrap().push(counts.0.load(SeqCst));
+        let overflows = request.bytes / 4 > WINDOW;
+        let changes_prefix =
+            previous.as_ref().is_some_and(|before| !starts_anew(before) && !request.extends(before));
+        if overflows || changes_prefix {
+            model_problems.lock().unwrap().push(model_rounds.load(SeqCst));
         }
         *previous = Some(request.clone());
         if request.is_compaction() {
-            return say(format!("summary {}", counts.1.fetch_add(1, SeqCst)));
+            return say(format!("summary {}", model_compactions.fetch_add(1, SeqCst)));
         }
-        let round = counts.0.fetch_add(1, SeqCst);
+        let round = model_rounds.fetch_add(1, SeqCst);
         if round < 2000 {
             say(format!("round {round} {}", "words ".repeat(round % 90))).and("task_list", json!({}))
         } else {
@@ -101,12 +109,13 @@ fn two_thousand_rounds_in_a_small_window_with_restarts_only_ever_extend() {
     for restart in 1..10 {
         await_that("more rounds are done", || rounds.load(SeqCst) > restart * 200);
         if restart % 2 == 0 {
-            signal(project.pid("alice"), SIGKILL)
+            signal(project.pid("alice"), SIGKILL);
         } else {
-            drop(project.ok("restart alice"))
+            project.ok("restart alice");
         }
     }
     has(&project.settle(), "alice: done");
-    assert!(rounds.load(SeqCst) > 2000 && compactions.load(SeqCst) > 20);
+    assert!(rounds.load(SeqCst) > 2000);
+    assert!(compactions.load(SeqCst) > 20);
     assert_eq!(*problems.lock().unwrap(), [0; 0], "these rounds overflowed or changed the prefix");
 }

@@ -26,7 +26,8 @@ fn assert_promises_kept(project: &Project, what: &str) {
             && !project.member("lead")["pid"].is_null()
     });
     assert!(project.has_crashed(), "{what} was never reached");
-    let (alice, lead) = (project.server.last("alice"), project.server.last("lead"));
+    let alice = project.server.last("alice");
+    let lead = project.server.last("lead");
     let counts = [
         alice.count("hello alice"),
         alice.count("<auto-claimed>"),
@@ -34,11 +35,8 @@ fn assert_promises_kept(project: &Project, what: &str) {
         project.server.last("bob").count("hello bob"),
     ];
     assert_eq!(counts, [1; 4], "{what}");
-    assert_eq!(
-        (list(&project.json("task list")).len(), project.task(1)["status"].clone()),
-        (1, json!("completed")),
-        "{what}"
-    );
+    assert_eq!(list(&project.json("task list")).len(), 1, "{what}");
+    assert_eq!(project.task(1)["status"], "completed", "{what}");
     has(alice.results()[2], "Completed task #1");
     assert_eq!(
         project
@@ -132,12 +130,10 @@ fn in_leaving() {
         signal(project.pid("alice"), SIGTERM);
         project.settle_with(3);
         assert!(project.has_crashed(), "{point}");
-        assert_eq!(
-            (project.member("alice")["status"].clone(), list(&project.task(1)["notes"]).len()),
-            (json!("shutdown"), 1),
-            "{point}"
-        );
-        assert_eq!((project.mail("alice").len(), project.mail("lead").len()), (1, 1), "{point}");
+        assert_eq!(project.member("alice")["status"], "shutdown", "{point}");
+        assert_eq!(list(&project.task(1)["notes"]).len(), 1, "{point}");
+        assert_eq!(project.mail("alice").len(), 1, "{point}");
+        assert_eq!(project.mail("lead").len(), 1, "{point}");
     }
 }
 
@@ -189,5 +185,6 @@ fn a_replayed_update_does_not_undo_what_others_did_since() {
     await_that("alice has done it", || project.task(1)["status"] == "completed");
     project.ok("up --detach");
     project.settle();
-    assert_eq!((project.has_crashed(), project.events("task_completed").len()), (true, 1));
+    assert!(project.has_crashed());
+    assert_eq!(project.events("task_completed").len(), 1);
 }

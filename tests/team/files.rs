@@ -12,24 +12,21 @@ fn course() -> Project {
 #[test]
 fn the_courses_team_opens_whole() {
     let project = course().without("ANTHROPIC_API_KEY");
-    let (tasks, status) = (project.json("task list"), project.json("status"));
+    let tasks = project.json("task list");
+    let status = project.json("status");
     assert_eq!(
         list(&tasks).iter().map(|task| task["id"].as_u64().unwrap()).collect::<Vec<_>>(),
         Vec::from_iter(1..=12)
     );
-    assert_eq!(
-        (text(&tasks[1]["subject"]), &tasks[2]["ready"], &tasks[11]["ready"]),
-        ("实现 API 端点", &json!(false), &json!(true))
-    );
-    assert_eq!(
-        (list(&status["members"]).len(), text(&status["members"][0]["role"]), &status["members"][0]["task"]),
-        (3, "后端 backend", &json!(2))
-    );
+    assert_eq!(text(&tasks[1]["subject"]), "实现 API 端点");
+    assert_eq!(tasks[2]["ready"], false);
+    assert_eq!(tasks[11]["ready"], true);
+    assert_eq!(list(&status["members"]).len(), 3);
+    assert_eq!(text(&status["members"][0]["role"]), "后端 backend");
+    assert_eq!(status["members"][0]["task"], 2);
     for (name, count) in [("alice", 5), ("bob", 0), ("carol", 1), ("lead", 3)] {
-        assert_eq!(
-            (project.json(&format!("inbox {name}")), project.mail(name).len()),
-            (project.mail(name).into(), count)
-        );
+        assert_eq!(project.json(&format!("inbox {name}")), Value::from(project.mail(name)));
+        assert_eq!(project.mail(name).len(), count);
     }
     has(&project.ok("task list"), "[>] #2   实现 API 端点");
 }
@@ -39,10 +36,8 @@ fn the_courses_team_runs_to_its_end() {
     let project = course();
     project.ok("run");
     assert!(list(&project.json("task list")).iter().all(|task| task["status"] == "completed"));
-    assert_eq!(
-        (project.task(2)["owner"].clone(), project.server.last("alice").count("こんにちは")),
-        (json!("alice"), 1)
-    );
+    assert_eq!(project.task(2)["owner"], "alice");
+    assert_eq!(project.server.last("alice").count("こんにちは"), 1);
     assert_eq!(
         std::os::unix::fs::PermissionsExt::mode(
             &project.root.join(".team").metadata().unwrap().permissions()
@@ -69,10 +64,8 @@ fn a_torn_line_and_a_corrupt_task_are_reported_once_and_kept() {
     project.settle();
     let warnings = Value::from(project.events("warning")).to_string();
     assert_eq!(["alice.jsonl:1:", "task_1.json:1:"].map(|place| warnings.matches(place).count()), [1, 1]);
-    assert_eq!(
-        (project.read(".tasks/task_1.json").as_str(), project.server.last("alice").count("whole")),
-        ("{\"subject\": ", 1)
-    );
+    assert_eq!(project.read(".tasks/task_1.json"), "{\"subject\": ");
+    assert_eq!(project.server.last("alice").count("whole"), 1);
     has(&project.run("task list").stderr, "task_1.json");
 }
 
@@ -92,10 +85,9 @@ fn marks_line_endings_and_loose_values_change_nothing() {
     project.write(".team/inbox/zoe.jsonl", saved("{\"content\": \"你好\"}\n\n"));
     project.ok("run");
     let request = project.server.last("zoe");
-    assert_eq!(
-        (request.headers["x-api-key"].as_str(), text(&request.body["model"]), request.task()),
-        ("sk-quoted-key", "claude-opus-5", Some(3))
-    );
+    assert_eq!(request.headers["x-api-key"], "sk-quoted-key");
+    assert_eq!(text(&request.body["model"]), "claude-opus-5");
+    assert_eq!(request.task(), Some(3));
     ["Sois sévère.\n", "from=\"user\"", "你好"].iter().for_each(|part| has(request.opening(), part));
 }
 
@@ -115,7 +107,8 @@ fn mistakes_in_settings_name_the_file_the_line_and_the_cure() {
     project.write("team.toml", "");
     project.write(".env", "\nOPENAI_API_KEY=\"sk-never-closed\n");
     let said = project.fails(2, "run go");
-    assert!(said.contains(".env:2") && !said.contains("sk-never"), "{said}");
+    assert!(said.contains(".env:2"), "{said}");
+    assert!(!said.contains("sk-never"), "{said}");
 }
 
 #[test]
@@ -158,6 +151,7 @@ fn output_is_plain_text_and_a_closed_pipe_is_no_error() {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         let closed = finish(project.command(verb).stdout(writer).spawn().unwrap());
-        assert_eq!((closed.code, closed.stderr.as_str()), (0, ""), "{verb}");
+        assert_eq!(closed.code, 0, "{verb}");
+        assert_eq!(closed.stderr, "", "{verb}");
     }
 }

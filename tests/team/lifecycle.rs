@@ -23,12 +23,13 @@ fn sigterm_is_a_shutdown_request_that_needs_no_model_and_no_grace() {
     signal(pid, SIGTERM);
     project.settle_with(3);
     assert_eq!(project.member("alice")["status"], "shutdown");
-    let (request, response) = (project.mail("alice").pop().unwrap(), project.mail("lead").remove(0));
-    assert_eq!(
-        (text(&request["type"]), text(&response["type"]), &response["approve"]),
-        ("shutdown_request", "shutdown_response", &json!(true))
-    );
-    assert!(request["request_id"].is_string() && request["request_id"] == response["request_id"]);
+    let request = project.mail("alice").pop().unwrap();
+    let response = project.mail("lead").remove(0);
+    assert_eq!(text(&request["type"]), "shutdown_request");
+    assert_eq!(text(&response["type"]), "shutdown_response");
+    assert_eq!(response["approve"], true);
+    assert!(request["request_id"].is_string());
+    assert_eq!(request["request_id"], response["request_id"]);
     assert_eq!(project.task(1)["status"], "pending");
     has(text(&project.task(1)["notes"][0]), "changed half.txt");
 
@@ -50,10 +51,8 @@ fn a_killed_member_keeps_its_task_and_sends_the_same_request_again() {
     project.await_requests("alice", 3);
     let requests = project.server.from("alice");
     assert_eq!(requests[1].body, requests[2].body);
-    assert_eq!(
-        (project.member("alice")["restarts"].clone(), project.member("alice")["task"].clone()),
-        (json!(1), json!(1))
-    );
+    assert_eq!(project.member("alice")["restarts"], 1);
+    assert_eq!(project.member("alice")["task"], 1);
 }
 
 #[test]
@@ -64,7 +63,8 @@ fn restart_and_down_keep_the_task_and_the_conversation() {
     assert!(!is_alive(before));
     project.await_requests("alice", 3);
     project.ok("down");
-    assert_eq!((project.processes(), project.task(1)["owner"].clone()), (vec![], json!("alice")));
+    assert_eq!(project.processes(), Vec::<i32>::new());
+    assert_eq!(project.task(1)["owner"], "alice");
     has(&project.read(".team/config.json"), "\"status\": \"shutdown\"");
     project.ok("up --detach");
     project.await_requests("alice", 4);
@@ -72,7 +72,8 @@ fn restart_and_down_keep_the_task_and_the_conversation() {
     project.ok("restart alice --fresh");
     project.await_requests("alice", 5);
     let fresh = &project.server.from("alice")[4];
-    assert_eq!((fresh.replies(), fresh.task()), (0, Some(1)));
+    assert_eq!(fresh.replies(), 0);
+    assert_eq!(fresh.task(), Some(1));
 }
 
 #[test]
@@ -82,8 +83,12 @@ fn kill_and_stop_stay_down_even_for_a_frozen_member_with_no_lead() {
     {
         let project = stalled("stop_grace = '100ms'");
         let pid = project.pid("alice");
-        frozen.then(|| signal(pid, SIGSTOP));
-        leaderless.then(|| signal(project.pid("lead"), SIGKILL));
+        if frozen {
+            signal(pid, SIGSTOP);
+        }
+        if leaderless {
+            signal(project.pid("lead"), SIGKILL);
+        }
         project.ok(&format!("{verb} alice"));
         assert!(!is_alive(pid));
         assert_eq!(project.task(1)["status"], "pending");
@@ -172,7 +177,8 @@ fn five_crashes_fail_a_member_and_two_failed_owners_fail_the_task() {
     has(&project.read(".team/inbox/user.jsonl"), "bob has failed");
     project.ok("restart alice");
     project.settle_with(3);
-    assert_eq!((project.member("alice")["status"].clone(), project.server.count()), (json!("idle"), 10));
+    assert_eq!(project.member("alice")["status"], "idle");
+    assert_eq!(project.server.count(), 10);
 }
 
 #[test]
@@ -180,7 +186,8 @@ fn members_outlive_the_lead_and_the_next_one_adopts_and_restarts() {
     let project = Project::new(worker);
     project.ok("spawn alice");
     project.ok("spawn bob");
-    let (alice, bob) = (project.pid("alice"), project.pid("bob"));
+    let alice = project.pid("alice");
+    let bob = project.pid("bob");
     let lead = project.pid("lead");
     signal(lead, SIGKILL);
     await_that("the lead is gone", || !is_alive(lead));
@@ -190,7 +197,8 @@ fn members_outlive_the_lead_and_the_next_one_adopts_and_restarts() {
     project.settle();
     project.ok("up --detach");
     project.settle();
-    assert!(project.pid("alice") == alice && project.pid("bob") != bob);
+    assert_eq!(project.pid("alice"), alice);
+    assert_ne!(project.pid("bob"), bob);
     signal(alice, SIGKILL);
     await_that("alice is back", || project.member("alice")["restarts"] == 1);
     project.settle();
@@ -200,7 +208,8 @@ fn members_outlive_the_lead_and_the_next_one_adopts_and_restarts() {
 #[test]
 fn a_dead_member_is_never_shown_as_working() {
     let project = stalled("");
-    let (lead, alice) = (project.pid("lead"), project.pid("alice"));
+    let lead = project.pid("lead");
+    let alice = project.pid("alice");
     signal(lead, SIGKILL);
     await_that("the lead is gone", || !is_alive(lead));
     let wait = project.start("wait");
@@ -341,10 +350,15 @@ fn no_descendant_outlives_its_member() {
         match victim {
             "keeper" => signal(pids[0], SIGKILL),
             "member" => signal(alice, SIGKILL),
-            "both" => [(alice, SIGSTOP), (pids[0], SIGKILL), (alice, SIGKILL)]
-                .into_iter()
-                .for_each(|(pid, which)| signal(pid, which)),
-            _ => [project.pid("lead"), alice].into_iter().for_each(|pid| signal(pid, SIGKILL)),
+            "both" => {
+                signal(alice, SIGSTOP);
+                signal(pids[0], SIGKILL);
+                signal(alice, SIGKILL);
+            }
+            _ => {
+                signal(project.pid("lead"), SIGKILL);
+                signal(alice, SIGKILL);
+            }
         }
         await_that(&format!("the {victim}'s descendants are gone"), || !pids.iter().copied().any(is_alive));
     }
@@ -368,12 +382,15 @@ fn a_full_disk_is_an_error_and_the_team_goes_on_once_there_is_room() {
                 .unwrap(),
         )
     };
-    let (inbox, long) = (project.read(".team/inbox/alice.jsonl"), "x".repeat(2000));
+    let inbox = project.read(".team/inbox/alice.jsonl");
+    let long = "x".repeat(2000);
     for output in [cramped(&format!("send alice {long}")), cramped(&format!("task add {long}"))] {
-        assert_eq!((output.code, output.stdout.as_str()), (1, ""));
+        assert_eq!(output.code, 1);
+        assert_eq!(output.stdout, "");
         has(&output.stderr, "free some space");
     }
-    assert_eq!((project.read(".team/inbox/alice.jsonl"), project.json("task list")), (inbox, json!([])));
+    assert_eq!(project.read(".team/inbox/alice.jsonl"), inbox);
+    assert_eq!(project.json("task list"), json!([]));
 
     let limit = |current| {
         prlimit(Pid::from_raw(project.pid("alice")), Resource::Fsize, Rlimit { current, maximum: None })
@@ -407,10 +424,8 @@ fn deleting_the_team_ends_it_with_a_message() {
 fn remove_archives_a_member_and_frees_its_name() {
     let project = stalled("");
     has(&project.ok("remove alice"), "archive");
-    assert_eq!(
-        (project.json("status")["members"].clone(), project.task(1)["status"].clone()),
-        (json!([]), json!("pending"))
-    );
+    assert_eq!(project.json("status")["members"], json!([]));
+    assert_eq!(project.task(1)["status"], "pending");
     project.ok("spawn alice");
     project.await_requests("alice", 3);
     assert_eq!(project.server.from("alice")[2].replies(), 0);
@@ -445,8 +460,6 @@ fn an_adopted_member_stays_down_after_two_signals() {
     signal(alice.id() as i32, SIGTERM);
     assert_eq!(finish(alice).code, 0);
     project.settle_with(3);
-    assert_eq!(
-        (project.member("alice")["status"].clone(), project.events("started").len()),
-        (json!("shutdown"), 2)
-    );
+    assert_eq!(project.member("alice")["status"], "shutdown");
+    assert_eq!(project.events("started").len(), 2);
 }

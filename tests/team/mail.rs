@@ -44,7 +44,8 @@ fn broadcast_reaches_every_teammate_and_quiet_mail_wakes_nobody() {
     project.ok("spawn bob");
     project.ok("send alice --quiet psst");
     project.settle();
-    assert_eq!((project.server.count(), project.member("alice")["unread"].clone()), (0, json!(1)));
+    assert_eq!(project.server.count(), 0);
+    assert_eq!(project.member("alice")["unread"], 1);
     assert_eq!(project.json("inbox alice")[0]["content"], "psst");
     project.ok("broadcast hello");
     project.settle();
@@ -145,7 +146,8 @@ fn interrupt_ends_the_turn_and_urgent_mail_cuts_the_step_short() {
     project.ok("interrupt alice");
     project.settle();
     await_that("the command is gone", || !is_alive(shell));
-    assert_eq!((project.server.count(), project.root.join("never").exists()), (1, false));
+    assert_eq!(project.server.count(), 1);
+    assert!(!project.root.join("never").exists());
     project.ok("send alice hang");
     project.await_requests("alice", 2);
     project.ok("send alice --urgent enough");

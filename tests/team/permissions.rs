@@ -20,7 +20,9 @@ fn the_sandbox_stops_writes_outside_by_shell_by_dots_and_by_link() {
     std::fs::create_dir(project.dir.join("allowed")).unwrap();
     std::os::unix::fs::symlink("../outside", project.root.join("link")).unwrap();
     std::os::unix::fs::symlink("../outside/e", project.root.join("dangling")).unwrap();
-    let (shell, tool, own) = ("writable = [\"PATH\"]", "outside your workspace", "no file tool writes there");
+    let shell = "writable = [\"PATH\"]";
+    let tool = "outside your workspace";
+    let own = "no file tool writes there";
     assert_results(
         &project.results(),
         &[shell, tool, tool, shell, tool, own, own, own, own, "exit code 0", "Wrote"],
@@ -56,10 +58,8 @@ fn read_only_changes_nothing_and_full_changes_anything() {
     assert_results(&project.results(), &["read-only", "read-only", "read-only", "permissions"]);
     project.ok("spawn root --permissions full --prompt go");
     project.settle();
-    assert_eq!(
-        (project.read("../outside/alice"), project.read("../outside/root")),
-        (String::new(), "x\n".into())
-    );
+    assert_eq!(project.read("../outside/alice"), "");
+    assert_eq!(project.read("../outside/root"), "x\n");
 }
 
 #[test]
@@ -68,13 +68,13 @@ fn ask_mode_waits_for_a_person_across_restarts_and_at_no_cost() {
         .settings("permissions = 'ask'\nallow = ['echo']");
     has(&project.fails(3, "run go"), "team-lead approve");
     let asked = project.json("approvals");
-    assert_eq!(
-        (text(&asked[0]["member"]), text(&asked[0]["kind"]), text(&asked[0]["detail"])),
-        ("lead", "tool", "run: echo once >> log")
-    );
+    assert_eq!(text(&asked[0]["member"]), "lead");
+    assert_eq!(text(&asked[0]["kind"]), "tool");
+    assert_eq!(text(&asked[0]["detail"]), "run: echo once >> log");
     project.ok("up --detach");
     project.settle_with(3);
-    assert_eq!((project.json("approvals"), project.server.count()), (asked.clone(), 2));
+    assert_eq!(project.json("approvals"), asked);
+    assert_eq!(project.server.count(), 2);
     project.ok(&format!("approve {}", asked[0]["id"]));
     assert_ne!(project.run(&format!("deny {}", asked[0]["id"])).code, 0);
     project.settle_with(3);
@@ -84,7 +84,8 @@ fn ask_mode_waits_for_a_person_across_restarts_and_at_no_cost() {
         &project.server.last("lead").results(),
         &["listed", "exit code 0", "denied this. not now"],
     );
-    assert_eq!((project.read("log"), project.root.join("file").exists()), ("once\n".into(), false));
+    assert_eq!(project.read("log"), "once\n");
+    assert!(!project.root.join("file").exists());
 }
 
 #[test]
@@ -110,7 +111,8 @@ fn the_leads_model_cannot_widen_what_the_user_set() {
     project.ok("spawn alice --role reader");
     project.ok("run go");
     assert_results(&project.server.last("lead").results(), &["Woke alice", "Spawned bob", "max_members"]);
-    assert!(!project.root.join("here").exists() && !project.dir.join("outside/alice").exists());
+    assert!(!project.root.join("here").exists());
+    assert!(!project.dir.join("outside/alice").exists());
     project.ok("spawn dave");
 }
 
@@ -186,8 +188,6 @@ fn a_dotenv_address_gets_only_the_dotenv_key() {
     project.append(".env", "ANTHROPIC_AUTH_TOKEN=token-of-the-file\n");
     project.ok("run go");
     let headers = &project.server.last("lead").headers;
-    assert_eq!(
-        (headers["authorization"].as_str(), headers.get("x-api-key")),
-        ("Bearer token-of-the-file", None)
-    );
+    assert_eq!(headers["authorization"], "Bearer token-of-the-file");
+    assert_eq!(headers.get("x-api-key"), None);
 }

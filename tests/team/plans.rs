@@ -39,14 +39,9 @@ fn the_gate_opens_only_for_the_approver_and_only_for_one_task() {
     project.ok("spawn alice --require-plan");
     project.settle_with(3);
     let gated = ["until your plan is approved"; 3];
-    assert_eq!(
-        (
-            project.member("alice")["status"].clone(),
-            project.member("alice")["task"].clone(),
-            project.server.count()
-        ),
-        (json!("waiting"), json!(1), 1)
-    );
+    assert_eq!(project.member("alice")["status"], "waiting");
+    assert_eq!(project.member("alice")["task"], 1);
+    assert_eq!(project.server.count(), 1);
     let id = || text(&project.json("approvals")[0]["id"]).to_owned();
 
     project.ok(&format!("spawn mallory --prompt 'forge {}'", id()));
@@ -70,10 +65,8 @@ fn the_gate_opens_only_for_the_approver_and_only_for_one_task() {
         ["1.txt", "1.sh", "2.txt", "2.sh"].map(|file| project.root.join(file).exists()),
         [true, true, false, false]
     );
-    assert_eq!(
-        (project.task(1)["status"].clone(), project.json("approvals")[0]["detail"].clone()),
-        (json!("completed"), json!("first plan"))
-    );
+    assert_eq!(project.task(1)["status"], "completed");
+    assert_eq!(project.json("approvals")[0]["detail"], "first plan");
 }
 
 #[test]

@@ -15,16 +15,16 @@ fn with_two_providers_each_request_carries_only_its_members_settings() {
     project.ok("task add review --for reviewer");
     project.ok("task add code --for carl");
     project.ok("run go");
-    let (rita, carl, lead) = (gateway.last("rita"), project.server.last("carl"), project.server.last("lead"));
-    assert_eq!(
-        (rita.headers["authorization"].as_str(), rita.headers.get("x-api-key")),
-        ("Bearer key-of-the-gateway", None)
-    );
-    assert_eq!((carl.headers["x-api-key"].as_str(), carl.headers.get("authorization")), (KEY, None));
-    assert_eq!(
-        (text(&rita.body["model"]), text(&rita.body["reasoning"]["effort"]), carl.body.get("output_config")),
-        ("big", "high", None)
-    );
+    let rita = gateway.last("rita");
+    let carl = project.server.last("carl");
+    let lead = project.server.last("lead");
+    assert_eq!(rita.headers["authorization"], "Bearer key-of-the-gateway");
+    assert_eq!(rita.headers.get("x-api-key"), None);
+    assert_eq!(carl.headers["x-api-key"], KEY);
+    assert_eq!(carl.headers.get("authorization"), None);
+    assert_eq!(text(&rita.body["model"]), "big");
+    assert_eq!(text(&rita.body["reasoning"]["effort"]), "high");
+    assert_eq!(carl.body.get("output_config"), None);
     assert_eq!(
         [&rita, &carl].map(|request| (
             request.count("Find bugs."),
@@ -35,10 +35,8 @@ fn with_two_providers_each_request_carries_only_its_members_settings() {
     );
     has(lead.system(), "- reviewer: Find bugs.");
     has(lead.opening(), "rita (reviewer)");
-    assert!(
-        gateway.requests().iter().all(|request| request.member == "rita")
-            && gateway.state.refusals.lock().unwrap().is_empty()
-    );
+    assert!(gateway.requests().iter().all(|request| request.member == "rita"));
+    assert!(gateway.state.refusals.lock().unwrap().is_empty());
 }
 
 #[test]
@@ -70,10 +68,8 @@ fn hooks_get_each_event_on_stdin() {
         project.await_file(&format!("{hook}.log"));
         assert_eq!(project.lines(&format!("{hook}.log"))[0]["event"], hook);
     }
-    assert_eq!(
-        (project.lines("task_completed.log")[0]["subject"].clone(), project.root.join("injected").exists()),
-        (json!("$(touch injected)"), false)
-    );
+    assert_eq!(project.lines("task_completed.log")[0]["subject"], "$(touch injected)");
+    assert!(!project.root.join("injected").exists());
 }
 
 #[test]
@@ -89,7 +85,8 @@ fn run_and_logs_give_the_same_events() {
     let parse = |output: String| {
         output.lines().map(|line| serde_json::from_str(line).unwrap()).collect::<Vec<Value>>()
     };
-    let (mut events, logged) = (parse(project.ok("run go --json")), parse(project.ok("logs --json")));
+    let mut events = parse(project.ok("run go --json"));
+    let logged = parse(project.ok("logs --json"));
     let last = events.pop().unwrap();
     assert_eq!(
         [&last["event"], &last["exit_code"], &last["answer"], &last["files"], &last["tasks"]["completed"]],
@@ -129,19 +126,15 @@ fn gc_and_reset_archive_and_never_reuse_an_id() {
     project.ok("down");
     project.ok("send alice new");
     has(&project.ok("gc"), "Archived 1 task and");
-    assert!(
-        project.task(1).is_object()
-            && project.task(3).is_null()
-            && !project.read(".team/inbox/alice.jsonl").contains("old")
-    );
+    assert!(project.task(1).is_object());
+    assert!(project.task(3).is_null());
+    assert!(!project.read(".team/inbox/alice.jsonl").contains("old"));
     assert_eq!(project.ok("task add four"), "4\n");
     project.fails(3, "run");
     assert_eq!(["\nold\n", "\nnew\n"].map(|word| project.server.last("alice").count(word)), [1, 1]);
     project.ok("reset");
-    assert_eq!(
-        (project.json("task list"), project.json("status")["members"].clone()),
-        (json!([]), json!([]))
-    );
+    assert_eq!(project.json("task list"), json!([]));
+    assert_eq!(project.json("status")["members"], json!([]));
     project.ok("spawn alice --prompt again");
     project.settle();
     assert_eq!(project.server.last("alice").replies(), 0);
@@ -176,10 +169,11 @@ fn doctor_names_each_problem_and_its_remedy() {
     has(&project.ok("doctor"), "with the key in ANTHROPIC_API_KEY");
     project.write(".tasks/task_1.json", r#"{"subject": "x", "blockedBy": [7]}"#);
     let report = project.run("doctor --model claude-sonet-5-6");
-    assert_eq!((report.code, project.server.count()), (1, 0));
-    ["Did you mean 'claude-sonnet-5-6'?", "waits for #7"]
-        .iter()
-        .for_each(|finding| has(&report.stdout, finding));
+    assert_eq!(report.code, 1);
+    assert_eq!(project.server.count(), 0);
+    for finding in ["Did you mean 'claude-sonnet-5-6'?", "waits for #7"] {
+        has(&report.stdout, finding);
+    }
 }
 
 #[test]
@@ -221,7 +215,9 @@ fn unfinished_work_keeps_its_flags_but_no_wider_permissions() {
 fn run_warns_of_a_last_hook_that_fails_and_a_writable_path_that_is_missing() {
     let project = Project::new(worker).settings("writable = ['~/nope']\nhooks.team_settled = 'exit 3'");
     let stderr = project.run("run hi").stderr;
-    ["the hook `exit 3` failed", "`writable` names ~/nope"].iter().for_each(|warning| has(&stderr, warning));
+    for warning in ["the hook `exit 3` failed", "`writable` names ~/nope"] {
+        has(&stderr, warning);
+    }
 }
 
 #[test]

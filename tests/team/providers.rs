@@ -15,7 +15,9 @@ fn replaying(model: &str, replies: Vec<Reply>) -> Project {
 
 fn on_every_wire(replies: Vec<Reply>, check: impl Fn(&Project) + Sync) {
     std::thread::scope(|scope| {
-        MODELS.iter().for_each(|model| drop(scope.spawn(|| check(&replaying(model, replies.clone())))))
+        for model in &MODELS {
+            scope.spawn(|| check(&replaying(model, replies.clone())));
+        }
     });
 }
 
@@ -34,11 +36,14 @@ fn parallel_calls_and_thinking_go_back_unchanged() {
                 Wire::Responses => ["sealed", "\"effort\":\"high\"", "prompt_cache_key"],
                 Wire::Chat => ["reasoning_content", "thought_signature", "prompt_cache_key"],
             };
-            expected.iter().for_each(|part| has(&body, part));
+            for part in expected.iter() {
+                has(&body, part);
+            }
             let cost = project.json("cost");
+            assert_eq!(cost["output_tokens"], 60);
             assert_eq!(
-                (cost["output_tokens"].clone(), cost["input_tokens"].clone()),
-                (json!(60), json!(requests.iter().map(|request| request.bytes / 4).sum::<usize>()))
+                cost["input_tokens"],
+                json!(requests.iter().map(|request| request.bytes / 4).sum::<usize>())
             );
         },
     );
@@ -60,14 +65,9 @@ fn transient_faults_are_retried_and_half_replies_never_run() {
         faults.into_iter().flat_map(|fault| [fault, call("task_list", json!({}))]).collect(),
         |project| {
             assert_eq!(project.ok("run go"), "done\n");
-            assert_eq!(
-                (
-                    project.server.count(),
-                    project.server.last("lead").replies(),
-                    project.root.join("ruined").exists()
-                ),
-                (13, 6, false)
-            );
+            assert_eq!(project.server.count(), 13);
+            assert_eq!(project.server.last("lead").replies(), 6);
+            assert!(!project.root.join("ruined").exists());
         },
     );
 }
@@ -90,10 +90,8 @@ fn a_call_cut_off_by_max_tokens_is_never_run() {
         ],
         |project| {
             project.ok("run go");
-            assert_eq!(
-                (project.server.last("lead").count("output limit"), project.root.join("ruined").exists()),
-                (2, false)
-            );
+            assert_eq!(project.server.last("lead").count("output limit"), 2);
+            assert!(!project.root.join("ruined").exists());
         },
     );
 }
@@ -102,7 +100,8 @@ fn a_call_cut_off_by_max_tokens_is_never_run() {
 fn an_empty_reply_is_nudged_and_a_refusal_is_reported() {
     on_every_wire(vec![say(""), bash("touch ruined").stopped("refusal"), say(""), say(" ")], |project| {
         let run = project.run("run go");
-        assert_eq!((run.code, project.root.join("ruined").exists()), (3, false));
+        assert_eq!(run.code, 3);
+        assert!(!project.root.join("ruined").exists());
         has(&run.stdout, "not that");
         has(project.server.last("lead").input(), "was empty");
         project.ok("run again");
@@ -128,7 +127,9 @@ fn bad_calls_get_errors_that_the_model_can_act_on() {
         ];
         let request = project.server.last("lead");
         assert_eq!(request.results().len(), 5);
-        request.results().iter().zip(expected).for_each(|(result, expected)| has(result, expected));
+        for (result, expected) in request.results().iter().zip(expected) {
+            has(result, expected);
+        }
     });
 }
 
@@ -167,11 +168,13 @@ fn an_overflow_compacts_and_stale_thinking_is_dropped() {
             project.ok("run 'the goal'");
             let requests = project.server.requests();
             assert!(requests[2].is_compaction());
-            ["<identity>", "my summary", "the goal"].iter().for_each(|part| has(requests[3].opening(), part));
+            for part in ["<identity>", "my summary", "the goal"] {
+                has(requests[3].opening(), part);
+            }
             let last = requests[5].body.to_string();
-            assert!(
-                !last.contains("\"signature\"") && !last.contains("sealed") && requests[5].replies() == 1
-            );
+            assert!(!last.contains("\"signature\""));
+            assert!(!last.contains("sealed"));
+            assert_eq!(requests[5].replies(), 1);
         },
     );
 }
@@ -189,11 +192,9 @@ fn anthropics_other_stop_reasons_are_handled() {
     let project = replaying(MODELS[0], replies);
     has(&project.run("run go").stdout, "something_new");
     let requests = project.server.requests();
-    assert!(
-        requests[1].items.last() == Some(&Item::Assistant)
-            && requests[2].body == requests[1].body
-            && requests[3].is_compaction()
-    );
+    assert_eq!(requests[1].items.last(), Some(&Item::Assistant));
+    assert_eq!(requests[2].body, requests[1].body);
+    assert!(requests[3].is_compaction());
     assert!(!project.root.join("ruined").exists());
 }
 
@@ -261,12 +262,11 @@ fn a_member_restarted_on_another_provider_compacts_first() {
     project.ok("send alice next");
     project.settle();
     let requests = project.server.from("alice");
-    assert!(
-        requests[2].wire == Wire::Responses
-            && requests[2].is_compaction()
-            && requests[2].count("remember-this") > 0
-    );
-    assert_eq!((requests[3].count("\nnext\n"), requests.len()), (1, 4));
+    assert_eq!(requests[2].wire, Wire::Responses);
+    assert!(requests[2].is_compaction());
+    assert!(requests[2].count("remember-this") > 0);
+    assert_eq!(requests[3].count("\nnext\n"), 1);
+    assert_eq!(requests.len(), 4);
 }
 
 #[test]
@@ -281,13 +281,8 @@ fn a_running_ollama_is_used_and_its_small_window_is_found() {
     ];
     project.server.state.pages.lock().unwrap().extend(pages);
     has(&project.fails(0, "run go"), "only 4096 tokens");
-    assert_eq!(
-        (
-            project.server.last("lead").body["model"].clone(),
-            project.server.last("lead").body["max_tokens"].clone()
-        ),
-        (json!("qwen:7b"), json!(1024))
-    );
+    assert_eq!(project.server.last("lead").body["model"], "qwen:7b");
+    assert_eq!(project.server.last("lead").body["max_tokens"], 1024);
 }
 
 #[test]

@@ -42,9 +42,12 @@ fn an_mcp_server_over_stdio_starts_on_need_survives_a_crash_and_dies_with_its_me
     project.ok("trust");
     project.ok("spawn bob --role plain --prompt go");
     project.settle();
-    assert!(servers(&project).is_empty() && !project.server.last("bob").tools().contains(&"mcp__all__echo"));
+    assert!(servers(&project).is_empty());
+    assert!(!project.server.last("bob").tools().contains(&"mcp__all__echo"));
     assert_results(&project.results(), &["Echo: hello"]);
-    servers(&project).into_iter().for_each(|pid| signal(pid, SIGKILL));
+    for pid in servers(&project) {
+        signal(pid, SIGKILL);
+    }
     project.results();
     has(project.results().last().unwrap(), "Echo: hello");
     project.ok("kill alice");
@@ -55,7 +58,8 @@ fn an_mcp_server_over_stdio_starts_on_need_survives_a_crash_and_dies_with_its_me
 #[ignore = "needs npm"]
 fn an_mcp_server_over_http_works_and_one_that_hangs_gives_an_error() {
     let slow = call("mcp__all__trigger-long-running-operation", json!({"duration": 600, "steps": 1}));
-    let (project, port) = (scripted([echo("one"), slow, echo("two")]), free_port());
+    let project = scripted([echo("one"), slow, echo("two")]);
+    let port = free_port();
     let mut server = project
         .program(installed("mcp-server-everything"), "streamableHttp")
         .env("PORT", port.to_string())
@@ -91,7 +95,8 @@ fn a_goal_is_completed_through_aimock_on_every_wire() {
         {"match": {}, "response": {"content": "all done"}},
     ]});
     for model in ["anthropic:claude-sonnet-5-6", "openai:gpt-6.2-sol", "openai-chat:gpt-6.2-sol"] {
-        let (port, project) = (free_port(), Project::new(worker));
+        let port = free_port();
+        let project = Project::new(worker);
         let url = format!("http://127.0.0.1:{port}");
         let project = project
             .env("ANTHROPIC_BASE_URL", &url)
@@ -107,10 +112,8 @@ fn a_goal_is_completed_through_aimock_on_every_wire() {
             .unwrap();
         await_port(port);
         assert_eq!(project.ok(&format!("run 'the goal' --model {model}")), "all done\n");
-        assert_eq!(
-            (project.read("hello.txt"), project.task(1)["owner"].clone()),
-            ("hello".into(), json!("alice"))
-        );
+        assert_eq!(project.read("hello.txt"), "hello");
+        assert_eq!(project.task(1)["owner"], "alice");
         server.kill().and_then(|()| server.wait()).unwrap();
     }
 }

@@ -12,7 +12,9 @@ pub fn edit(path: &str, old: &str, new: &str) -> Reply {
 
 #[track_caller]
 pub fn assert_results(results: &[impl AsRef<str>], expected: &[&str]) {
-    results.iter().zip(expected).for_each(|(result, expected)| has(result.as_ref(), expected));
+    for (result, expected) in results.iter().zip(expected) {
+        has(result.as_ref(), expected);
+    }
     assert_eq!(results.len(), expected.len());
 }
 
@@ -51,7 +53,9 @@ fn glob_and_grep_obey_gitignore() {
         .and("grep", json!({"pattern": "need+le"}))
         .and("grep", json!({"pattern": "("}))]);
     project.write(".gitignore", "target\n");
-    ["src/a.rs", "target/b.rs"].iter().for_each(|path| project.write(path, "x\nneedle\n"));
+    for path in ["src/a.rs", "target/b.rs"] {
+        project.write(path, "x\nneedle\n");
+    }
     let results = project.results();
     assert_eq!(results[..2], ["src/a.rs", "src/a.rs:2:needle"]);
     has(&results[2], "not a regular expression");
@@ -79,7 +83,9 @@ fn a_gigabyte_of_output_harms_neither_memory_nor_disk() {
         project.read(&file(&results[0])).lines().filter(|line| line.parse::<u32>().is_ok()).count(),
         100_000
     );
-    assert!(results[1].starts_with("first\n") && results[1].contains("last\n") && results[1].len() < 31_000);
+    assert!(results[1].starts_with("first\n"));
+    assert!(results[1].contains("last\n"));
+    assert!(results[1].len() < 31_000);
     assert_eq!(std::fs::metadata(file(&results[1])).unwrap().len(), 32 << 20);
     let status = project.read(&format!("/proc/{}/status", project.pid("alice")));
     let peak_kib: u64 =
@@ -135,7 +141,8 @@ fn a_subagent_has_a_fresh_context_and_cannot_start_another() {
     assert_eq!(project.results(), ["the summary"]);
     let helper = project.server.last("helper");
     assert_results(&helper.results(), &["no tool 'subagent'", "found-it"]);
-    assert_eq!((helper.count("<inbox>"), helper.tools().len()), (0, 6));
+    assert_eq!(helper.count("<inbox>"), 0);
+    assert_eq!(helper.tools().len(), 6);
     assert_eq!(project.json("cost")["members"][0]["requests"], 4);
 }
 
