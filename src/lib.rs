@@ -1,15 +1,17 @@
 //! The insides of `team-lead` and `teammate`. This is not a public API.
 //!
-//! A layer imports only from those listed after it: `cli`; `ui`, `supervisor` and `agent`; `tools`;
-//! `model`, `workspace` and `store`; `config`; `os`; `text`. `docs/architecture.md` has the map.
+//! A layer imports only from those below it. `docs/architecture.md` has the map.
 
 mod agent;
 mod cli;
 mod config;
+mod lead;
+mod member;
 mod model;
 mod os;
 mod store;
 mod supervisor;
+mod team;
 mod text;
 mod tools;
 mod ui;

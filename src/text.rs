@@ -4,9 +4,12 @@ use std::borrow::Cow;
 use std::fmt;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use sha2::{Digest as _, Sha256};
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use serde::Deserialize;
+use serde::Serialize;
+use sha2::Digest as _;
+use sha2::Sha256;
+use unicode_width::UnicodeWidthChar;
+use unicode_width::UnicodeWidthStr;
 
 /// Writes a diagnostic. Unlike `eprintln!` it survives a closed terminal and a full disk.
 pub fn warn(message: impl fmt::Display) {

@@ -7,14 +7,14 @@ use std::io::Write;
 use anyhow::Result;
 
 use super::Agent;
-use super::budget::Purse;
-use crate::model::{self, Client, Conversation, Failure, Listener, Reply, Request, Stop, Usage, probe};
+use super::spending::Spending;
+use crate::member::Member;
+use crate::model::{self, Client, Conversation, Failure, Listener, Reply, Request, StopReason, Usage, probe};
 use crate::os::clock::Timestamp;
 use crate::os::fs::Durability;
 use crate::store::journal::{Effect, Record, Waiting};
 use crate::store::ledger::{self, Cost};
 use crate::text;
-use crate::tools::Desk;
 
 const TRIES_IF_NEVER_ANSWERED: u32 = 3;
 /// Below this, the tools and one file leave no room to work.
@@ -23,7 +23,7 @@ const MIN_MAX_TOKENS: u64 = 256;
 
 pub(super) struct Caller {
     pub client: Client,
-    pub purse: Purse,
+    pub spending: Spending,
     knows_window: Cell<bool>,
     /// Grows when a reply is cut off, and shrinks if the server refuses it.
     max_tokens: Cell<u64>,
@@ -31,7 +31,7 @@ pub(super) struct Caller {
     refusals: Cell<u32>,
 }
 
-pub(super) enum Answer {
+pub(super) enum Attempted {
     /// With the size of the conversation that now includes it, or 0 if the provider did not say.
     Reply(Reply, u64),
     /// The wait is over. Mail may have come, so the caller builds its request afresh.
@@ -40,10 +40,10 @@ pub(super) enum Answer {
 }
 
 impl Caller {
-    pub fn new(client: Client, desk: &Desk) -> Result<Self> {
-        desk.window.set(desk.window.get().min(client.facts.window.unwrap_or(u64::MAX)));
+    pub fn new(client: Client, member: &Member) -> Result<Self> {
+        member.window.set(member.window.get().min(client.facts.window.unwrap_or(u64::MAX)));
         Ok(Self {
-            purse: Purse::open(&desk.team)?,
+            spending: Spending::open(&member.team)?,
             knows_window: Cell::new(false),
             max_tokens: Cell::new(if client.facts.window.is_some() { 32_000 } else { 16_000 }),
             failures: Cell::new(0),
@@ -66,7 +66,7 @@ impl Caller {
 
 /// Whether attached terminals see the reply arrive.
 #[derive(PartialEq)]
-pub(super) enum Live {
+pub(super) enum Streaming {
     Shown,
     Hidden,
 }
@@ -79,17 +79,17 @@ struct Meter<'a> {
     estimate: Usage,
     is_counted: bool,
     answered: bool,
-    live: Live,
+    live: Streaming,
     stream: Option<File>,
 }
 
 impl Listener for Meter<'_> {
     fn text(&mut self, text: &str) {
-        let desk = &self.agent.desk;
-        if !text.is_empty() && std::mem::replace(&mut self.live, Live::Hidden) == Live::Shown {
+        let member = &self.agent.member;
+        if !text.is_empty() && std::mem::replace(&mut self.live, Streaming::Hidden) == Streaming::Shown {
             // Readers know that the reply is still arriving for as long as the journal has this length.
-            let offset = desk.journal.borrow().offset();
-            let file = File::create(desk.team.stream(desk.name()))
+            let offset = member.journal.borrow().offset();
+            let file = File::create(member.team.stream(member.name()))
                 .and_then(|mut file| writeln!(file, "{offset}").map(|()| file));
             self.stream = file.ok();
         }
@@ -107,7 +107,7 @@ impl Listener for Meter<'_> {
 
 impl Drop for Meter<'_> {
     fn drop(&mut self) {
-        let Agent { desk, caller, .. } = self.agent;
+        let Agent { member, caller, .. } = self.agent;
         let mut usage = self.usage;
         // A reply that was cut short has been paid for, and a server that counts nothing is no way
         // around the budget.
@@ -125,45 +125,52 @@ impl Drop for Meter<'_> {
             requests,
             unpriced_requests: if usd.is_none() { requests } else { 0 },
         };
-        let spent = ledger::Record::Spent {
-            member: desk.name().clone(),
-            task: desk.state().task_id().or(desk.state().turn.as_ref().and_then(|turn| turn.completed)),
+        let spent = ledger::LedgerRecord::Spent {
+            member: member.name().clone(),
+            task: member.state().task_id().or(member
+                .state()
+                .conversation
+                .turn
+                .as_ref()
+                .and_then(|turn| turn.completed)),
             model: caller.client.model.to_string(),
             answered_by: self.answered.then(|| text::Digest::of(caller.client.base_url()).to_string()),
             cost,
         };
-        caller.purse.book(spent);
+        caller.spending.book(spent);
     }
 }
 
 impl Agent {
     /// Finds the true window of a server that would cut a long conversation without a word.
     pub(super) async fn learn_window(&self) -> Result<()> {
-        let (desk, client) = (&self.desk, &self.caller.client);
+        let (member, client) = (&self.member, &self.caller.client);
         if self.caller.knows_window.get() {
             return Ok(());
         }
-        if let Some(window) = self.unless_stopped(Box::pin(probe::ollama_window(client))).await? {
-            desk.window.set(desk.window.get().min(window.max(1000)));
+        if let Some(window) = self.member.unless_stopped(Box::pin(probe::ollama_window(client))).await? {
+            member.window.set(member.window.get().min(window.max(1000)));
             if window < SMALL_WINDOW {
-                desk.warn(format_args!(
+                member.warn(format_args!(
                     "Ollama gives {} a window of only {window} tokens, so it will be compacted often. Start Ollama with OLLAMA_CONTEXT_LENGTH=32768",
                     client.model.id
                 ));
             }
         }
         if client.facts.usd(Usage::default()).is_none() {
-            desk.warn(format_args!("the price of {} is unknown, so only a token budget applies. Add [prices.\"{}\"] to team.toml", client.model, client.model.id));
+            member.warn(format_args!("the price of {} is unknown, so only a token budget applies. Add [prices.\"{}\"] to team.toml", client.model, client.model.id));
         }
         self.caller.knows_window.set(true);
         Ok(())
     }
 
     /// One attempt, with whatever waiting comes before or after it.
-    pub(super) async fn ask(&self, conversation: &Conversation, live: Live) -> Result<Answer> {
-        let (desk, caller) = (&self.desk, &self.caller);
-        let wanted = caller.max_tokens.get().min(desk.window.get() / 4).max(MIN_MAX_TOKENS);
-        let Some(max_tokens) = self.reserve(conversation, wanted).await? else { return Ok(Answer::TryAgain) };
+    pub(super) async fn ask(&self, conversation: &Conversation, live: Streaming) -> Result<Attempted> {
+        let (member, caller) = (&self.member, &self.caller);
+        let wanted = caller.max_tokens.get().min(member.window.get() / 4).max(MIN_MAX_TOKENS);
+        let Some(max_tokens) = self.reserve(conversation, wanted).await? else {
+            return Ok(Attempted::TryAgain);
+        };
         let estimate = Usage { input: conversation.bytes() / 4, ..Usage::default() };
         let mut meter = Meter {
             agent: self,
@@ -175,11 +182,11 @@ impl Agent {
             stream: None,
         };
         // During an outage the status stays `waiting` until an answer comes.
-        if desk.state().waiting.is_some() && caller.failures.get() == 0 {
-            desk.record(&Record::note([Effect::Resume])).await?;
+        if member.state().protocol.waiting.is_some() && caller.failures.get() == 0 {
+            member.record(&Record::note([Effect::Resume])).await?;
         }
         let request =
-            Request { conversation, max_tokens, effort: desk.profile.effort.or(desk.settings.effort) };
+            Request { conversation, max_tokens, effort: member.profile.effort.or(member.settings.effort) };
         let result = caller.client.complete(&request, &mut meter).await;
         meter.answered = !matches!(result, Err(Failure::Unreachable(_)));
         let counted = meter.usage.input + meter.usage.output;
@@ -188,22 +195,22 @@ impl Agent {
         match result {
             Ok(reply) => {
                 caller.failures.set(0);
-                caller.purse.note_size(conversation, counted);
-                if reply.stop == Stop::MaxTokens {
+                caller.spending.note_size(conversation, counted);
+                if reply.stop == StopReason::MaxTokens {
                     caller.max_tokens.update(|limit| (limit * 2).min(64_000));
                 }
-                Ok(Answer::Reply(reply, counted))
+                Ok(Attempted::Reply(reply, counted))
             }
             Err(failure) => self.retry(failure, max_tokens).await,
         }
     }
 
-    async fn retry(&self, failure: Failure, max_tokens: u64) -> Result<Answer> {
-        let (desk, caller) = (&self.desk, &self.caller);
+    async fn retry(&self, failure: Failure, max_tokens: u64) -> Result<Attempted> {
+        let (member, caller) = (&self.member, &self.caller);
         caller.failures.update(|count| count + 1);
         let failures = caller.failures.get();
         let has_answered = caller
-            .purse
+            .spending
             .ledger
             .borrow()
             .state()
@@ -217,37 +224,37 @@ impl Agent {
                         .any(|name| message.contains(name)) =>
             {
                 caller.max_tokens.set(max_tokens / 2);
-                return Ok(Answer::TryAgain);
+                return Ok(Attempted::TryAgain);
             }
             Failure::Unreachable(message) if !has_answered && failures >= TRIES_IF_NEVER_ANSWERED => {
-                return Ok(Answer::Failed(Failure::Fatal(format!(
+                return Ok(Attempted::Failed(Failure::Fatal(format!(
                     "{message}. It has never answered; check the base URL and that the server runs"
                 ))));
             }
             Failure::Unreachable(message) => (message, None),
             Failure::Transient { message, wait } => (message, wait),
-            other => return Ok(Answer::Failed(other)),
+            other => return Ok(Attempted::Failed(other)),
         };
         let provider = caller.client.model.provider.clone();
         self.show_waiting(Waiting::Retry {
-            reason: desk.shell.keys.redact(&format!("{provider}: {message}; trying again")),
+            reason: member.shell.keys.redact(&format!("{provider}: {message}; trying again")),
         })
         .await?;
         match wait.filter(|wait| !wait.is_zero()) {
             // Everybody on this provider finds the pause as they reserve their next request, we too.
-            Some(wait) => caller.purse.ledger.borrow_mut().append(
-                &ledger::Record::Paused { provider, until: Timestamp::now().plus(wait) },
+            Some(wait) => caller.spending.ledger.borrow_mut().append(
+                &ledger::LedgerRecord::Paused { provider, until: Timestamp::now().plus(wait) },
                 Durability::Cached,
             )?,
             None => tokio::time::sleep(model::backoff(failures)).await,
         }
-        Ok(Answer::TryAgain)
+        Ok(Attempted::TryAgain)
     }
 
     pub(super) async fn show_waiting(&self, waiting: Waiting) -> Result<()> {
-        if self.desk.state().waiting.as_ref() == Some(&waiting) {
+        if self.member.state().protocol.waiting.as_ref() == Some(&waiting) {
             return Ok(());
         }
-        self.desk.record(&Record::note([Effect::Wait(waiting)])).await
+        self.member.record(&Record::note([Effect::Wait(waiting)])).await
     }
 }

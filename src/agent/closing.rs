@@ -2,15 +2,27 @@
 
 use anyhow::Result;
 
-use super::{Agent, Flow, prompts};
+use crate::agent::Agent;
+use crate::agent::Flow;
+use crate::agent::prompts;
 use crate::config::Name;
 use crate::os::crash;
-use crate::store::events::{self, Happening};
+use crate::store::events;
+use crate::store::events::EventKind;
 use crate::store::ids::ActionId;
-use crate::store::inbox::{self, Attempt};
-use crate::store::journal::{Cause, Effect, Ending, Exit, Halt, Record};
-use crate::store::member::Turn;
-use crate::store::message::{Chain, Kind, MAX_CONTENT_BYTES, Message};
+use crate::store::inbox;
+use crate::store::inbox::Attempt;
+use crate::store::inbox::message::Chain;
+use crate::store::inbox::message::MAX_CONTENT_BYTES;
+use crate::store::inbox::message::Message;
+use crate::store::inbox::message::MessageKind;
+use crate::store::journal::Effect;
+use crate::store::journal::ExitCause;
+use crate::store::journal::Halt;
+use crate::store::journal::MemberExit;
+use crate::store::journal::Record;
+use crate::store::journal::Turn;
+use crate::store::journal::TurnEnd;
 use crate::store::task::Task;
 use crate::text;
 
@@ -18,20 +30,27 @@ const MAX_REWORKS: u32 = 3;
 
 impl Agent {
     pub(super) async fn close_turn(&self) -> Result<Flow> {
-        let desk = &self.desk;
-        let state = desk.state().clone();
-        let Some(turn @ Turn { ending: Some(ending), .. }) = &state.turn else { return Ok(Flow::Continue) };
-        let waits_for_something = state.plan.is_some() || !state.jobs.is_empty() || state.dismissal.is_some();
+        let member = &self.member;
+        let state = member.state().clone();
+        let Some(turn @ Turn { ending: Some(ending), .. }) = &state.conversation.turn else {
+            return Ok(Flow::Continue);
+        };
+        let waits_for_something = state.protocol.plan.is_some()
+            || !state.protocol.jobs.is_empty()
+            || state.protocol.dismissal.is_some();
         let mut remark = match ending {
-            Ending::CutOff => {
-                format!("[Cut off after max_rounds ({}) with the work unfinished.]", desk.settings.max_rounds)
+            TurnEnd::CutOff => {
+                format!(
+                    "[Cut off after max_rounds ({}) with the work unfinished.]",
+                    member.settings.max_rounds
+                )
             }
-            Ending::Stuck(reason) => format!("[Stopped: {reason}]"),
+            TurnEnd::Stuck(reason) => format!("[Stopped: {reason}]"),
             _ => String::new(),
         };
-        if *ending == Ending::Finished && !waits_for_something {
+        if *ending == TurnEnd::Finished && !waits_for_something {
             if let Some(task) =
-                desk.held_task().filter(|_| state.task.as_ref().is_some_and(|held| !held.reminded))
+                member.held_task().filter(|_| state.protocol.task.as_ref().is_some_and(|held| !held.reminded))
             {
                 let text = format!(
                     "You still hold task {task}. If it is done, call complete_task. If not, go on, or release it with task_update."
@@ -39,7 +58,8 @@ impl Agent {
                 return self.tell(prompts::reminder(&text), [Effect::Remind]).await.map(|()| Flow::Continue);
             }
             match self
-                .unless_interrupted(Box::pin(desk.land_own_work(self.turn_action())))
+                .member
+                .unless_interrupted(Box::pin(member.land_own_work(&self.turn_action())))
                 .await
                 .transpose()?
             {
@@ -53,15 +73,15 @@ impl Agent {
                 Some(Some(complaint)) => {
                     remark = format!(
                         "[The changes of {} have not landed, and stay in its worktree: {complaint}]",
-                        desk.name()
+                        member.name()
                     );
-                    self.record(Record::note([Effect::End(Ending::Stuck(complaint))])).await?;
+                    self.record(Record::note([Effect::End(TurnEnd::Stuck(complaint))])).await?;
                 }
                 _ => {}
             }
         }
-        if *ending != Ending::Abandoned {
-            self.report(turn, &remark, Chain::after(state.chain))?;
+        if *ending != TurnEnd::Abandoned {
+            self.report(turn, &remark, Chain::after(state.protocol.chain))?;
         }
         crash::point("turn.reported");
         self.record(Record::Idle).await?;
@@ -70,16 +90,16 @@ impl Agent {
 
     /// Sends the turn's closing text to whoever gave the work.
     fn report(&self, turn: &Turn, remark: &str, chain: Chain) -> Result<()> {
-        let desk = &self.desk;
+        let member = &self.member;
         let said = match turn
             .closing_text_at
-            .map(|at| desk.journal.borrow().entry_at(at))
+            .map(|at| member.journal.borrow().entry_at(at))
             .transpose()?
             .map(|entry| entry.event)
         {
             Some(Record::Reply(reply)) => reply.text,
             _ => turn.completed.map_or_else(String::new, |task| {
-                let result = Task::read(&desk.team, task).ok().and_then(|task| task.result);
+                let result = Task::read(&member.team, task).ok().and_then(|task| task.result);
                 format!("Completed task {task}. {}", result.unwrap_or_default())
             }),
         };
@@ -89,19 +109,19 @@ impl Agent {
         }
         let result = Message {
             chain: Some(chain),
-            ..Message::new(Kind::Result, desk.name(), content.trim()).with_id(self.turn_action())
+            ..Message::new(MessageKind::Result, member.name(), content.trim()).with_id(self.turn_action())
         };
         let attempt = self.attempt.get();
-        if turn.lead_hears && !desk.name().is_lead() {
+        if turn.lead_hears && !member.name().is_lead() {
             inbox::send(
-                &desk.team,
+                &member.team,
                 &Name::lead(),
                 &Message { quiet: !turn.lead_waits, ..result.clone() },
                 attempt,
             )?;
         }
-        if turn.user_hears || desk.name().is_lead() {
-            inbox::send(&desk.team, &Name::user(), &result, attempt)?;
+        if turn.user_hears || member.name().is_lead() {
+            inbox::send(&member.team, &Name::user(), &result, attempt)?;
         }
         Ok(())
     }
@@ -109,21 +129,25 @@ impl Agent {
     pub(super) fn turn_action(&self) -> ActionId {
         ActionId(format!(
             "{}.turn.{}",
-            self.desk.name(),
-            self.desk.state().turn.as_ref().map_or(0.0, |turn| turn.opened.0)
+            self.member.name(),
+            self.member.state().conversation.turn.as_ref().map_or(0.0, |turn| turn.opened.0)
         ))
     }
 
     /// A teammate that cannot go on exits. The lead's process has a team to supervise, so it halts.
     pub(super) async fn fail(&self, reason: String) -> Result<Flow> {
-        let desk = &self.desk;
-        let reason = desk.shell.keys.redact(&reason);
-        if !desk.name().is_lead() {
-            return Ok(Flow::Leave(Exit::new(Cause::Failed, reason, self.seat_now().generation)));
+        let member = &self.member;
+        let reason = member.shell.keys.redact(&reason);
+        if !member.name().is_lead() {
+            return Ok(Flow::Leave(MemberExit::new(
+                ExitCause::Failed,
+                reason,
+                self.roster_entry_now().generation,
+            )));
         }
         let notice = Message::notice(ActionId::random(), format!("The lead has failed: {reason}"));
-        inbox::send(&desk.team, &Name::user(), &notice, Attempt::First)?;
-        events::publish(&desk.team, desk.name(), Happening::MemberFailed { reason: reason.clone() });
+        inbox::send(&member.team, &Name::user(), &notice, Attempt::First)?;
+        events::publish(&member.team, member.name(), EventKind::MemberFailed { reason: reason.clone() });
         self.record(Record::note([Effect::Halt(Halt::Failed(reason))])).await?;
         self.caller.forget_failures();
         Ok(Flow::Continue)

@@ -3,22 +3,31 @@
 
 use anyhow::Result;
 
-use super::calling::{Answer, Live};
-use super::{Agent, Flow, prompts};
-use crate::config::{Boss, Name};
-use crate::model::{Conversation, Failure, Item};
+use crate::agent::Agent;
+use crate::agent::Flow;
+use crate::agent::calling::Attempted;
+use crate::agent::calling::Streaming;
+use crate::agent::prompts;
+use crate::config::Boss;
+use crate::config::Name;
+use crate::model::Conversation;
+use crate::model::Failure;
+use crate::model::Item;
 use crate::store::approvals;
-use crate::store::journal::{Effect, Record};
-use crate::store::member::{Journal, Member};
+use crate::store::journal::Effect;
+use crate::store::journal::Journal;
+use crate::store::journal::MemberState;
+use crate::store::journal::Record;
 use crate::store::task::Task;
-use crate::text::{self, inert};
+use crate::text;
+use crate::text::inert;
 use crate::tools::tasks::briefing;
 
 const ASK: &str = "Your conversation is about to be replaced by a summary. Write it now, for yourself, and call no \
     tool: what was asked, what is done, what you learned (files, commands, decisions, errors), and what comes next.";
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Urge {
+pub(super) enum CompactionReason {
     /// It is getting long, or somebody asked, or the tools changed.
     Routine,
     /// The provider changed, and the new one cannot read the old one's replies.
@@ -28,27 +37,36 @@ pub(super) enum Urge {
 }
 
 impl Agent {
-    pub(super) fn urge_to_compact(&self) -> Option<Urge> {
-        let state = self.desk.state();
-        let (context, window) = (state.context.as_ref()?, self.desk.window.get());
+    pub(super) fn reason_to_compact(&self) -> Option<CompactionReason> {
+        let state = self.member.state();
+        let (context, window) = (state.conversation.head.as_ref()?, self.member.window.get());
         let size = context.size_tokens();
         let is_long = context.replies > 0 && size > window * 3 / 4 && size > context.base_tokens + window / 8;
         if context.setup.provider != self.setup().provider {
-            return Some(Urge::Foreign);
+            return Some(CompactionReason::Foreign);
         }
-        (is_long || state.compaction.is_some() || context.setup != *self.setup()).then_some(Urge::Routine)
+        (is_long || state.conversation.compaction.is_some() || context.setup != *self.setup())
+            .then_some(CompactionReason::Routine)
     }
 
     pub(super) async fn compact_between_turns(&self) -> Result<Flow> {
-        match self.urge_to_compact() {
-            Some(urge) if self.desk.state().context.as_ref().is_some_and(|context| context.replies > 0) => {
-                self.compact(urge).await
+        match self.reason_to_compact() {
+            Some(reason)
+                if self
+                    .member
+                    .state()
+                    .conversation
+                    .head
+                    .as_ref()
+                    .is_some_and(|context| context.replies > 0) =>
+            {
+                self.compact(reason).await
             }
             _ => self.record(Record::note([Effect::SkipCompaction])).await.map(|()| Flow::Continue),
         }
     }
 
-    pub(super) async fn compact(&self, urge: Urge) -> Result<Flow> {
+    pub(super) async fn compact(&self, reason: CompactionReason) -> Result<Flow> {
         let mut old = Conversation::clone(&*self.conversation()?);
         // What the model has not answered yet is carried over word for word.
         let answered =
@@ -59,15 +77,16 @@ impl Agent {
             .into_iter()
             .filter_map(|item| if let Item::User(text) = item { Some(text) } else { None });
         let mut unanswered = text::join(texts, "\n\n");
-        let halvings = if let Urge::Overflow(tries) = urge { tries } else { 0 };
+        let halvings = if let CompactionReason::Overflow(tries) = reason { tries } else { 0 };
         if answered == 0 {
             let rest = unanswered.split_once("</identity>").map_or("", |(_, rest)| rest.trim_start());
             unanswered = text::clip(rest, rest.len() >> u32::from(halvings > 0)).into_owned();
         }
-        let mut parts = vec![prompts::identity(&self.desk)?];
+        let mut parts = vec![prompts::identity(&self.member)?];
         if answered > 0 {
             let summary = match self
-                .unless_interrupted(Box::pin(self.summarize(old, urge, halvings)))
+                .member
+                .unless_interrupted(Box::pin(self.summarize(old, reason, halvings)))
                 .await
                 .transpose()?
             {
@@ -78,7 +97,7 @@ impl Agent {
                 Some(Ok(summary)) => summary,
             };
             let facts = self.facts(&unanswered)?;
-            let summary = text::clip(&summary, self.desk.max_mail_bytes() / 2);
+            let summary = text::clip(&summary, self.member.max_mail_bytes() / 2);
             parts.push(format!(
                 "<summary>\nYour conversation so far was compacted.\n\n{}\n\n{facts}\n</summary>",
                 inert(&summary)
@@ -91,7 +110,7 @@ impl Agent {
 
     /// An interrupt ends a compaction that a person asked for, as it would end a turn.
     async fn skip_if_idle(&self) -> Result<Flow> {
-        if !self.desk.state().is_working() && !crate::os::signal::is_stopping() {
+        if !self.member.state().is_working() && !crate::os::signal::is_stopping() {
             self.record(Record::note([Effect::SkipCompaction])).await?;
         }
         Ok(Flow::Continue)
@@ -100,23 +119,25 @@ impl Agent {
     async fn summarize(
         &self,
         mut conversation: Conversation,
-        urge: Urge,
+        reason: CompactionReason,
         mut halvings: u32,
     ) -> Result<Result<String, Failure>> {
-        let focus = self.desk.state().compaction.clone().filter(|focus| !focus.trim().is_empty());
+        let focus =
+            self.member.state().conversation.compaction.clone().filter(|focus| !focus.trim().is_empty());
         let ask = format!(
             "<compact>{ASK}{}</compact>",
             focus.map(|focus| format!(" Keep above all: {}", inert(&focus))).unwrap_or_default()
         );
-        let window = self.desk.window.get();
+        let window = self.member.window.get();
         let fits = self
-            .desk
+            .member
             .state()
-            .context
+            .conversation
+            .head
             .as_ref()
             .is_some_and(|context| context.size_tokens() < window * 19 / 20);
         // Asking at the end of the conversation as it is reads all of it from the cache.
-        let mut as_it_is = urge == Urge::Routine && fits;
+        let mut as_it_is = reason == CompactionReason::Routine && fits;
         conversation.items.push(Item::User(ask.clone()));
         loop {
             if !as_it_is {
@@ -124,16 +145,18 @@ impl Agent {
                 let transcript = inert(&self.transcript(room.max(2000))?);
                 let text = format!(
                     "{}\n\nA transcript of your work so far:\n{transcript}\n\n{ask}",
-                    prompts::identity(&self.desk)?
+                    prompts::identity(&self.member)?
                 );
                 (conversation.tools, conversation.items) = (Vec::new(), vec![Item::User(text)]);
             }
             loop {
-                match self.ask(&conversation, Live::Hidden).await? {
-                    Answer::TryAgain => {}
-                    Answer::Reply(reply, _) if !reply.text.trim().is_empty() => return Ok(Ok(reply.text)),
-                    Answer::Failed(Failure::Overflow(_) | Failure::StaleThinking(_)) if halvings < 5 => break,
-                    Answer::Failed(failure @ Failure::Fatal(_)) => return Ok(Err(failure)),
+                match self.ask(&conversation, Streaming::Hidden).await? {
+                    Attempted::TryAgain => {}
+                    Attempted::Reply(reply, _) if !reply.text.trim().is_empty() => return Ok(Ok(reply.text)),
+                    Attempted::Failed(Failure::Overflow(_) | Failure::StaleThinking(_)) if halvings < 5 => {
+                        break;
+                    }
+                    Attempted::Failed(failure @ Failure::Fatal(_)) => return Ok(Err(failure)),
                     _ => {
                         return Ok(Ok(format!(
                             "No summary could be had. The last steps:\n{}",
@@ -174,50 +197,54 @@ impl Agent {
 
     /// The goal, the task and the open requests, as the files have them now.
     fn facts(&self, carried_over: &str) -> Result<String> {
-        let desk = &self.desk;
-        let (state, room) = (desk.state().clone(), desk.max_mail_bytes() / 3);
+        let member = &self.member;
+        let (state, room) = (member.state().clone(), member.max_mail_bytes() / 3);
         let instruction = |journal: &Journal, at: Option<u64>| {
             let record = journal.entry_at(at?).ok()?.event;
             let messages = record.deliveries().flat_map(|delivery| &delivery.messages);
             let orders = messages.filter(|message| message.boss().is_some() && message.is_text());
             Some(inert(&text::clip(
-                &desk.shell.keys.redact(&text::join(orders.map(|message| &message.content), "\n")),
+                &member.shell.keys.redact(&text::join(orders.map(|message| &message.content), "\n")),
                 room,
             )))
         };
-        let leads = Journal::open(desk.team.journal(&Name::lead()))?;
+        let leads = Journal::open(member.team.journal(&Name::lead()))?;
         let mut facts: Vec<(&str, String)> = Vec::new();
         let candidates = [
-            ("The team's goal", instruction(&leads, leads.state().goal_at)),
-            ("Your first instruction", instruction(&desk.journal.borrow(), state.goal_at)),
-            ("Your latest instruction", instruction(&desk.journal.borrow(), state.instruction_at)),
+            ("The team's goal", instruction(&leads, leads.state().conversation.goal_at)),
+            ("Your first instruction", instruction(&member.journal.borrow(), state.conversation.goal_at)),
+            (
+                "Your latest instruction",
+                instruction(&member.journal.borrow(), state.conversation.instruction_at),
+            ),
         ];
         for (label, text) in candidates.into_iter().filter_map(|(label, text)| Some((label, text?))) {
             if !carried_over.contains(&text) && facts.iter().all(|(_, known)| *known != text) {
                 facts.push((label, text));
             }
         }
-        let task = desk.held_task().and_then(|id| Task::read(&desk.team, id).ok());
-        facts.extend(task.map(|task| ("You hold", briefing(&desk.team, &task, room))));
+        let task = member.held_task().and_then(|id| Task::read(&member.team, id).ok());
+        facts.extend(task.map(|task| ("You hold", briefing(&member.team, &task, room))));
         facts.extend(self.open_requests(&state, room)?.into_iter().map(|request| ("Open", request)));
         Ok(text::join(facts.iter().map(|(label, text)| format!("{label}: {text}")), "\n"))
     }
 
-    fn open_requests(&self, state: &Member, room: usize) -> Result<Vec<String>> {
-        let queue = approvals::open(&self.desk.team)?;
-        let (queue, name) = (queue.state(), self.desk.name());
+    fn open_requests(&self, state: &MemberState, room: usize) -> Result<Vec<String>> {
+        let queue = approvals::open(&self.member.team)?;
+        let (queue, name) = (queue.state(), self.member.name());
         let mut open: Vec<String> =
-            state.jobs.iter().map(|job| format!("your background job {job} is running")).collect();
-        open.extend(state.plan.iter().map(|id| format!("your plan {id} waits for its verdict")));
+            state.protocol.jobs.iter().map(|job| format!("your background job {job} is running")).collect();
+        open.extend(state.protocol.plan.iter().map(|id| format!("your plan {id} waits for its verdict")));
         open.extend(queue.has_approved_plan(name).then(|| "your plan is approved".into()));
         open.extend(
             state
+                .protocol
                 .dismissal
                 .iter()
                 .map(|id| format!("shutdown request {id} waits for your shutdown_response")),
         );
-        let is_running = |teammate| crate::store::presence::holder(&self.desk.team, teammate).is_some();
-        let asked = state.shutdown_requests.iter().filter(|(teammate, _)| is_running(teammate));
+        let is_running = |teammate| crate::store::member_lock::holder(&self.member.team, teammate).is_some();
+        let asked = state.protocol.shutdown_requests.iter().filter(|(teammate, _)| is_running(teammate));
         open.extend(asked.map(|(teammate, id)| format!("you sent {teammate} shutdown request {id}")));
         let plans = queue.open_for(Boss::Lead).filter(|_| name.is_lead());
         open.extend(plans.map(|plan| {

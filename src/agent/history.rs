@@ -1,20 +1,27 @@
 //! The conversation: read back from the journal, and only ever extended.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::Cell;
+use std::cell::OnceCell;
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use anyhow::Result;
 
-use super::{Agent, prompts};
-use crate::model::{Conversation, Item};
+use crate::agent::Agent;
+use crate::agent::prompts;
+use crate::model::Conversation;
+use crate::model::Item;
 use crate::os::memory;
-use crate::store::journal::{Effect, Outcome, Record, Setup};
+use crate::store::journal::CallOutcome;
+use crate::store::journal::Effect;
+use crate::store::journal::Record;
+use crate::store::journal::Setup;
 
 /// An idle member keeps a conversation up to this size, so as to wake faster.
 const KEEP_IDLE_BYTES: u64 = 256 << 10;
 
 #[derive(Default)]
-pub(super) struct History {
+pub(super) struct LoadedConversation {
     conversation: RefCell<Option<Rc<Conversation>>>,
     setup: OnceCell<Setup>,
     /// How long the journal was when memory was last given back.
@@ -42,7 +49,7 @@ fn extend(conversation: &mut Conversation, record: &Record) {
             items.push(Item::ToolResult {
                 call_id: call_id.clone(),
                 content: content.clone(),
-                is_error: *outcome != Outcome::Ok,
+                is_error: *outcome != CallOutcome::Ok,
             });
         }
         _ => {}
@@ -60,7 +67,7 @@ impl Agent {
             extend(&mut conversation, &record);
             for effect in record.effects() {
                 if let Effect::See { path, hash } = effect {
-                    self.desk.seen.borrow_mut().insert(path.clone(), *hash);
+                    self.member.seen.borrow_mut().insert(path.clone(), *hash);
                 }
             }
         }
@@ -69,13 +76,14 @@ impl Agent {
 
     /// The journal since the present conversation began.
     pub(super) fn records(&self) -> Result<impl Iterator<Item = Result<Record>> + use<>> {
-        let journal = self.desk.journal.borrow();
-        let start = journal.state().context.as_ref().map_or(journal.offset(), |context| context.start_at);
+        let journal = self.member.journal.borrow();
+        let start =
+            journal.state().conversation.head.as_ref().map_or(journal.offset(), |context| context.start_at);
         Ok(journal.entries_from(start)?.map(|entry| Ok(entry?.0.event)))
     }
 
     pub(super) async fn record(&self, record: Record) -> Result<()> {
-        self.desk.record(&record).await?;
+        self.member.record(&record).await?;
         let mut conversation = self.history.conversation.borrow_mut();
         if matches!(record, Record::Context { .. }) {
             *conversation = Some(Rc::default());
@@ -87,11 +95,11 @@ impl Agent {
     /// Adds text to the conversation, which is begun if there is none.
     pub(super) async fn tell(&self, mut text: String, effects: impl Into<Vec<Effect>>) -> Result<()> {
         if !text.is_empty() {
-            if self.desk.state().context.is_none() {
+            if self.member.state().conversation.head.is_none() {
                 self.begin_conversation(String::new()).await?;
             }
-            if self.desk.state().context.as_ref().is_some_and(|context| context.is_empty) {
-                text = format!("{}\n\n{text}", prompts::identity(&self.desk)?);
+            if self.member.state().conversation.head.as_ref().is_some_and(|context| context.is_empty) {
+                text = format!("{}\n\n{text}", prompts::identity(&self.member)?);
             }
         }
         self.record(Record::input(text, effects)).await
@@ -99,9 +107,9 @@ impl Agent {
 
     /// The only place where the system prompt and the tools are read, so they hold until the next.
     pub(super) async fn begin_conversation(&self, opening: String) -> Result<()> {
-        let remote = self.unless_stopped(Box::pin(self.desk.mcp_tools())).await?;
+        let remote = self.member.unless_stopped(Box::pin(self.member.mcp_tools())).await?;
         let tools = self
-            .desk
+            .member
             .own_tools(false)
             .into_iter()
             .chain(remote)
@@ -109,31 +117,24 @@ impl Agent {
             .collect::<Result<_, _>>()?;
         self.record(Record::Context {
             setup: self.setup().clone(),
-            system: prompts::system(&self.desk),
+            system: prompts::system(&self.member),
             tools,
             opening,
         })
         .await
     }
 
-    pub(super) async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T> {
-        tokio::select! {
-            biased;
-            done = work => Ok(done),
-            () = self.stop.requested() => anyhow::bail!("stopped"),
-        }
-    }
-
     pub(super) fn setup(&self) -> &Setup {
-        self.history
-            .setup
-            .get_or_init(|| Setup { provider: self.caller.client.origin(), tools: self.desk.tools_digest() })
+        self.history.setup.get_or_init(|| Setup {
+            provider: self.caller.client.origin(),
+            tools: self.member.tools_digest(),
+        })
     }
 
     /// Before a wait: lets go of a long conversation, and of the heap that the work has left free.
     pub(super) fn shrink(&self) {
-        let journal = self.desk.journal.borrow();
-        let start = journal.state().context.as_ref().map_or(0, |context| context.start_at);
+        let journal = self.member.journal.borrow();
+        let start = journal.state().conversation.head.as_ref().map_or(0, |context| context.start_at);
         let is_long = journal.offset() - start > KEEP_IDLE_BYTES;
         let dropped = self.history.conversation.borrow_mut().take_if(|_| is_long).is_some();
         if dropped

@@ -10,16 +10,18 @@ use super::{Agent, Flow};
 use crate::config::Name;
 use crate::os::fs::Durability;
 use crate::os::process::Process;
+use crate::os::watch::{Changes, Watch};
 use crate::os::{crash, maybe};
-use crate::store::board_view::BoardView;
 use crate::store::ids::RequestId;
-use crate::store::journal::{Cause, Effect, Exit, Record};
-use crate::store::lookahead::Pending;
+use crate::store::journal::{Effect, ExitCause, MemberExit, Record};
 use crate::store::roster::Roster;
 use crate::store::task::{Task, TaskId};
-use crate::store::watch::{Changes, Watch};
-use crate::store::{approvals, board, presence};
+use crate::store::{approvals, member_lock};
+use crate::team::board_view::BoardView;
+use crate::team::pending_mail::Pending;
+use crate::team::tasks;
 use crate::text::inert;
+use crate::tools::mail::show_inbox;
 use crate::tools::tasks::briefing;
 
 /// This many teammates watch the board themselves, so that an ordinary team needs its lead for
@@ -37,12 +39,15 @@ pub(super) struct Lookout {
 
 impl Agent {
     pub(super) async fn idle(&self) -> Result<Flow> {
-        let desk = &self.desk;
-        let timeout =
-            desk.settings.idle_timeout.0.filter(|_| !desk.name().is_lead() && desk.state().jobs.is_empty());
+        let member = &self.member;
+        let timeout = member
+            .settings
+            .idle_timeout
+            .0
+            .filter(|_| !member.name().is_lead() && member.state().protocol.jobs.is_empty());
         let deadline = timeout.map(|timeout| Instant::now() + timeout.0);
         let mut is_overdue = false;
-        self.caller.purse.flush()?;
+        self.caller.spending.flush()?;
         loop {
             if let Some(flow) = self.attend().await? {
                 return Ok(flow);
@@ -50,20 +55,24 @@ impl Agent {
             if self.claim_next().await? {
                 return Ok(Flow::Continue);
             }
-            if desk.state().crashes > 0 {
+            if member.state().process.crashes > 0 {
                 self.record(Record::Idle).await?;
             }
             // With no lead, nobody would start us again. A new lead makes an offer, which wakes us.
-            if is_overdue && presence::holder(&desk.team, &Name::lead()).is_some() {
-                return Ok(Flow::Leave(Exit::new(Cause::IdledOut, "idled out; work starts it again", 0)));
+            if is_overdue && member_lock::holder(&member.team, &Name::lead()).is_some() {
+                return Ok(Flow::Leave(MemberExit::new(
+                    ExitCause::IdledOut,
+                    "idled out; work starts it again",
+                    0,
+                )));
             }
             self.shrink();
             let board = self.lookout.board.take();
             let mut board_changes = Changes::default();
             let is_stopping = tokio::select! {
                 biased;
-                () = self.stop.requested() => true,
-                _ = self.watch.changed() => false,
+                () = self.member.stop_requested() => true,
+                _ = self.member.mailbox.watch.changed() => false,
                 changes = maybe(board.as_ref().map(|(watch, _)| watch.changed())) => { board_changes = changes; false }
                 () = maybe(deadline.filter(|_| !is_overdue).map(tokio::time::sleep_until)) => { is_overdue = true; false }
             };
@@ -72,50 +81,59 @@ impl Agent {
                 return Ok(Flow::Continue);
             }
             self.note_board(board_changes)?;
-            desk.presence.check(&desk.team)?;
+            member.lock.check(&member.team)?;
         }
     }
 
     /// Takes up whatever is waiting other than a task.
     async fn attend(&self) -> Result<Option<Flow>> {
-        let desk = &self.desk;
-        let dismissal = desk.state().dismissal.clone();
+        let member = &self.member;
+        let dismissal = member.state().protocol.dismissal.clone();
         if let Some(request) = dismissal {
-            let exit = Exit::new(Cause::Stopped, "shut down on request", self.seat_now().generation);
-            return Ok(Some(Flow::Leave(Exit { request: Some(request), ..exit })));
+            let exit = MemberExit::new(
+                ExitCause::Stopped,
+                "shut down on request",
+                self.roster_entry_now().generation,
+            );
+            return Ok(Some(Flow::Leave(MemberExit { request: Some(request), ..exit })));
         }
-        self.look_ahead()?;
+
         let (wakes, has_chore) = {
-            let (mail, state) = (self.mail.borrow(), desk.state());
-            let waking = if state.halt.is_some() { Pending::WakingFromBoss } else { Pending::Waking };
+            let (mail, state) = (member.pending_mail()?, member.state());
+            let waking =
+                if state.protocol.halt.is_some() { Pending::WakingFromBoss } else { Pending::Waking };
             (mail.has(waking), mail.has(Pending::Chore) || mail.has_shutdown_request(&state))
         };
         if wakes || has_chore {
             self.learn_window().await?;
-            let mut intake = desk.intake(desk.max_mail_bytes())?;
+            let mut incoming_mail = member.incoming_mail(member.max_mail_bytes())?;
             // An interrupt that was sent to an idle member has no turn to end.
-            let came_just_now = intake.has_waking_mail && desk.state().halt.is_none();
-            if came_just_now || wakes && (intake.has_waking_mail || !intake.is_interrupt) {
-                intake.effects.insert(0, Effect::Wake);
+            let came_just_now = incoming_mail.has_waking_mail && member.state().protocol.halt.is_none();
+            if came_just_now || wakes && (incoming_mail.has_waking_mail || !incoming_mail.is_interrupt) {
+                incoming_mail.effects.insert(0, Effect::Wake);
             }
             crash::point("receive.read");
-            self.tell(intake.text, intake.effects).await?;
+            self.tell(
+                show_inbox(member, &incoming_mail.messages, member.max_mail_bytes()),
+                incoming_mail.effects,
+            )
+            .await?;
             crash::point("receive.journalled");
             return Ok(Some(Flow::Continue));
         }
-        let plan = desk.state().plan.clone().filter(|_| desk.state().halt.is_none());
+        let plan = member.state().protocol.plan.clone().filter(|_| member.state().protocol.halt.is_none());
         if let Some(plan) = plan {
-            self.watch.add(desk.team.approvals());
+            self.member.mailbox.watch.add(member.team.approvals());
             return Ok(self.hear_verdict(&plan).await?.then_some(Flow::Continue));
         }
-        if desk.state().compaction.is_some() && desk.state().halt.is_none() {
+        if member.state().conversation.compaction.is_some() && member.state().protocol.halt.is_none() {
             return self.compact_between_turns().await.map(Some);
         }
         Ok(None)
     }
 
     async fn hear_verdict(&self, plan: &RequestId) -> Result<bool> {
-        let queue = approvals::open(&self.desk.team)?;
+        let queue = approvals::open(&self.member.team)?;
         if queue.state().is_open(plan) {
             return Ok(false);
         }
@@ -128,7 +146,7 @@ impl Agent {
             }
             None => "Your plan has lapsed. Submit one again.".into(),
         };
-        self.watch.remove(&self.desk.team.approvals());
+        self.member.mailbox.watch.remove(&self.member.team.approvals());
         self.tell(
             format!("<plan request_id=\"{plan}\">{}</plan>", inert(text.trim_end())),
             [Effect::Wake, Effect::HearVerdict],
@@ -139,23 +157,26 @@ impl Agent {
 
     /// Says whether it opened a turn for a task.
     async fn claim_next(&self) -> Result<bool> {
-        let desk = &self.desk;
-        if desk.name().is_lead() || desk.state().halt.is_some() || desk.state().plan.is_some() {
+        let member = &self.member;
+        if member.name().is_lead()
+            || member.state().protocol.halt.is_some()
+            || member.state().protocol.plan.is_some()
+        {
             return Ok(false);
         }
         self.keep_lookout()?;
-        if desk.held_task().is_some() {
+        if member.held_task().is_some() {
             return Ok(false);
         }
         let mut refused = BTreeSet::new();
         while let Some(id) = self.candidate(&refused) {
             self.learn_window().await?;
             // A task that was lost must be forgotten first, or claiming it again would look like old news.
-            if desk.state().task.is_some() {
+            if member.state().protocol.task.is_some() {
                 self.record(Record::note([Effect::Drop])).await?;
             }
             // Not synced, to keep the disk out of the way to the model. `Desk::sync` makes up for it.
-            match board::claim(&desk.team, &desk.seat, id, Durability::Cached)? {
+            match tasks::claim(&member.team, &member.entry, id, Durability::Cached)? {
                 Ok(task) => return self.start_task(&task).await.map(|()| true),
                 Err(_) => refused.insert(id),
             };
@@ -165,40 +186,41 @@ impl Agent {
 
     /// If we die before this is journalled, the task is found again as ours and not yet told of.
     async fn start_task(&self, task: &Task) -> Result<()> {
-        let desk = &self.desk;
-        desk.unsynced_claim.set(Some(task.id));
+        let member = &self.member;
+        member.unsynced_claim.set(Some(task.id));
         let text =
-            format!("<auto-claimed>{}</auto-claimed>", briefing(&desk.team, task, desk.max_mail_bytes()));
-        self.tell(text, [Effect::Wake, desk.take_up(task)?]).await?;
+            format!("<auto-claimed>{}</auto-claimed>", briefing(&member.team, task, member.max_mail_bytes()));
+        self.tell(text, [Effect::Wake, member.take_up(task)?]).await?;
         crash::point("claim.journalled");
         Ok(())
     }
 
     fn candidate(&self, refused: &BTreeSet<TaskId>) -> Option<TaskId> {
-        let desk = &self.desk;
+        let member = &self.member;
         match &*self.lookout.board.borrow() {
             Some((_, board)) => {
-                let ready = board.ready().filter(|(_, card)| card.suits(&desk.seat)).map(|(id, _)| id);
-                board.held_by(desk.name()).into_iter().chain(ready).find(|id| !refused.contains(id))
+                let ready =
+                    board.ready().filter(|(_, summary)| summary.suits(&member.entry)).map(|(id, _)| id);
+                board.held_by(member.name()).into_iter().chain(ready).find(|id| !refused.contains(id))
             }
-            None => presence::offered(&desk.team, desk.name()).filter(|id| !refused.contains(id)),
+            None => member_lock::offered(&member.team, member.name()).filter(|id| !refused.contains(id)),
         }
     }
 
     /// Starts or stops watching the board, as the lead comes and goes, and brings the view up to date.
     fn keep_lookout(&self) -> Result<()> {
-        let (team, lookout) = (&self.desk.team, &self.lookout);
+        let (team, lookout) = (&self.member.team, &self.lookout);
         if lookout.is_always.get().is_none() {
-            let seats = Roster::read(team)?.members;
-            let is_among_first = seats.iter().take(LOOKOUTS).any(|seat| seat.name == *self.desk.name());
-            lookout.is_always.set(Some(is_among_first && seats.len() <= MAX_TEAM_WITH_LOOKOUTS));
+            let entries = Roster::read(team)?.members;
+            let is_among_first = entries.iter().take(LOOKOUTS).any(|entry| entry.name == *self.member.name());
+            lookout.is_always.set(Some(is_among_first && entries.len() <= MAX_TEAM_WITH_LOOKOUTS));
         }
         // A dead lead's lock lasts until the child that it was starting gets to its exec.
         if lookout.is_always.get() == Some(false)
-            && let Some(lead) = presence::holder(team, &Name::lead()).filter(|lead| lead.is_alive())
+            && let Some(lead) = member_lock::holder(team, &Name::lead()).filter(|lead| lead.is_alive())
         {
             if lookout.lead.replace(Some(lead)) != Some(lead) {
-                self.watch.add_exit(lead, team.offer(self.desk.name()));
+                self.member.mailbox.watch.add_exit(lead, team.offer(self.member.name()));
             }
             lookout.board.take();
             return Ok(());
@@ -213,7 +235,7 @@ impl Agent {
     fn note_board(&self, mut changes: Changes) -> Result<()> {
         if let Some((watch, board)) = &mut *self.lookout.board.borrow_mut() {
             changes.merge(watch.take());
-            board.refresh(&self.desk.team, &changes)?;
+            board.refresh(&self.member.team, &changes)?;
         }
         Ok(())
     }

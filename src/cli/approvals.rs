@@ -7,18 +7,19 @@ use serde_json::json;
 use super::output::{self, Format};
 use crate::config::Boss;
 use crate::store::Team;
-use crate::store::approvals::{self, Request, Verdict};
+use crate::store::approvals::{self, Approval, Verdict};
 use crate::store::ids::{ActionId, RequestId};
+use crate::team::asking;
 use crate::ui::style::{self, BOLD, DIM, span};
 
 pub fn list(team: &Team, format: Format) -> Result<()> {
     let queue = approvals::open(team)?;
-    let requests: Vec<&Request> = queue.state().open_for(Boss::User).collect();
+    let requests: Vec<&Approval> = queue.state().open_for(Boss::User).collect();
     if format.json {
-        let as_json = |request: &&Request| json!({"id": request.id, "member": request.member, "kind": request.kind, "detail": request.detail});
+        let as_json = |request: &&Approval| json!({"id": request.id, "member": request.member, "kind": request.kind, "detail": request.detail});
         return output::json(&requests.iter().map(as_json).collect::<Vec<_>>());
     }
-    for Request { id, member, kind, detail, .. } in &requests {
+    for Approval { id, member, kind, detail, .. } in &requests {
         let header = Line::from(vec![
             span(format!("{id}  "), BOLD),
             style::member(member.as_str()),
@@ -49,8 +50,7 @@ pub struct Answer {
 impl Answer {
     pub fn run(self, team: &Team, approve: bool) -> Result<()> {
         let verdict = Verdict { approve, feedback: self.reason.join(" "), answer_id: ActionId::random() };
-        let Request { member, detail, .. } =
-            approvals::answer(team, Boss::User, &RequestId(self.id), verdict)?;
+        let Approval { member, detail, .. } = asking::answer(team, Boss::User, &RequestId(self.id), verdict)?;
         output::say(format_args!(
             "{} for {member}: {}",
             if approve { "Approved" } else { "Denied" },

@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::background;
-use super::options::Options;
-use super::wait::Ending;
-use super::{Code, console_verbs, down, lead, trust};
+use super::wait::WaitResult;
+use super::{Code, console_verbs, trust};
 use crate::config::Name;
+use crate::lead::options::LeadOptions;
+use crate::lead::{self, background, stopping};
 use crate::os::signal;
 use crate::store::Team;
 use crate::store::roster::Roster;
 use crate::text;
-use crate::ui::console::{self, Parting};
+use crate::ui::console::{self, ConsoleEnd};
 
 #[derive(clap::Args)]
 pub struct Attach {
@@ -28,32 +28,32 @@ fn catch_signals() -> Result<()> {
     Ok(signal::catch_stop(Duration::from_secs(2), Code::Interrupted as i32)?)
 }
 
-pub async fn home(team: &Team, options: Options) -> Result<Code> {
+pub async fn home(team: &Team, options: LeadOptions) -> Result<Code> {
     if !lead::is_running(team) {
         trust::offer(team, &options.flags)?;
     }
     let started = background::ensure_lead(team, &options).await?;
     catch_signals()?;
-    let options = console::Options {
+    let options = console::ConsoleOptions {
         name: Name::lead(),
         home: Some([vec!["up".into(), "--detach".into()], options.arguments()].concat()),
         read_only: false,
         verbs: &console_verbs(),
     };
     match console::run(team, options).await? {
-        Parting::Detach => {
+        ConsoleEnd::Detach => {
             text::warn("The team works on. `team-lead` brings you back, and `team-lead down` stops it.")
         }
-        Parting::StopTeam => {
-            down::take_down(team)?;
+        ConsoleEnd::StopTeam => {
+            stopping::stop_team(team)?;
             text::warn("The team is down. `team-lead` resumes it.");
         }
-        Parting::Settled { outcome, stops_team } => {
+        ConsoleEnd::Settled { outcome, stops_team } => {
             // A script leaves things as it found them.
             if started || stops_team {
-                down::take_down(team)?;
+                stopping::stop_team(team)?;
             }
-            return Ok(Ending::from(outcome).explain());
+            return Ok(WaitResult::from(outcome).explain());
         }
     }
     Ok(if signal::is_stopping() { Code::Interrupted } else { Code::Done })
@@ -68,7 +68,7 @@ impl Attach {
         catch_signals()?;
         console::run(
             team,
-            console::Options {
+            console::ConsoleOptions {
                 name: self.name,
                 home: None,
                 read_only: self.read_only,

@@ -1,19 +1,28 @@
 //! `cost` and `budget`.
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::Value;
+use serde_json::json;
 
-use super::output;
-use crate::config::{self, Flags, Usd};
+use crate::cli::output;
+use crate::config;
+use crate::config::Flags;
+use crate::config::Usd;
 use crate::store::Team;
-use crate::store::ledger::{self, Breakdown, Record};
+use crate::store::ledger;
+use crate::store::ledger::Breakdown;
+use crate::store::ledger::LedgerRecord;
 use crate::store::roster::Roster;
 use crate::text;
-use crate::ui::listing::{self, short_count};
-use crate::ui::style::{self, BOLD, PLAIN, span};
+use crate::ui::listing;
+use crate::ui::listing::short_count;
+use crate::ui::style;
+use crate::ui::style::BOLD;
+use crate::ui::style::PLAIN;
+use crate::ui::style::span;
 
 #[derive(clap::Args)]
-pub struct Cost {
+pub struct CostArguments {
     /// Start the count again from zero
     #[arg(long)]
     reset: bool,
@@ -21,10 +30,10 @@ pub struct Cost {
     format: output::Format,
 }
 
-impl Cost {
+impl CostArguments {
     pub fn run(self, team: &Team) -> Result<()> {
         if self.reset {
-            ledger::decree(team, &[Record::Reset])?;
+            ledger::append_synced(team, &[LedgerRecord::Reset])?;
         }
         let (ledger, mut breakdown) = (ledger::open(team)?, Breakdown::default());
         let account = ledger.state();
@@ -74,7 +83,7 @@ fn as_json(cost: &ledger::Cost, key: &str, label: Value) -> Value {
 
 pub fn budget(team: &Team, usd: Usd) -> Result<()> {
     Roster::create(team)?;
-    ledger::decree(team, &[Record::Limited { usd: Some(usd) }])?;
+    ledger::append_synced(team, &[LedgerRecord::Limited { usd: Some(usd) }])?;
     output::say(format_args!(
         "The budget is {usd}, of which {} is spent.",
         ledger::open(team)?.state().spent.price()

@@ -3,14 +3,18 @@
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Context;
+use anyhow::Result;
 
-use super::Code;
+use crate::cli::Code;
 use crate::config::Name;
-use crate::os::process::{Pid, Signal};
-use crate::os::{fs, sandbox, signal};
+use crate::os::fs;
+use crate::os::process::Pid;
+use crate::os::process::Signal;
+use crate::os::sandbox;
+use crate::os::signal;
 use crate::store::Team;
-use crate::store::view::TeamView;
+use crate::team::view::TeamView;
 use crate::text;
 
 const GOAL: &str = "Build wordfreq, a shell tool that lists the most frequent words of a text, with tests.";
@@ -54,7 +58,7 @@ impl Demo {
         signal::catch_stop(Duration::from_secs(20), Code::Interrupted as i32)?;
         let mut child = run.spawn().context("cannot start the demo")?;
         let handle = Pid::of(&child).handle().context("cannot watch the demo")?;
-        let (team, stop) = (Team::find(Some(&project))?, signal::Stop::listen()?);
+        let (team, stop) = (Team::find(Some(&project))?, signal::StopSignal::listen()?);
         tokio::select! {
             () = handle.exited() => {}
             () = stop.requested() => Pid::of(&child).handle().iter().for_each(|child| child.signal(signal::OBEY_ROSTER)),
@@ -77,8 +81,13 @@ async fn kill_bob(team: &Team) -> Result<()> {
     let bob: Name = "bob".parse().map_err(anyhow::Error::msg)?;
     let mut view = TeamView::watch(team)?;
     let victim = loop {
-        let running = |member: &&crate::store::view::MemberView| {
-            member.state().calls.as_ref().is_some_and(|calls| calls.running.as_deref() == Some("bash"))
+        let running = |member: &&crate::team::view::MemberView| {
+            member
+                .state()
+                .conversation
+                .calls
+                .as_ref()
+                .is_some_and(|calls| calls.running.as_deref() == Some("bash"))
         };
         if let Some(process) = view.member(&bob).filter(running).and_then(|member| member.process) {
             break process;

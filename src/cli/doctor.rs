@@ -1,29 +1,50 @@
 //! `doctor`: every finding comes with its remedy.
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::Result;
+use anyhow::anyhow;
+use anyhow::bail;
+use anyhow::ensure;
 use ratatui::text::Line;
 use serde::Serialize;
 
-use super::options::Options;
-use super::{Code, lead, output};
-use crate::config::{self, Loaded, ModelId, WorkspaceMode, trust};
-use crate::model::{Client, Failure, Usage, probe};
+use crate::cli::Code;
+use crate::cli::output;
+use crate::config;
+use crate::config::Loaded;
+use crate::config::ModelId;
+use crate::config::WorkspaceMode;
+use crate::config::trust;
+use crate::lead;
+use crate::lead::options::LeadOptions;
+use crate::model::Client;
+use crate::model::Failure;
+use crate::model::Usage;
+use crate::model::probe;
 use crate::os::sandbox;
-use crate::store::board_view::BoardView;
-use crate::store::member::Journal;
+use crate::store::Team;
+use crate::store::inbox;
+use crate::store::journal::Journal;
 use crate::store::roster::Roster;
-use crate::store::{Team, inbox};
-use crate::ui::style::{BAD, BOLD, GOOD, NOTICE, PLAIN, span};
-use crate::workspace::repo::Repo;
-use crate::workspace::{Git, Shell};
-use crate::{supervisor, text, tools};
+use crate::supervisor;
+use crate::team::board_view::BoardView;
+use crate::text;
+use crate::tools;
+use crate::ui::style::BAD;
+use crate::ui::style::BOLD;
+use crate::ui::style::GOOD;
+use crate::ui::style::NOTICE;
+use crate::ui::style::PLAIN;
+use crate::ui::style::span;
+use crate::workspace::Git;
+use crate::workspace::Shell;
+use crate::workspace::git::repo::Repo;
 
 #[derive(clap::Args)]
 pub struct Doctor {
     #[command(flatten)]
     format: output::Format,
     #[command(flatten)]
-    options: Options,
+    options: LeadOptions,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -54,7 +75,7 @@ impl Report {
 }
 
 impl Doctor {
-    pub async fn run(self, team: &Team, options: Options) -> Result<Code> {
+    pub async fn run(self, team: &Team, options: LeadOptions) -> Result<Code> {
         let mut report = Report::default();
         let loaded = config::load_untrusted(team.root(), &self.options.or(options).flags);
         let needs_git =
@@ -287,24 +308,24 @@ fn check_filesystem(team: &Team) -> Result<String> {
 fn check_files(team: &Team) -> Result<String> {
     let (roster, board) = (Roster::read(team)?, BoardView::read(team)?);
     let mut problems: Vec<String> = board.problems.values().cloned().collect();
-    for (id, card) in board.cards().filter(|(_, card)| card.status.is_open()) {
-        let missing = card.blocked_by.iter().filter(|other| board.status(**other).is_none());
+    for (id, summary) in board.summaries().filter(|(_, summary)| summary.status.is_open()) {
+        let missing = summary.blocked_by.iter().filter(|other| board.status(**other).is_none());
         problems.extend(missing.map(|other| {
             format!(
                 "task {id} waits for {other}, which does not exist. Change that with `task edit {} --after`",
                 id.0
             )
         }));
-        let gone = card.owner.as_ref().filter(|owner| roster.check_member(owner).is_err());
+        let gone = summary.owner.as_ref().filter(|owner| roster.check_member(owner).is_err());
         problems.extend(gone.map(|owner| {
             format!("task {id} belongs to {owner}, who is not on the team. Run `task release {}`", id.0)
         }));
     }
     for name in roster.names() {
-        let cursor = Journal::open(team.journal(&name))?.state().cursor;
+        let cursor = Journal::open(team.journal(&name))?.state().conversation.cursor;
         let bad = inbox::unread(team, &name, cursor)?
             .map_while(Result::ok)
-            .filter_map(|letter| Some((letter.message.err()?, letter.start)));
+            .filter_map(|line| Some((line.message.err()?, line.start)));
         problems.extend(bad.take(5).map(|(problem, start)| {
             inbox::describe(team, &name, &problem, start) + ". Correct or delete the line"
         }));
@@ -314,6 +335,6 @@ fn check_files(team: &Team) -> Result<String> {
     Ok(format!(
         "{} and {}",
         text::count(roster.members.len(), "teammate"),
-        text::count(board.cards().count(), "task")
+        text::count(board.summaries().count(), "task")
     ))
 }

@@ -1,17 +1,27 @@
 //! `task import`: a Markdown checklist or a JSON array becomes tasks.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::Context;
+use anyhow::Result;
+use anyhow::anyhow;
+use anyhow::bail;
+use anyhow::ensure;
 use serde_json::Value;
 
-use super::output;
-use crate::config::{Name, invalid};
-use crate::os::fs::{self, MIB};
+use crate::cli::output;
+use crate::config::Name;
+use crate::config::invalid;
+use crate::os::fs;
+use crate::os::fs::MIB;
+use crate::store::Team;
+use crate::store::board;
 use crate::store::roster::Roster;
-use crate::store::task::{Status, Task, TaskId};
-use crate::store::{Team, board};
+use crate::store::task::Task;
+use crate::store::task::TaskId;
+use crate::store::task::TaskStatus;
 use crate::text;
 
 const MAX_FILE_BYTES: usize = 16 * MIB;
@@ -76,7 +86,7 @@ fn from_checklist(text: &str) -> Result<Vec<Task>> {
                 if ticked.is_some() { &mut first_boxed } else { &mut first_bare }.get_or_insert(number);
                 let (id, status) = (
                     TaskId(tasks.len() as u32 + 1),
-                    if ticked == Some(true) { Status::Completed } else { Status::Pending },
+                    if ticked == Some(true) { TaskStatus::Completed } else { TaskStatus::Pending },
                 );
                 parent.into_iter().for_each(|parent| tasks[parent].blocked_by.push(id));
                 open.push((indent, tasks.len()));
@@ -131,7 +141,7 @@ fn from_json(text: &str) -> Result<Vec<Task>> {
             item => serde_json::from_value(item).map_err(|error| anyhow!(" item {number}: {error}"))?,
         };
         if task.other.get("done").or(task.other.get("completed")) == Some(&true.into()) {
-            task.status = Status::Completed;
+            task.status = TaskStatus::Completed;
         }
         if let Some(key) = ["after", "depends_on", "dependsOn", "dependencies", "deps"]
             .into_iter()
@@ -172,8 +182,8 @@ fn renumber(mut tasks: Vec<Task>, first: TaskId, is_on_board: impl Fn(TaskId) ->
                 ),
             };
         }
-        if task.status == Status::InProgress {
-            (task.status, task.owner) = (Status::Pending, None);
+        if task.status == TaskStatus::InProgress {
+            (task.status, task.owner) = (TaskStatus::Pending, None);
         }
         task.other.shift_remove("ready");
         (task.creator, task.on_behalf_of, task.create_id, task.change_ids) =

@@ -3,16 +3,18 @@
 use anyhow::Result;
 use ratatui::text::Line;
 
-use super::output;
+use crate::cli::output;
 use crate::config::Name;
 use crate::store::Team;
-use crate::store::cursor::Cursor;
 use crate::store::inbox;
-use crate::store::member::Journal;
-use crate::store::message::Message;
+use crate::store::inbox::cursor::Cursor;
+use crate::store::inbox::message::Message;
+use crate::store::journal::Journal;
 use crate::store::roster::Roster;
 use crate::text;
-use crate::ui::style::{self, DIM, span};
+use crate::ui::style;
+use crate::ui::style::DIM;
+use crate::ui::style::span;
 
 #[derive(clap::Args)]
 pub struct Inbox {
@@ -30,15 +32,18 @@ impl Inbox {
     pub fn run(self, team: &Team) -> Result<()> {
         let name = &self.name;
         Roster::read(team)?.check_recipient(name)?;
-        let cursor =
-            if self.all { Cursor::default() } else { Journal::open(team.journal(name))?.state().cursor };
+        let cursor = if self.all {
+            Cursor::default()
+        } else {
+            Journal::open(team.journal(name))?.state().conversation.cursor
+        };
         let mut count = 0;
-        for letter in inbox::unread(team, name, cursor)? {
-            let letter = letter?;
-            let message = match letter.message {
+        for line in inbox::unread(team, name, cursor)? {
+            let line = line?;
+            let message = match line.message {
                 Ok(message) => message,
                 Err(problem) => {
-                    text::warn(inbox::describe(team, name, &problem, letter.start));
+                    text::warn(inbox::describe(team, name, &problem, line.start));
                     continue;
                 }
             };

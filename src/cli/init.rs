@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use super::output;
+use crate::cli::output;
 use crate::os::fs::write_error;
 use crate::store::Team;
 

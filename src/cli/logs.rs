@@ -4,13 +4,14 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use super::output;
+use crate::cli::output;
 use crate::config::Name;
+use crate::os::watch::Watch;
 use crate::store::Team;
 use crate::store::events::Event;
-use crate::store::feed::{Feed, History};
+use crate::store::feed::Feed;
+use crate::store::feed::History;
 use crate::store::roster::Roster;
-use crate::store::watch::Watch;
 use crate::ui::render;
 use crate::ui::style::Look;
 

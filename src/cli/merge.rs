@@ -1,16 +1,27 @@
 //! `diff` and `merge`: the only way that the team's branch reaches the user's.
 
-use std::io::{BufRead, BufReader, IsTerminal};
-use std::process::{Command, Stdio};
+use std::io::BufRead;
+use std::io::BufReader;
+use std::io::IsTerminal;
+use std::process::Command;
+use std::process::Stdio;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Context;
+use anyhow::Result;
+use anyhow::ensure;
 
-use super::output;
+use crate::cli::output;
 use crate::config::Keys;
 use crate::store::Team;
-use crate::ui::style::{BAD, BOLD, GOOD, PLAIN, span};
-use crate::workspace::repo::{Repo, TEAM_BRANCH};
-use crate::workspace::{Git, Shell};
+use crate::ui::style::BAD;
+use crate::ui::style::BOLD;
+use crate::ui::style::GOOD;
+use crate::ui::style::PLAIN;
+use crate::ui::style::span;
+use crate::workspace::Git;
+use crate::workspace::Shell;
+use crate::workspace::git::repo::Repo;
+use crate::workspace::git::repo::TEAM_BRANCH;
 
 #[derive(clap::Args)]
 pub struct Diff {

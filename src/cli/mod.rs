@@ -2,7 +2,6 @@
 
 mod approvals;
 mod attach;
-mod background;
 mod cost;
 mod demo;
 mod doctor;
@@ -10,10 +9,8 @@ mod down;
 mod import;
 mod inbox;
 mod init;
-mod lead;
 mod logs;
 mod merge;
-mod options;
 mod output;
 mod run;
 mod send;
@@ -31,16 +28,24 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::error::{ContextKind, ContextValue};
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::CommandFactory;
+use clap::Parser;
+use clap::Subcommand;
+use clap::error::ContextKind;
+use clap::error::ContextValue;
 
-use crate::config::{Invalid, Name, Usd};
+use crate::config::Invalid;
+use crate::config::Name;
+use crate::config::Usd;
+use crate::lead::options::LeadOptions;
+use crate::os;
+use crate::os::keeper;
+use crate::os::memory;
 use crate::os::process::Signal;
-use crate::os::{self, keeper, memory, signal};
+use crate::os::signal;
 use crate::store::Team;
 use crate::text;
 use crate::ui::Verbs;
-use options::Options;
 
 /// Run a team of coding agents as ordinary Unix processes.
 ///
@@ -56,7 +61,7 @@ struct Arguments {
     #[arg(short = 'C', value_name = "DIR", global = true)]
     dir: Option<PathBuf>,
     #[command(flatten)]
-    lead: Options,
+    lead: LeadOptions,
     #[command(subcommand)]
     verb: Option<Verb>,
 }
@@ -121,13 +126,13 @@ enum Verb {
         subcommand,
         after_help = "Example:\n  team-lead task add \"write the parser\" --check \"cargo test\""
     )]
-    Task(task::Verb),
+    Task(task::TaskVerb),
     /// Wait until the team settles, and print the results that came for you
     #[command(after_help = "Example:\n  team-lead wait --timeout 30m")]
     Wait(wait::Wait),
     /// Show tokens and money, by member and by task
     #[command(after_help = "Example:\n  team-lead cost --json")]
-    Cost(cost::Cost),
+    Cost(cost::CostArguments),
     /// Change the team's limit in dollars
     #[command(after_help = "Example:\n  team-lead budget 40")]
     Budget { usd: Usd },
@@ -222,14 +227,14 @@ fn main(program: &str, run: impl AsyncFnOnce() -> Result<Code>) -> ExitCode {
     ExitCode::from(code as u8)
 }
 
-async fn dispatch(dir: Option<PathBuf>, options: Options, verb: Option<Verb>) -> Result<Code> {
+async fn dispatch(dir: Option<PathBuf>, options: LeadOptions, verb: Option<Verb>) -> Result<Code> {
     let team = &Team::find(dir.as_deref())?;
     let Some(verb) = verb else { return attach::home(team, options).await };
     let done = match verb {
         Verb::Run(run) => return run.run(team, options).await,
         Verb::Up(up) => up.run(team, options).await,
         Verb::Doctor(doctor) => return doctor.run(team, options).await,
-        _ if options != Options::default() => Err(crate::config::invalid(
+        _ if options != LeadOptions::default() => Err(crate::config::invalid(
             "the flags in front of this command are only for run, up, doctor and the console",
         )),
         Verb::Attach(attach) => return attach.run(team).await,

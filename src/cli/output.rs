@@ -1,6 +1,7 @@
 //! Results, which go to stdout.
 
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 
 use anyhow::Result;
 use ratatui::text::Line;

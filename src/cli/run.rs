@@ -7,30 +7,48 @@ use std::time::Instant;
 use anyhow::Result;
 use serde_json::json;
 
-use super::background;
-use super::lead::{self, Appointed, Lead};
-use super::options::Options;
-use super::wait::{self, Ending};
-use super::{Code, logs, output, send};
-use crate::config::{Keys, Name, Settings, Span, WorkspaceMode, invalid};
+use crate::cli::Code;
+use crate::cli::logs;
+use crate::cli::output;
+use crate::cli::send;
+use crate::cli::wait;
+use crate::cli::wait::WaitResult;
+use crate::config::Keys;
+use crate::config::Name;
+use crate::config::Settings;
+use crate::config::Span;
+use crate::config::WorkspaceMode;
+use crate::config::invalid;
+use crate::lead;
+use crate::lead::Lead;
+use crate::lead::PreparedLead;
+use crate::lead::background;
+use crate::lead::options::LeadOptions;
 use crate::os::clock::Timestamp;
 use crate::os::signal;
+use crate::os::watch::Changes;
 use crate::store::Team;
-use crate::store::board_view::BoardView;
-use crate::store::events::Happening;
-use crate::store::feed::{Feed, History};
-use crate::store::inbox::{self, Attempt};
-use crate::store::ledger::{self, Record};
-use crate::store::message::{Kind, Message};
-use crate::store::presence::Taken;
-use crate::store::settle::Scope;
-use crate::store::task::{Status, TaskId};
-use crate::store::view::TeamView;
-use crate::store::watch::Changes;
+use crate::store::events::EventKind;
+use crate::store::feed::Feed;
+use crate::store::feed::History;
+use crate::store::inbox;
+use crate::store::inbox::Attempt;
+use crate::store::inbox::message::Message;
+use crate::store::inbox::message::MessageKind;
+use crate::store::ledger;
+use crate::store::ledger::LedgerRecord;
+use crate::store::member_lock::AlreadyRunning;
+use crate::store::task::TaskId;
+use crate::store::task::TaskStatus;
+use crate::team::board_view::BoardView;
+use crate::team::settle::Scope;
+use crate::team::view::TeamView;
+use crate::text;
 use crate::ui::listing::short_count;
+use crate::workspace;
 use crate::workspace::Shell;
-use crate::workspace::repo::{Repo, TEAM_BRANCH};
-use crate::{text, workspace};
+use crate::workspace::git::repo::Repo;
+use crate::workspace::git::repo::TEAM_BRANCH;
 
 /// In a larger team the tool calls would bury the news.
 const MAX_MEMBERS_SHOWN: usize = 16;
@@ -46,7 +64,7 @@ pub struct Run {
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Span>,
     #[command(flatten)]
-    options: Options,
+    options: LeadOptions,
 }
 
 struct Progress {
@@ -55,7 +73,7 @@ struct Progress {
 }
 
 impl Run {
-    pub async fn run(self, team: &Team, options: Options) -> Result<Code> {
+    pub async fn run(self, team: &Team, options: LeadOptions) -> Result<Code> {
         let (began, since) = (Instant::now(), Timestamp::now());
         let goal = (!self.goal.is_empty()).then(|| send::read_text(&self.goal)).transpose()?;
         if goal.is_none() && !team.dir().exists() && !team.tasks_dir().exists() {
@@ -69,8 +87,10 @@ impl Run {
         let earlier_mail = crate::store::lines::len(&team.inbox(&Name::user()));
         // Before anybody works: tasks that are finished now are no business of this run.
         let board = BoardView::read(team)?;
-        let is_over = |status: Status| !status.is_open() && (goal.is_some() || status != Status::Failed);
-        let old_tasks = board.cards().filter(|(_, card)| is_over(card.status)).map(|(id, _)| id).collect();
+        let is_over =
+            |status: TaskStatus| !status.is_open() && (goal.is_some() || status != TaskStatus::Failed);
+        let old_tasks =
+            board.summaries().filter(|(_, summary)| is_over(summary.status)).map(|(id, _)| id).collect();
         let scope = Scope { old_tasks, since: if goal.is_some() { since } else { Timestamp::default() } };
         drop(board);
 
@@ -114,13 +134,13 @@ impl Run {
 }
 
 /// Submits the goal, as the lead if there is none.
-async fn begin(team: &Team, options: &Options, goal: Option<&str>) -> Result<(Option<Lead>, Settings)> {
+async fn begin(team: &Team, options: &LeadOptions, goal: Option<&str>) -> Result<(Option<Lead>, Settings)> {
     let submit = || {
         goal.map(|goal| {
             inbox::send(
                 team,
                 &Name::lead(),
-                &Message { goal: true, ..Message::new(Kind::Message, &Name::user(), goal) },
+                &Message { goal: true, ..Message::new(MessageKind::Message, &Name::user(), goal) },
                 Attempt::First,
             )
         })
@@ -129,14 +149,14 @@ async fn begin(team: &Team, options: &Options, goal: Option<&str>) -> Result<(Op
         let options = &if goal.is_some() { options.clone() } else { options.resuming(team)? };
         let loaded = lead::prepare(team, &options.flags).await?;
         let settings = loaded.settings.clone();
-        let new_count: &[Record] =
-            if goal.is_some() { &[Record::Reset, Record::Limited { usd: None }] } else { &[] };
-        match Appointed::new(team, options, loaded, Code::Interrupted, new_count) {
-            Ok(appointed) => {
-                return submit().transpose().and_then(|_| Ok((Some(appointed.start()?), settings)));
+        let new_count: &[LedgerRecord] =
+            if goal.is_some() { &[LedgerRecord::Reset, LedgerRecord::Limited { usd: None }] } else { &[] };
+        match PreparedLead::new(team, options, loaded, Code::Interrupted as i32, new_count) {
+            Ok(prepared) => {
+                return submit().transpose().and_then(|_| Ok((Some(prepared.start()?), settings)));
             }
-            Err(error) if error.is::<Taken>() => {
-                background::ensure_lead(team, &Options::default()).await?;
+            Err(error) if error.is::<AlreadyRunning>() => {
+                background::ensure_lead(team, &LeadOptions::default()).await?;
             }
             Err(error) => return Err(error),
         }
@@ -145,7 +165,7 @@ async fn begin(team: &Team, options: &Options, goal: Option<&str>) -> Result<(Op
     signal::catch_stop(std::time::Duration::from_secs(2), Code::Interrupted as i32)?;
     if goal.is_some() {
         lead::catch_up(team, &settings, &Keys::default()).await?;
-        ledger::decree(team, &[Record::Reset])?;
+        ledger::append_synced(team, &[LedgerRecord::Reset])?;
     }
     submit().transpose()?;
     Ok((None, settings))
@@ -166,8 +186,8 @@ impl Progress {
             match &event.what {
                 _ if self.json => drop(output::json(&event)),
                 // A result is shown where it is said, and the summary says what is left.
-                Happening::Mail { kind: Kind::Result, .. } | Happening::TeamSettled { .. } => {}
-                Happening::TaskCreated { .. } if !event.member.is_user() => {}
+                EventKind::Mail { kind: MessageKind::Result, .. } | EventKind::TeamSettled { .. } => {}
+                EventKind::TaskCreated { .. } if !event.member.is_user() => {}
                 _ => logs::show_progress(&event, width),
             }
         }
@@ -178,8 +198,8 @@ impl Progress {
         self.feed.note(&Changes::Everything);
         while let Ok(Some(event)) = self.feed.pop() {
             match event.what {
-                Happening::Warning { .. } if self.json => drop(output::json(&event)),
-                Happening::Warning { .. } => logs::show_progress(&event, 5),
+                EventKind::Warning { .. } if self.json => drop(output::json(&event)),
+                EventKind::Warning { .. } => logs::show_progress(&event, 5),
                 _ => {}
             }
         }
@@ -188,16 +208,16 @@ impl Progress {
 
 /// The lead's last word to the user since `offset`, and whether there is other mail, which stays unread.
 fn take_answer(team: &Team, offset: u64) -> Result<(Option<String>, bool)> {
-    let letters = inbox::unread_by_user(team)?.map_while(Result::ok);
+    let inbox_lines = inbox::unread_by_user(team)?.map_while(Result::ok);
     let (mut answer, mut has_other_mail) = (None, false);
-    for letter in letters {
-        match letter.message {
+    for line in inbox_lines {
+        match line.message {
             Ok(message)
-                if letter.start >= offset && message.from == "lead" && message.kind == Kind::Result =>
+                if line.start >= offset && message.from == "lead" && message.kind == MessageKind::Result =>
             {
                 answer = Some(message.content)
             }
-            Ok(message) if letter.start >= offset && message.from == "system" => {}
+            Ok(message) if line.start >= offset && message.from == "system" => {}
             _ => has_other_mail = true,
         }
     }
@@ -225,8 +245,12 @@ struct Summary<'a> {
 }
 
 impl Summary<'_> {
-    fn tasks(&self, wanted: impl Fn(Status) -> bool) -> usize {
-        self.view.board.cards().filter(|(id, card)| !self.old.contains(id) && wanted(card.status)).count()
+    fn tasks(&self, wanted: impl Fn(TaskStatus) -> bool) -> usize {
+        self.view
+            .board
+            .summaries()
+            .filter(|(id, summary)| !self.old.contains(id) && wanted(summary.status))
+            .count()
     }
 
     fn print(&self, answer: Option<String>) -> Result<()> {
@@ -237,7 +261,7 @@ impl Summary<'_> {
         if let all @ 1.. = self.tasks(|_| true) {
             text::warn(format_args!(
                 "Tasks: {} of {all} completed",
-                self.tasks(|status| status == Status::Completed)
+                self.tasks(|status| status == TaskStatus::Completed)
             ));
         }
         text::warn(format_args!(
@@ -263,7 +287,7 @@ impl Summary<'_> {
         printed.map(drop)
     }
 
-    fn print_json(&self, ending: &Ending, answer: Option<String>) -> Result<()> {
+    fn print_json(&self, ending: &WaitResult, answer: Option<String>) -> Result<()> {
         let count = |wanted| self.tasks(|status| status == wanted);
         output::json(&json!({
             "time": Timestamp::now(),
@@ -272,7 +296,7 @@ impl Summary<'_> {
             "exit_code": ending.code as u8,
             "answer": answer,
             "work_left": ending.reasons,
-            "tasks": {"completed": count(Status::Completed), "failed": count(Status::Failed), "cancelled": count(Status::Cancelled), "open": self.tasks(Status::is_open)},
+            "tasks": {"completed": count(TaskStatus::Completed), "failed": count(TaskStatus::Failed), "cancelled": count(TaskStatus::Cancelled), "open": self.tasks(TaskStatus::is_open)},
             "files": self.files.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
             "branch": self.in_branch.then_some(TEAM_BRANCH),
             "cost": self.view.ledger.state().spent,

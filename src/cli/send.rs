@@ -1,15 +1,20 @@
 //! `send`, `broadcast`, `interrupt` and `compact`: mail from the user.
 
-use anyhow::{Context, Result};
+use anyhow::Context;
+use anyhow::Result;
 
-use super::output;
-use crate::config::{Name, invalid};
+use crate::cli::output;
+use crate::config::Name;
+use crate::config::invalid;
 use crate::os::fs;
 use crate::store::Team;
-use crate::store::inbox::{self, Attempt};
-use crate::store::message::{Kind, MAX_CONTENT_BYTES, Message};
+use crate::store::inbox;
+use crate::store::inbox::Attempt;
+use crate::store::inbox::message::MAX_CONTENT_BYTES;
+use crate::store::inbox::message::Message;
+use crate::store::inbox::message::MessageKind;
 use crate::store::roster::Roster;
-use crate::store::view::MemberView;
+use crate::team::view::MemberView;
 use crate::text;
 
 #[derive(clap::Args)]
@@ -46,7 +51,7 @@ pub fn read_text(words: &[String]) -> Result<String> {
 }
 
 impl Text {
-    fn message(&self, kind: Kind) -> Result<Message> {
+    fn message(&self, kind: MessageKind) -> Result<Message> {
         Ok(Message {
             urgent: self.urgent,
             quiet: self.quiet,
@@ -57,7 +62,12 @@ impl Text {
 
 impl Send {
     pub fn run(self, team: &Team) -> Result<()> {
-        deliver(team, &self.name, || self.text.message(Kind::Message), &format!("Sent to {}.", self.name))
+        deliver(
+            team,
+            &self.name,
+            || self.text.message(MessageKind::Message),
+            &format!("Sent to {}.", self.name),
+        )
     }
 }
 
@@ -70,7 +80,7 @@ pub fn interrupt(team: &Team, name: &Name) -> Result<()> {
     deliver(
         team,
         name,
-        || Ok(Message::new(Kind::Interrupt, &Name::user(), "")),
+        || Ok(Message::new(MessageKind::Interrupt, &Name::user(), "")),
         &format!("Told {name} to end its turn."),
     )
 }
@@ -80,7 +90,7 @@ pub fn compact(team: &Team, name: &Name) -> Result<()> {
     deliver(
         team,
         name,
-        || Ok(Message::new(Kind::Compact, &Name::user(), "")),
+        || Ok(Message::new(MessageKind::Compact, &Name::user(), "")),
         &format!("Told {name} to compact."),
     )
 }
@@ -99,15 +109,15 @@ fn deliver(team: &Team, to: &Name, message: impl FnOnce() -> Result<Message>, do
 
 /// The lead is left out: a team that is driven from the command line never calls its model.
 pub fn broadcast(team: &Team, text: Text) -> Result<()> {
-    let (roster, message) = (Roster::read(team)?, text.message(Kind::Broadcast)?);
+    let (roster, message) = (Roster::read(team)?, text.message(MessageKind::Broadcast)?);
     if roster.members.is_empty() {
         return Err(invalid("there are no teammates to mail. `team-lead spawn NAME` adds one"));
     }
     Roster::create(team)?;
-    roster.members.iter().try_for_each(|seat| inbox::send(team, &seat.name, &message, Attempt::First))?;
+    roster.members.iter().try_for_each(|entry| inbox::send(team, &entry.name, &message, Attempt::First))?;
     let queued =
-        roster.members.iter().filter(|seat| MemberView::why_queued(team, &roster, &seat.name).is_some());
-    let queued = text::join(queued.map(|seat| &seat.name), ", ");
+        roster.members.iter().filter(|entry| MemberView::why_queued(team, &roster, &entry.name).is_some());
+    let queued = text::join(queued.map(|entry| &entry.name), ", ");
     let queued = if queued.is_empty() {
         queued
     } else {

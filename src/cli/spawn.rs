@@ -4,17 +4,18 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::background;
-use super::options::Options;
-use super::{lead, output, stop};
+use super::output;
 use crate::config::{Boss, Name, Permissions, invalid};
+use crate::lead::options::LeadOptions;
+use crate::lead::{self, background, stopping};
 use crate::store::ids::ActionId;
 use crate::store::inbox::Attempt;
-use crate::store::message::{Kind, Message};
-use crate::store::policy::{Grant, InForce};
-use crate::store::roster::{Roster, Seat};
-use crate::store::view::MemberView;
-use crate::store::{Team, enlist, presence};
+use crate::store::inbox::message::{Message, MessageKind};
+use crate::store::roster::{Roster, RosterEntry};
+use crate::store::terms::{SettingsInForce, Terms};
+use crate::store::{Team, member_lock};
+use crate::team::spawn;
+use crate::team::view::MemberView;
 use crate::text;
 
 const START_PATIENCE: Duration = Duration::from_secs(30);
@@ -59,11 +60,12 @@ impl Spawn {
             .settings
             .doubt_about_role(&role)
             .inspect(|doubt| text::warn(format_args!("warning: {doubt}")));
-        let prompt = prompt.map(|prompt| Message::new(Kind::Message, &Name::user(), prompt));
-        let terms = Grant { role, model, permissions, require_plan, by_user: true };
-        let request = enlist::Spawn { name, by: Boss::User, id: ActionId::random(), terms, prompt };
-        let (seat, is_new) = enlist::spawn(team, &in_force.settings, &request, Attempt::First)?;
-        report(team, &seat, if is_new { "Spawned" } else { "Woke" }, START_PATIENCE).await
+        let prompt = prompt.map(|prompt| Message::new(MessageKind::Message, &Name::user(), prompt));
+        let terms = Terms { role, model, permissions, require_plan, by_user: true };
+        let request =
+            spawn::SpawnRequest { name, by: Boss::User, id: ActionId::random(), asked: terms, prompt };
+        let (entry, is_new) = spawn::spawn(team, &in_force.settings, &request, Attempt::First)?;
+        report(team, &entry, if is_new { "Spawned" } else { "Woke" }, START_PATIENCE).await
     }
 }
 
@@ -81,37 +83,37 @@ pub struct Restart {
 impl Restart {
     pub async fn run(self, team: &Team) -> Result<()> {
         let name = &self.name;
-        Roster::read(team)?.seat(name)?;
+        Roster::read(team)?.entry(name)?;
         let in_force = lead_for(team, self.model.as_deref()).await?;
         self.model
             .as_deref()
             .map(|model| in_force.settings.resolve_model(Some(model), &in_force.keys))
             .transpose()?;
         // Looked up first: once the roster is written, the holder may be its successor already.
-        let old = presence::holder(team, name);
-        let seat = Roster::update(team, |roster| {
-            let seat = roster.seat_mut(name)?;
+        let old = member_lock::holder(team, name);
+        let entry = Roster::update(team, |roster| {
+            let entry = roster.entry_mut(name)?;
             if self.model.is_some() {
-                let grant =
-                    Grant::read(team, name)?.unwrap_or(Grant { role: seat.role.clone(), ..Grant::default() });
-                Grant { model: self.model, ..grant }.write(team, name)?;
+                let terms = Terms::read(team, name)?
+                    .unwrap_or(Terms { role: entry.role.clone(), ..Terms::default() });
+                Terms { model: self.model, ..terms }.write(team, name)?;
             }
-            seat.ask_for_restart();
+            entry.ask_for_restart();
             if self.fresh {
-                seat.fresh_generation = seat.generation;
+                entry.fresh_generation = entry.generation;
             }
-            Ok(seat.clone())
+            Ok(entry.clone())
         })?;
-        let grace = stop::grace(team);
+        let grace = stopping::grace(team);
         // The supervisor signals it too. Ours is the kind that cannot be taken for a person's stop.
-        stop::end(old.as_slice(), crate::os::signal::OBEY_ROSTER, grace)?;
-        report(team, &seat, "Restarted", START_PATIENCE + grace).await
+        stopping::end(old.as_slice(), crate::os::signal::OBEY_ROSTER, grace)?;
+        report(team, &entry, "Restarted", START_PATIENCE + grace).await
     }
 }
 
 /// If the team has no model of its own, a lead that has to be started gets the member's.
-async fn lead_for(team: &Team, model: Option<&str>) -> Result<InForce> {
-    let mut options = Options::default();
+async fn lead_for(team: &Team, model: Option<&str>) -> Result<SettingsInForce> {
+    let mut options = LeadOptions::default();
     if model.is_some() && !lead::is_running(team) {
         options = options.resuming(team)?;
         let loaded = crate::config::load(team.root(), &options.flags)?;
@@ -123,13 +125,13 @@ async fn lead_for(team: &Team, model: Option<&str>) -> Result<InForce> {
     if background::ensure_lead(team, &options).await? {
         text::warn("Started a lead in the background. `team-lead down` stops it.");
     }
-    Options::default().apply_to_running(team)
+    LeadOptions::default().apply_to_running(team)
 }
 
-async fn report(team: &Team, seat: &Seat, verb: &str, patience: Duration) -> Result<()> {
-    MemberView::await_start(team, seat, patience).await?;
-    let pid = presence::holder(team, &seat.name)
+async fn report(team: &Team, entry: &RosterEntry, verb: &str, patience: Duration) -> Result<()> {
+    MemberView::await_start(team, entry, patience).await?;
+    let pid = member_lock::holder(team, &entry.name)
         .map(|process| format!(" (pid {})", process.pid))
         .unwrap_or_default();
-    output::say(format_args!("{verb} {}{pid}.", seat.name))
+    output::say(format_args!("{verb} {}{pid}.", entry.name))
 }

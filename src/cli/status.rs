@@ -3,12 +3,14 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::output::{self, Format};
+use crate::cli::output;
+use crate::cli::output::Format;
 use crate::config::Boss;
 use crate::store::Team;
-use crate::store::view::TeamView;
+use crate::team::view::TeamView;
 use crate::text;
-use crate::ui::listing::{self, Row};
+use crate::ui::listing;
+use crate::ui::listing::Row;
 
 pub fn run(team: &Team, format: Format) -> Result<()> {
     let view = TeamView::read(team)?;

@@ -7,17 +7,18 @@ use serde_json::{Value, json};
 
 use super::output::{self, Format};
 use crate::config::{Name, invalid};
-use crate::store::board_view::BoardView;
 use crate::store::inbox::Attempt;
 use crate::store::roster::Roster;
-use crate::store::task::{Status, Task, TaskId};
+use crate::store::task::{Task, TaskId, TaskStatus};
 use crate::store::{Team, board};
+use crate::team::board_view::BoardView;
+use crate::team::tasks;
 use crate::text::{self, unless_blank};
 use crate::ui::listing;
-use crate::workspace::worktree::task_branch;
+use crate::workspace::git::worktree::task_branch;
 
 #[derive(clap::Subcommand)]
-pub enum Verb {
+pub enum TaskVerb {
     /// Add a task, and print its id
     #[command(after_help = "Example:\n  team-lead task add \"test the parser\" --after 1,2 --for tester")]
     Add {
@@ -44,7 +45,7 @@ pub enum Verb {
         subject: Option<String>,
         /// pending reopens a task
         #[arg(long)]
-        status: Option<Status>,
+        status: Option<TaskStatus>,
         #[command(flatten)]
         fields: Fields,
     },
@@ -96,10 +97,10 @@ impl Fields {
         let is_unknown = |assignee: &&str| {
             !assignee.is_empty()
                 && !roster.members.is_empty()
-                && !roster.members.iter().any(|seat| seat.answers_to(assignee))
+                && !roster.members.iter().any(|entry| entry.answers_to(assignee))
         };
         if let Some(assignee) = self.assignee.as_deref().filter(is_unknown) {
-            let known = roster.members.iter().flat_map(|seat| [seat.name.as_str(), &seat.role]);
+            let known = roster.members.iter().flat_map(|entry| [entry.name.as_str(), &entry.role]);
             text::warn(format_args!(
                 "note: no teammate has the name or role '{assignee}' yet, so the task waits.{}",
                 text::suggestion(assignee, known)
@@ -120,13 +121,13 @@ impl Fields {
     }
 }
 
-impl Verb {
+impl TaskVerb {
     pub fn run(self, team: &Team) -> Result<()> {
         let user = Name::user();
         let change = |id, edit: &mut dyn FnMut(&mut Task) -> Result<()>| {
             Task::read(team, id)?;
             Roster::create(team)?;
-            let task = board::change(team, &user, id, edit)?;
+            let task = tasks::change(team, &user, id, edit)?;
             output::say(format_args!("Updated task {id}; it is {}.", task.status))
         };
         board::recover(team)?;
@@ -136,7 +137,7 @@ impl Verb {
                 fields.read(team)?.apply(&mut task)?;
                 task.encode()?;
                 Roster::create(team)?;
-                output::say(board::create(team, &user, task, Attempt::First)?.id.0)
+                output::say(tasks::create(team, &user, task, Attempt::First)?.id.0)
             }
             Self::List(format) => list(team, format),
             Self::Show { id, format } => show(team, &Task::read(team, id)?, format),
@@ -155,7 +156,7 @@ impl Verb {
                 })
             }
             Self::Done { id, mut result } => change(id, &mut |task| {
-                if task.status != Status::Completed
+                if task.status != TaskStatus::Completed
                     && team.worktrees_dir().exists()
                     && (task.owner.is_some() || !task.notes.is_empty())
                 {
@@ -165,27 +166,29 @@ impl Verb {
                     ));
                 }
                 task.result = result.take().or(task.result.take());
-                set_status(task, Status::Completed)
+                set_status(task, TaskStatus::Completed)
             }),
-            Self::Release { id } => change(id, &mut |task| set_status(task, Status::Pending)),
-            Self::Cancel { id } => change(id, &mut |task| set_status(task, Status::Cancelled)),
+            Self::Release { id } => change(id, &mut |task| set_status(task, TaskStatus::Pending)),
+            Self::Cancel { id } => change(id, &mut |task| set_status(task, TaskStatus::Cancelled)),
             Self::Import { file } => super::import::run(team, &file),
         }
     }
 }
 
-fn set_status(task: &mut Task, status: Status) -> Result<()> {
+fn set_status(task: &mut Task, status: TaskStatus) -> Result<()> {
     match status {
-        Status::Pending if task.status != status || task.owner.is_some() => {
+        TaskStatus::Pending if task.status != status || task.owner.is_some() => {
             task.release("The user put it back on the board.")
         }
         _ if task.status == status => {}
-        Status::InProgress => {
+        TaskStatus::InProgress => {
             return Err(invalid(
                 "a task is in progress once a member claims it. Use --for to say who should",
             ));
         }
-        Status::Cancelled if task.status == Status::Completed => bail!("{} is completed already", task.id),
+        TaskStatus::Cancelled if task.status == TaskStatus::Completed => {
+            bail!("{} is completed already", task.id)
+        }
         _ => {
             task.status = status;
             task.add_note(&format!("The user marked it {status}."));
@@ -202,9 +205,9 @@ fn as_json(task: &Task, is_ready: bool) -> Value {
 
 fn list(team: &Team, format: Format) -> Result<()> {
     let view = BoardView::read(team)?;
-    let tasks: Vec<Task> = view.cards().filter_map(|(id, _)| Task::read(team, id).ok()).collect();
+    let tasks: Vec<Task> = view.summaries().filter_map(|(id, _)| Task::read(team, id).ok()).collect();
     view.problems.values().for_each(text::warn);
-    for task in tasks.iter().filter(|task| task.status == Status::Pending) {
+    for task in tasks.iter().filter(|task| task.status == TaskStatus::Pending) {
         for missing in task.blocked_by.iter().filter(|id| view.status(**id).is_none()) {
             text::warn(format_args!(
                 "{}: it waits for {missing}, which does not exist. `task edit {} --after` changes that",
@@ -223,16 +226,16 @@ fn list(team: &Team, format: Format) -> Result<()> {
 }
 
 fn show(team: &Team, task: &Task, format: Format) -> Result<()> {
-    let blockers = board::blockers_on_disk(team, task);
+    let blockers = tasks::blockers_on_disk(team, task);
     if format.json {
-        return output::json(&as_json(task, task.status == Status::Pending && blockers.is_empty()));
+        return output::json(&as_json(task, task.status == TaskStatus::Pending && blockers.is_empty()));
     }
     let fields = [
         ("Status", task.status.to_string()),
         ("Owner", text::join(&task.owner, "")),
         ("For", text::join(&task.assignee, "")),
         ("After", text::join(&task.blocked_by, ", ")),
-        ("Blocked by", if task.status == Status::Pending { blockers.join(", ") } else { String::new() }),
+        ("Blocked by", if task.status == TaskStatus::Pending { blockers.join(", ") } else { String::new() }),
         ("Check", text::join(&task.check, "")),
         ("Result", text::join(&task.result, "")),
         ("Files", text::join(task.files.iter().map(|path| path.display()), ", ")),

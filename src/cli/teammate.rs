@@ -5,16 +5,17 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 
-use super::{Code, lead};
+use super::Code;
 use crate::config::{self, Flags, Keys, Loaded, Name, Settings};
 use crate::os::{children, signal};
 use crate::store::Team;
-use crate::store::journal::Cause;
-use crate::store::policy::{Grant, InForce};
-use crate::store::presence::{self, Presence, Taken};
-use crate::store::roster::{Roster, Seat, Want};
+use crate::store::journal::ExitCause;
+use crate::store::member_lock::{self, AlreadyRunning, MemberLock};
+use crate::store::roster::{Roster, RosterEntry, Want};
+use crate::store::terms::{SettingsInForce, Terms};
 use crate::supervisor::LEAVING_TIME;
-use crate::{agent, text};
+use crate::team::profile;
+use crate::{agent, lead, text};
 
 /// Run one member of the team in the foreground, with or without a lead.
 #[derive(clap::Parser)]
@@ -40,7 +41,9 @@ impl Teammate {
         let name = &self.name;
         let (settings, keys) = match self.supervised {
             true => (
-                InForce::read(&team)?.context("the lead's settings are gone; start it again")?.settings,
+                SettingsInForce::read(&team)?
+                    .context("the lead's settings are gone; start it again")?
+                    .settings,
                 Keys::from_lead()?,
             ),
             false => Box::pin(self.own_settings(&team)).await?,
@@ -49,22 +52,22 @@ impl Teammate {
         signal::catch_stop(settings.stop_grace.0 + LEAVING_TIME / 2, 0)?;
         signal::survive_hangup()?;
         children::become_subreaper()?;
-        let presence = Arc::new(Presence::take(&team, name)?);
+        let presence = Arc::new(MemberLock::take(&team, name)?);
         // Read after the lock is ours: a `stop` either sees our pid or has written this already.
-        let seat = if self.supervised {
+        let entry = if self.supervised {
             Roster::read(&team)?.find(name).cloned()
         } else {
-            Some(self.take_seat(&team)?)
+            Some(self.join_roster(&team)?)
         };
-        let Some(seat) = seat.filter(|seat| seat.want == Want::Running) else { return Ok(Code::Done) };
+        let Some(entry) = entry.filter(|entry| entry.want == Want::Running) else { return Ok(Code::Done) };
         if !self.supervised {
             text::warn(format_args!(
                 "{name} runs as pid {}. `team-lead attach {name}` follows it, and Ctrl-C stops it.",
                 std::process::id()
             ));
         }
-        let exit = agent::run(team.clone(), seat, settings, keys, presence).await?;
-        if exit.cause == Cause::Failed {
+        let exit = agent::run(team.clone(), entry, settings, keys, presence).await?;
+        if exit.cause == ExitCause::Failed {
             bail!("{name} failed: {}", exit.detail);
         }
         if !self.supervised {
@@ -76,10 +79,10 @@ impl Teammate {
     /// The project's settings, with the flags of the lead if one runs.
     async fn own_settings(&self, team: &Team) -> Result<(Settings, Keys)> {
         let name = &self.name;
-        if let Some(holder) = presence::holder(team, name) {
-            return Err(Taken(name.clone(), holder).into());
+        if let Some(holder) = member_lock::holder(team, name) {
+            return Err(AlreadyRunning(name.clone(), holder).into());
         }
-        let leads = InForce::read(team)?
+        let leads = SettingsInForce::read(team)?
             .filter(|_| lead::is_running(team))
             .map(|in_force| in_force.flags)
             .unwrap_or_default();
@@ -88,30 +91,29 @@ impl Teammate {
         lead::choose_model(team, &mut loaded).await?;
         let Loaded { settings, keys, .. } = loaded;
         let is_declared = settings.members.iter().any(|member| member.name.as_ref() == Some(name));
-        let seat = match Roster::read(team)?.seat(name) {
-            Ok(seat) => seat.clone(),
+        let entry = match Roster::read(team)?.entry(name) {
+            Ok(entry) => entry.clone(),
             Err(_) if !name.is_reserved() && (is_declared || self.role.is_some()) => {
-                Seat::new(name.clone(), &self.role_in(&settings))
+                RosterEntry::new(name.clone(), &self.role_in(&settings))
             }
             Err(error) => {
                 return Err(config::invalid(format!("{error}. With --role, a new member is added")));
             }
         };
-        settings
-            .resolve_model(crate::store::policy::profile(team, &settings, &seat)?.model.as_deref(), &keys)?;
+        settings.resolve_model(profile::of(team, &settings, &entry)?.model.as_deref(), &keys)?;
         lead::catch_up(team, &settings, &keys).await?;
         Roster::create(team)?;
         if !lead::is_running(team) {
-            crate::store::ledger::decree(
+            crate::store::ledger::append_synced(
                 team,
-                &[crate::store::ledger::Record::Configured { budget: settings.budget }],
+                &[crate::store::ledger::LedgerRecord::Configured { budget: settings.budget }],
             )?;
         }
         Roster::update(team, |roster| {
             if roster.find(name).is_none() {
-                Grant { role: seat.role.clone(), by_user: true, ..Grant::default() }.write(team, name)?;
+                Terms { role: entry.role.clone(), by_user: true, ..Terms::default() }.write(team, name)?;
                 // Not wanted yet, or a lead would race us to start it.
-                roster.members.push(Seat { want: Want::Stopped, ..seat });
+                roster.members.push(RosterEntry { want: Want::Stopped, ..entry });
             }
             Ok(())
         })?;
@@ -122,11 +124,11 @@ impl Teammate {
         self.role.clone().or(settings.profile(&self.name, "").role).unwrap_or_else(|| "teammate".into())
     }
 
-    fn take_seat(&self, team: &Team) -> Result<Seat> {
+    fn join_roster(&self, team: &Team) -> Result<RosterEntry> {
         Roster::update(team, |roster| {
-            let seat = roster.seat_mut(&self.name)?;
-            seat.ask_for();
-            Ok(seat.clone())
+            let entry = roster.entry_mut(&self.name)?;
+            entry.ask_for();
+            Ok(entry.clone())
         })
     }
 }

@@ -2,28 +2,29 @@
 
 use anyhow::{Result, bail};
 
-use super::{output, stop};
+use super::output;
 use crate::config::{Keys, Name};
+use crate::lead::stopping;
 use crate::os::process::Signal;
 use crate::store::Team;
-use crate::store::archive::Archive;
-use crate::store::presence::{self, Presence};
+use crate::store::member_lock::{self, MemberLock};
 use crate::store::roster::Roster;
+use crate::team::archive::Archive;
 use crate::text;
 use crate::workspace::Shell;
-use crate::workspace::repo::Repo;
-use crate::workspace::worktree::Worktree;
+use crate::workspace::git::repo::Repo;
+use crate::workspace::git::worktree::Worktree;
 
 pub async fn remove(team: &Team, name: &Name) -> Result<()> {
-    stop::take_down(team, name, Signal::TERM)?;
+    stopping::stop_member(team, name, Signal::TERM)?;
     remove_worktrees(team, std::slice::from_ref(name)).await?;
     let archive = Archive::new(team);
     Roster::update(team, |roster| {
         anyhow::ensure!(
-            presence::holder(team, name).is_none(),
+            member_lock::holder(team, name).is_none(),
             "{name} was started again meanwhile; remove it once more"
         );
-        roster.members.retain(|seat| seat.name != *name);
+        roster.members.retain(|entry| entry.name != *name);
         archive.member(name)
     })?;
     output::say(format_args!("Removed {name}. Its files are in {}.", archive.dir.display()))
@@ -31,7 +32,7 @@ pub async fn remove(team: &Team, name: &Name) -> Result<()> {
 
 pub async fn gc(team: &Team) -> Result<()> {
     let Some(_place) = hold_stopped_team(team, "gc")? else { return Ok(()) };
-    let (archive, names) = (Archive::new(team), presence::names(team));
+    let (archive, names) = (Archive::new(team), member_lock::names(team));
     let tasks = archive.finished_tasks()?;
     let messages = names.iter().map(|name| archive.read_mail(name)).sum::<Result<usize>>()?;
     let roster = Roster::read(team)?;
@@ -57,7 +58,8 @@ pub async fn reset(team: &Team) -> Result<()> {
     archive.all_tasks()?;
     archive.logs()?;
     Roster::update(team, |roster| {
-        let names: std::collections::BTreeSet<Name> = roster.names().chain(presence::names(team)).collect();
+        let names: std::collections::BTreeSet<Name> =
+            roster.names().chain(member_lock::names(team)).collect();
         roster.members.clear();
         names.iter().try_for_each(|name| archive.member(name))
     })?;
@@ -65,15 +67,16 @@ pub async fn reset(team: &Team) -> Result<()> {
 }
 
 /// Takes the lead's place, so that none starts meanwhile. `None` if there is no team.
-fn hold_stopped_team(team: &Team, verb: &str) -> Result<Option<Presence>> {
+fn hold_stopped_team(team: &Team, verb: &str) -> Result<Option<MemberLock>> {
     if !team.dir().exists() && !team.tasks_dir().exists() {
         return output::say("There is no team here.").map(|()| None);
     }
-    if let Some(name) = presence::names(team).iter().find(|name| presence::holder(team, name).is_some()) {
+    if let Some(name) = member_lock::names(team).iter().find(|name| member_lock::holder(team, name).is_some())
+    {
         bail!("{name} is running. Stop the team with `team-lead down`, then run `team-lead {verb}` again");
     }
     Roster::create(team)?;
-    Presence::take(team, &Name::lead()).map(Some)
+    MemberLock::take(team, &Name::lead()).map(Some)
 }
 
 async fn remove_worktrees(team: &Team, names: &[Name]) -> Result<()> {

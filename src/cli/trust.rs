@@ -4,8 +4,10 @@ use std::io::IsTerminal;
 
 use anyhow::Result;
 
-use super::output;
-use crate::config::{self, Flags, trust};
+use crate::cli::output;
+use crate::config;
+use crate::config::Flags;
+use crate::config::trust;
 use crate::store::Team;
 use crate::text;
 

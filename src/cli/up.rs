@@ -2,15 +2,20 @@
 
 use anyhow::Result;
 
-use super::background;
-use super::lead::{self, Appointed};
-use super::options::Options;
-use super::{Code, logs, output};
+use crate::cli::Code;
+use crate::cli::logs;
+use crate::cli::output;
 use crate::config::Name;
-use crate::os::signal::Stop;
-use crate::store::feed::{Feed, History};
-use crate::store::watch::Watch;
-use crate::store::{Team, presence};
+use crate::lead;
+use crate::lead::PreparedLead;
+use crate::lead::background;
+use crate::lead::options::LeadOptions;
+use crate::os::signal::StopSignal;
+use crate::os::watch::Watch;
+use crate::store::Team;
+use crate::store::feed::Feed;
+use crate::store::feed::History;
+use crate::store::member_lock;
 
 #[derive(clap::Args)]
 pub struct Up {
@@ -21,11 +26,11 @@ pub struct Up {
     #[arg(long, short)]
     quiet: bool,
     #[command(flatten)]
-    options: Options,
+    options: LeadOptions,
 }
 
 impl Up {
-    pub async fn run(self, team: &Team, options: Options) -> Result<()> {
+    pub async fn run(self, team: &Team, options: LeadOptions) -> Result<()> {
         let options = self.options.or(options);
         if self.detach {
             let verb = if background::ensure_lead(team, &options).await? {
@@ -33,13 +38,13 @@ impl Up {
             } else {
                 "The lead is already running"
             };
-            let pid = presence::holder(team, &Name::lead())
+            let pid = member_lock::holder(team, &Name::lead())
                 .map(|lead| format!(" (pid {})", lead.pid))
                 .unwrap_or_default();
             return output::say(format_args!("{verb}{pid}. `team-lead down` stops it."));
         }
-        if let Some(holder) = presence::holder(team, &Name::lead()) {
-            return Err(presence::Taken(Name::lead(), holder).into());
+        if let Some(holder) = member_lock::holder(team, &Name::lead()) {
+            return Err(member_lock::AlreadyRunning(Name::lead(), holder).into());
         }
         let options = options.resuming(team)?;
         let loaded = lead::prepare(team, &options.flags).await?;
@@ -47,8 +52,8 @@ impl Up {
         if !self.quiet {
             feed.add_team(team, History::None);
         }
-        let lead = Appointed::new(team, &options, loaded, Code::Done, &[])?.start()?;
-        let (stop, watch) = (Stop::listen()?, Watch::new((!self.quiet).then(|| team.events())));
+        let lead = PreparedLead::new(team, &options, loaded, Code::Done as i32, &[])?.start()?;
+        let (stop, watch) = (StopSignal::listen()?, Watch::new((!self.quiet).then(|| team.events())));
         loop {
             while let Ok(Some(event)) = feed.pop() {
                 logs::show_progress(&event, 8);

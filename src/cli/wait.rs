@@ -2,15 +2,19 @@
 
 use anyhow::Result;
 
-use super::{Code, output};
+use crate::cli::Code;
+use crate::cli::output;
 use crate::config::Span;
 use crate::os::maybe;
-use crate::os::signal::{self, Stop};
-use crate::store::presence::Deleted;
-use crate::store::settle::{Outcome, Scope};
-use crate::store::view::TeamView;
-use crate::store::watch::Changes;
-use crate::store::{Team, inbox};
+use crate::os::signal;
+use crate::os::signal::StopSignal;
+use crate::os::watch::Changes;
+use crate::store::Team;
+use crate::store::inbox;
+use crate::store::member_lock::Deleted;
+use crate::team::settle::Scope;
+use crate::team::settle::Settlement;
+use crate::team::view::TeamView;
 use crate::text;
 
 #[derive(clap::Args)]
@@ -22,7 +26,7 @@ pub struct Wait {
     format: output::Format,
 }
 
-pub struct Ending {
+pub struct WaitResult {
     pub code: Code,
     pub reasons: Vec<String>,
 }
@@ -48,11 +52,11 @@ pub async fn until_settled(
     timeout: Option<Span>,
     scope: &Scope,
     mut look: impl FnMut(&TeamView, &Changes),
-) -> Result<Ending> {
-    let (stop, existed) = (Stop::listen()?, view.team.dir().exists());
+) -> Result<WaitResult> {
+    let (stop, existed) = (StopSignal::listen()?, view.team.dir().exists());
     let deadline = timeout.map(|timeout| tokio::time::Instant::now() + timeout.0);
     let cut_short = |code, why: &str| {
-        Ok(Ending {
+        Ok(WaitResult {
             code,
             reasons: vec![format!("{why}. Nothing is lost: `team-lead run` goes on with the work")],
         })
@@ -81,8 +85,8 @@ pub async fn until_settled(
     }
 }
 
-impl From<Outcome> for Ending {
-    fn from(Outcome { lead_failure, budget_reached, work_left }: Outcome) -> Self {
+impl From<Settlement> for WaitResult {
+    fn from(Settlement { lead_failure, budget_reached, work_left }: Settlement) -> Self {
         let (code, reasons) = match (lead_failure, budget_reached) {
             (Some(failure), _) => (Code::Failed, vec![format!("the lead failed: {failure}")]),
             (None, Some(budget)) => (Code::BudgetReached, vec![budget]),
@@ -93,7 +97,7 @@ impl From<Outcome> for Ending {
     }
 }
 
-impl Ending {
+impl WaitResult {
     /// Says on stderr why it is not 0.
     pub fn explain(self) -> Code {
         match self.code {

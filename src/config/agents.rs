@@ -2,11 +2,16 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::Context;
+use anyhow::Result;
+use anyhow::anyhow;
 use serde::Deserialize;
 
-use super::{Effort, Permissions, Role};
-use crate::os::fs::{self, MIB};
+use crate::config::Effort;
+use crate::config::Permissions;
+use crate::config::Role;
+use crate::os::fs;
+use crate::os::fs::MIB;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]

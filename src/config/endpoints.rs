@@ -2,8 +2,15 @@
 
 use anyhow::Result;
 
-use super::environment::{DotEnv, Key, Keys, variable};
-use super::{ModelId, Provider, Settings, Wire, invalid};
+use crate::config::ModelId;
+use crate::config::Provider;
+use crate::config::Settings;
+use crate::config::Wire;
+use crate::config::environment::DotEnv;
+use crate::config::environment::Key;
+use crate::config::environment::Keys;
+use crate::config::environment::variable;
+use crate::config::invalid;
 use crate::os::memory;
 
 struct BuiltIn {

@@ -2,14 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
+use anyhow::Context;
+use anyhow::Result;
+use serde::Deserialize;
+use serde::Serialize;
 
-use super::invalid;
-use crate::os::fs::{self, MIB};
+use crate::config::invalid;
+use crate::os::fs;
+use crate::os::fs::MIB;
 use crate::os::memory;
 use crate::text::Digest;
 

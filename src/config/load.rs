@@ -1,13 +1,26 @@
 //! Reading the settings files and laying them over each other.
 
-use std::path::{Component, Path};
+use std::path::Component;
+use std::path::Path;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use serde::Serialize;
 
-use super::environment::{DotEnv, Keys, variable, xdg_dir};
-use super::{Permissions, Settings, WorkspaceMode, agents, endpoints, invalid, mcp, trust};
-use crate::os::fs::{self, MIB};
+use crate::config::Permissions;
+use crate::config::Settings;
+use crate::config::WorkspaceMode;
+use crate::config::agents;
+use crate::config::endpoints;
+use crate::config::environment::DotEnv;
+use crate::config::environment::Keys;
+use crate::config::environment::variable;
+use crate::config::environment::xdg_dir;
+use crate::config::invalid;
+use crate::config::mcp;
+use crate::config::trust;
+use crate::os::fs;
+use crate::os::fs::MIB;
 use crate::text;
 
 /// The settings that can be given on the command line.

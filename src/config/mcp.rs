@@ -3,10 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
-use serde::{Deserialize, Serialize};
+use anyhow::Context;
+use anyhow::Result;
+use anyhow::anyhow;
+use anyhow::bail;
+use serde::Deserialize;
+use serde::Serialize;
 
-use crate::os::fs::{self, MIB};
+use crate::os::fs;
+use crate::os::fs::MIB;
 
 /// A program to start, or with `url` a server to call. Variables are expanded when it is used,
 /// so that no token is copied into a file.

@@ -5,9 +5,12 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use serde::Serialize;
 
-use super::{McpServer, Name, Provider};
+use crate::config::McpServer;
+use crate::config::Name;
+use crate::config::Provider;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -123,6 +126,25 @@ pub struct Role {
     #[serde(alias = "mcp_servers")]
     pub mcp: Option<Vec<String>>,
     pub budget: Option<Budget>,
+}
+
+impl Role {
+    /// Whether both of its lists of tools let it use this one.
+    pub fn allows(&self, tool: &str) -> bool {
+        !self.forbids(tool) && self.tools.as_ref().is_none_or(|listed| covers(listed, tool))
+    }
+
+    pub fn forbids(&self, tool: &str) -> bool {
+        covers(&self.disallowed_tools, tool)
+    }
+}
+
+/// "mcp__server" stands for all of that server's tools.
+fn covers(listed: &[String], tool: &str) -> bool {
+    listed.iter().any(|name| {
+        tool == name
+            || tool.strip_prefix(name.trim_end_matches("__*")).is_some_and(|rest| rest.starts_with("__"))
+    })
 }
 
 /// In order of how much a member may do unasked.

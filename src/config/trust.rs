@@ -4,9 +4,15 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::environment::{state_dir, variable};
-use super::{ModelId, Role, Settings, invalid};
-use crate::os::fs::{self, Durability, MIB};
+use crate::config::ModelId;
+use crate::config::Role;
+use crate::config::Settings;
+use crate::config::environment::state_dir;
+use crate::config::environment::variable;
+use crate::config::invalid;
+use crate::os::fs;
+use crate::os::fs::Durability;
+use crate::os::fs::MIB;
 use crate::text;
 
 /// What the project adds to the user's own settings that could run a command, widen permissions

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::Usage;
-use crate::config::{ModelId, Price, Settings};
+use crate::config::ModelId;
+use crate::config::Price;
+use crate::config::Settings;
+use crate::model::Usage;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]

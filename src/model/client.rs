@@ -1,19 +1,36 @@
 //! One request to one model, over HTTP or from a script.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::OnceCell;
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Context;
+use anyhow::Result;
 use futures_util::TryStreamExt;
-use reqwest::header::{CONTENT_TYPE, HeaderValue};
+use reqwest::header::CONTENT_TYPE;
+use reqwest::header::HeaderValue;
 use serde::Serialize;
-use serde_json::{Map, Value};
+use serde_json::Map;
+use serde_json::Value;
 
-use super::catalog::Facts;
-use super::{Failure, Listener, Reply, Request, Script, chat, messages, responses, stream};
-use crate::config::{Key, Keys, ModelId, Provider, Settings, Wire};
+use crate::config::Key;
+use crate::config::Keys;
+use crate::config::ModelId;
+use crate::config::Provider;
+use crate::config::Settings;
+use crate::config::Wire;
+use crate::model::Failure;
+use crate::model::Listener;
+use crate::model::Reply;
+use crate::model::Request;
+use crate::model::Script;
+use crate::model::catalog::Facts;
+use crate::model::wire;
+use crate::model::wire::chat;
+use crate::model::wire::messages;
+use crate::model::wire::responses;
 
 /// Options that a compatible server may not know. One that is refused by name is left out from then on.
 const OPTIONAL: [&str; 7] = [
@@ -141,7 +158,7 @@ impl Client {
             )));
         }
         let bytes = response.bytes_stream().map_err(|error| cause(&error));
-        stream::decode(wire, &self.model.id, bytes, request.conversation, listener).await
+        wire::decode(wire, &self.model.id, bytes, request.conversation, listener).await
     }
 
     fn options(&self, server: &Server, request: &Request) -> Map<String, Value> {

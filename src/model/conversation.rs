@@ -1,6 +1,7 @@
 //! What is sent to a model and what comes back, whatever the wire.
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -47,6 +48,12 @@ pub struct ToolSpec {
     pub schema: Box<RawValue>,
 }
 
+impl ToolSpec {
+    pub fn new(name: String, description: String, schema: &Value) -> Option<Self> {
+        Some(Self { name, description, schema: serde_json::value::to_raw_value(schema).ok()? })
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Conversation {
     pub system: String,
@@ -91,11 +98,11 @@ pub struct Reply {
     pub calls: Vec<Call>,
     /// Null if the reply holds nothing that can be sent back.
     pub native: Value,
-    pub stop: Stop,
+    pub stop: StopReason,
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Stop {
+pub enum StopReason {
     Done,
     /// Out of output tokens. The reply has its text, and no calls.
     MaxTokens,
@@ -108,14 +115,14 @@ pub enum Stop {
 }
 
 impl Reply {
-    pub(super) fn empty(stop: Stop) -> Self {
+    pub(super) fn empty(stop: StopReason) -> Self {
         Self { text: String::new(), calls: Vec::new(), native: Value::Null, stop }
     }
 
     /// What is left of a reply that ran out of tokens. `wrap` gives text its native form.
     pub(super) fn cut_off(text: String, wrap: impl FnOnce(&str) -> Value) -> Self {
         let native = if text.trim().is_empty() { Value::Null } else { wrap(&text) };
-        Self { text, calls: Vec::new(), native, stop: Stop::MaxTokens }
+        Self { text, calls: Vec::new(), native, stop: StopReason::MaxTokens }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Why a request failed, sorted by what can be done about it.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
+use std::time::SystemTime;
 
 use reqwest::header::HeaderMap;
 use serde_json::Value;

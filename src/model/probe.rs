@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::Value;
+use serde_json::json;
 
-use super::client::{Server, read_some};
-use super::{Client, Failure};
 use crate::config::Wire;
+use crate::model::Client;
+use crate::model::Failure;
+use crate::model::client::Server;
+use crate::model::client::read_some;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const LOAD_PATIENCE: Duration = Duration::from_secs(120);

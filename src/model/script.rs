@@ -5,13 +5,23 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Context;
+use anyhow::Result;
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::Map;
+use serde_json::Value;
+use serde_json::json;
 
-use super::{Call, Conversation, Item, Listener, Reply, Stop};
-use crate::config::{Span, invalid};
-use crate::os::fs::{self, MIB};
+use crate::config::Span;
+use crate::config::invalid;
+use crate::model::Call;
+use crate::model::Conversation;
+use crate::model::Item;
+use crate::model::Listener;
+use crate::model::Reply;
+use crate::model::StopReason;
+use crate::os::fs;
+use crate::os::fs::MIB;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -75,7 +85,7 @@ impl Script {
             native: json!({}),
             text,
             calls: step.calls.iter().enumerate().map(call).collect(),
-            stop: Stop::Done,
+            stop: StopReason::Done,
         }
     }
 

@@ -2,16 +2,22 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::AsRawFd;
+use std::os::fd::BorrowedFd;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::process::Child;
+use std::process::Command;
+use std::sync::Mutex;
+use std::sync::MutexGuard;
+use std::sync::PoisonError;
 
 use nix::libc;
-use nix::sys::signal::{SIGKILL, kill};
-use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::sys::signal::SIGKILL;
+use nix::sys::signal::kill;
+use nix::sys::wait::WaitPidFlag;
+use nix::sys::wait::waitpid;
 
-use super::process::Pid;
+use crate::os::process::Pid;
 
 /// What a keeper is called in `ps`.
 pub const KEEPER_NAME: &str = "team-keeper";

@@ -9,7 +9,6 @@ use std::fs::File;
 use std::io::{self, PipeWriter};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, RawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::PathBuf;
 use std::process::{Child, Command, ExitCode};
 use std::time::Duration;
 
@@ -21,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use super::children::{self, KEEPER_NAME};
 use super::process::{self, Pid};
+use super::sandbox::Confinement;
 use crate::text;
 
 /// Long enough for git to remove its lock files.
@@ -33,7 +33,7 @@ pub const CANNOT_RUN: u8 = 126;
 struct Orders {
     lifeline: RawFd,
     locks: Vec<RawFd>,
-    writable: Option<Vec<PathBuf>>,
+    confinement: Confinement,
 }
 
 /// A command that runs `program` under a keeper. Add arguments to it, then [`spawn`] it.
@@ -43,18 +43,18 @@ pub fn command(program: &str) -> Command {
     command
 }
 
-/// The program lives until the returned pipe is closed. It may write only under `writable`, if
-/// that is given, and `locks` stay held until the last of its processes is gone.
+/// The program lives until the returned pipe is closed. `locks` stay held until the last of its
+/// processes is gone.
 pub fn spawn(
     mut command: Command,
-    writable: Option<Vec<PathBuf>>,
+    confinement: &Confinement,
     locks: &[BorrowedFd],
 ) -> io::Result<(Child, PipeWriter)> {
     let (lifeline, member_end) = io::pipe()?;
     let orders = Orders {
         lifeline: lifeline.as_raw_fd(),
         locks: locks.iter().map(AsRawFd::as_raw_fd).collect(),
-        writable,
+        confinement: confinement.clone(),
     };
     command.env(ORDERS_VARIABLE, serde_json::to_string(&orders)?);
     let child = children::spawn(&mut command, &[locks, &[lifeline.as_fd()]].concat())?;
@@ -84,7 +84,7 @@ fn keep(mut arguments: impl Iterator<Item = OsString>) -> Result<u8> {
     let program = arguments.next().context("the keeper was given no program")?;
     let mut command = Command::new(&program);
     command.args(arguments).env_remove(ORDERS_VARIABLE).process_group(0);
-    if let Some(writable) = &orders.writable {
+    if let Confinement::WritesOnlyTo(writable) = &orders.confinement {
         super::sandbox::confine(&mut command, writable)?;
     }
     let mut child = command.spawn().with_context(|| format!("cannot run {}", program.display()))?;

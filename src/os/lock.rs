@@ -1,19 +1,29 @@
 //! Two kinds of lock: an flock that writers take turns with, and one that proves a process lives.
 
-use std::fs::{File, OpenOptions};
-use std::io::{self, ErrorKind};
+use std::fs::File;
+use std::fs::OpenOptions;
+use std::io;
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::path::Path;
+use std::path::PathBuf;
+use std::time::Duration;
+use std::time::Instant;
+use std::time::SystemTime;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::Context;
+use anyhow::Result;
+use anyhow::anyhow;
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, fcntl};
+use nix::fcntl::FcntlArg;
+use nix::fcntl::fcntl;
 use nix::libc;
 
-use super::fs::{Obstacle, write_error};
-use super::process::{Pid, Process};
-use super::signal;
+use crate::os::fs::Obstacle;
+use crate::os::fs::write_error;
+use crate::os::process::Pid;
+use crate::os::process::Process;
+use crate::os::signal;
 
 /// Writers hold a lock for milliseconds. One that takes this long is frozen.
 pub const PATIENCE: Duration = Duration::from_secs(10);

@@ -11,11 +11,15 @@ pub mod memory;
 pub mod process;
 pub mod sandbox;
 pub mod signal;
+pub mod watch;
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
+use std::os::fd::OwnedFd;
 
-use anyhow::{Context, Result};
-use tokio::io::{Interest, unix::AsyncFd};
+use anyhow::Context;
+use anyhow::Result;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
 /// Runs a future to its end on this thread.
 pub fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {

@@ -4,11 +4,18 @@ use std::fmt;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use anyhow::Context;
+use anyhow::Result;
+use rustix::event::PollFd;
+use rustix::event::PollFlags;
+use rustix::event::Timespec;
+use rustix::event::poll;
+use rustix::process::PidfdFlags;
 pub use rustix::process::Signal;
-use rustix::process::{PidfdFlags, pidfd_open, pidfd_send_signal};
-use serde::{Deserialize, Serialize};
+use rustix::process::pidfd_open;
+use rustix::process::pidfd_send_signal;
+use serde::Deserialize;
+use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Pid(pub i32);

@@ -10,9 +10,31 @@ use landlock::{
     ABI, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus, Scope,
     path_beneath_rules,
 };
+use serde::{Deserialize, Serialize};
 
 /// Linux 6.2: the first that can deny truncation.
 const FILE_ABI: ABI = ABI::V3;
+
+/// What holds a command back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Confinement {
+    /// Nothing, as the user wants.
+    FullAccess,
+    WritesOnlyTo(Vec<PathBuf>),
+    /// Nothing, although something should: this kernel has no Landlock.
+    Unavailable,
+}
+
+impl Confinement {
+    /// As far as this kernel can.
+    pub fn writes_only_to(paths: Vec<PathBuf>) -> Self {
+        if is_available() { Self::WritesOnlyTo(paths) } else { Self::Unavailable }
+    }
+
+    pub fn is_enforced(&self) -> bool {
+        matches!(self, Self::WritesOnlyTo(_))
+    }
+}
 
 pub fn is_available() -> bool {
     // Tests pretend that it is missing. That can only make a member ask more.

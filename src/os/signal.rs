@@ -1,16 +1,26 @@
 //! Signals. They only ever stop things.
 
-use std::io::{self, Read, Write};
+use std::io;
+use std::io::Read;
+use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use signal_hook::consts::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGXFSZ};
+use signal_hook::consts::SIGALRM;
+use signal_hook::consts::SIGCHLD;
+use signal_hook::consts::SIGHUP;
+use signal_hook::consts::SIGINT;
+use signal_hook::consts::SIGTERM;
+use signal_hook::consts::SIGUSR1;
+use signal_hook::consts::SIGXFSZ;
 use signal_hook::low_level;
-use tokio::io::{Interest, unix::AsyncFd};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
-use super::process::Signal;
+use crate::os::process::Signal;
 
 /// The supervisor's "stop as the roster says". Unlike SIGTERM it can be repeated without harm,
 /// so it never turns a person's first signal into their second.
@@ -78,9 +88,9 @@ pub fn was_terminated() -> bool {
 }
 
 /// Lets one event loop wait for the stop.
-pub struct Stop(Option<AsyncFd<UnixStream>>);
+pub struct StopSignal(Option<AsyncFd<UnixStream>>);
 
-impl Stop {
+impl StopSignal {
     pub fn listen() -> io::Result<Self> {
         let register = |(reader, _): &(UnixStream, _)| super::readable(reader.try_clone()?);
         Ok(Self(STOP_PIPE.get().map(register).transpose()?))

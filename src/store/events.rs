@@ -3,31 +3,42 @@
 //! The team's own events are appended to `.team/events.jsonl`. Nothing is decided from that
 //! file, so a failure to write it stops nothing.
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use serde::Serialize;
 use serde_json::Value;
 
-use super::Team;
-use super::ids::RequestId;
-use super::journal::{Call, Cause, Effect, Outcome, Record, Reply, Waiting};
-use super::lines;
-use super::message::{Kind, Message};
-use super::task::{Status, Task, TaskId};
-use crate::config::{Hook, Name};
+use crate::config::Hook;
+use crate::config::Name;
 use crate::os::clock::Timestamp;
 use crate::os::fs::Durability;
 use crate::os::process::Pid;
+use crate::store::Team;
+use crate::store::ids::RequestId;
+use crate::store::inbox::message::Message;
+use crate::store::inbox::message::MessageKind;
+use crate::store::journal::CallOutcome;
+use crate::store::journal::CallRecord;
+use crate::store::journal::Effect;
+use crate::store::journal::ExitCause;
+use crate::store::journal::Record;
+use crate::store::journal::ReplyRecord;
+use crate::store::journal::Waiting;
+use crate::store::lines;
+use crate::store::task::Task;
+use crate::store::task::TaskId;
+use crate::store::task::TaskStatus;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Event {
     pub time: Timestamp,
     pub member: Name,
     #[serde(flatten)]
-    pub what: Happening,
+    pub what: EventKind,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
-pub enum Happening {
+pub enum EventKind {
     Spawned {
         role: String,
         by: Name,
@@ -38,7 +49,7 @@ pub enum Happening {
         restarted: bool,
     },
     Stopped {
-        cause: Cause,
+        cause: ExitCause,
         reason: String,
     },
     Crashed {
@@ -89,7 +100,7 @@ pub enum Happening {
     Mail {
         from: String,
         #[serde(rename = "type")]
-        kind: Kind,
+        kind: MessageKind,
         content: String,
     },
     Text {
@@ -111,7 +122,7 @@ pub enum Happening {
     Idle,
 }
 
-pub fn publish(team: &Team, member: &Name, what: Happening) {
+pub fn publish(team: &Team, member: &Name, what: EventKind) {
     // A team that is being deleted must not grow new files.
     if !team.roster().exists() {
         return;
@@ -123,22 +134,22 @@ pub fn publish(team: &Team, member: &Name, what: Happening) {
 }
 
 pub fn warn(team: &Team, member: &Name, message: impl std::fmt::Display) {
-    publish(team, member, Happening::Warning { message: format!("{message:#}") });
+    publish(team, member, EventKind::Warning { message: format!("{message:#}") });
 }
 
-impl Happening {
+impl EventKind {
     /// The event of a task that has just got its status.
     pub fn of_task(changed: &Task) -> Self {
         let (task, subject) = (changed.id, changed.subject.clone());
         let reason = changed.notes.last().cloned().unwrap_or_default();
         match changed.status {
-            Status::Pending => Self::TaskReleased { task, subject, reason },
-            Status::InProgress => Self::TaskClaimed { task, subject },
-            Status::Completed => {
+            TaskStatus::Pending => Self::TaskReleased { task, subject, reason },
+            TaskStatus::InProgress => Self::TaskClaimed { task, subject },
+            TaskStatus::Completed => {
                 Self::TaskCompleted { task, subject, result: changed.result.clone().unwrap_or_default() }
             }
-            Status::Failed => Self::TaskFailed { task, subject, reason },
-            Status::Cancelled => Self::TaskCancelled { task, subject },
+            TaskStatus::Failed => Self::TaskFailed { task, subject, reason },
+            TaskStatus::Cancelled => Self::TaskCancelled { task, subject },
         }
     }
 
@@ -150,7 +161,7 @@ impl Happening {
         }
     }
 
-    pub fn of_call(Call { tool, arguments, .. }: Call) -> Self {
+    pub fn of_call(CallRecord { tool, arguments, .. }: CallRecord) -> Self {
         Self::ToolCall { arguments: serde_json::from_str(&arguments).unwrap_or(arguments.into()), tool }
     }
 
@@ -158,7 +169,7 @@ impl Happening {
     pub fn of_record(record: Record) -> Vec<Self> {
         let mail = record.deliveries().flat_map(|delivery| &delivery.messages);
         let mut seen: Vec<Self> = mail
-            .filter(|message| message.is_text() || message.kind == Kind::Interrupt)
+            .filter(|message| message.is_text() || message.kind == MessageKind::Interrupt)
             .map(Self::of_mail)
             .collect();
         seen.extend(record.effects().iter().filter_map(|effect| match effect {
@@ -166,9 +177,11 @@ impl Happening {
             _ => None,
         }));
         match record {
-            Record::Reply(Reply { text, .. }) if !text.trim().is_empty() => seen.push(Self::Text { text }),
+            Record::Reply(ReplyRecord { text, .. }) if !text.trim().is_empty() => {
+                seen.push(Self::Text { text })
+            }
             Record::Result { tool, content, outcome, .. } => {
-                seen.push(Self::ToolResult { tool, content, is_error: outcome != Outcome::Ok })
+                seen.push(Self::ToolResult { tool, content, is_error: outcome != CallOutcome::Ok })
             }
             Record::Context { opening, .. } if !opening.is_empty() => seen.push(Self::Compacted),
             Record::Idle => seen.push(Self::Idle),

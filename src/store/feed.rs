@@ -1,18 +1,23 @@
 //! The team's events and any number of journals, merged into one stream in order of time.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
+use std::collections::VecDeque;
 use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::Team;
-use super::events::{Event, Happening};
-use super::journal::{Call, Record};
-use super::lines::{self, Line, Lines};
-use super::log::Entry;
-use super::watch::Changes;
 use crate::config::Name;
 use crate::os::fs::MIB;
+use crate::os::watch::Changes;
+use crate::store::Team;
+use crate::store::events::Event;
+use crate::store::events::EventKind;
+use crate::store::journal::CallRecord;
+use crate::store::journal::Record;
+use crate::store::lines;
+use crate::store::lines::Line;
+use crate::store::lines::Lines;
+use crate::store::log::Timed;
 
 /// How much of each file a new feed goes back over.
 #[derive(Clone, Copy)]
@@ -27,11 +32,11 @@ const CHUNK_BYTES: u64 = 32 << 10;
 
 #[derive(Default)]
 pub struct Feed {
-    sources: Vec<Source>,
+    sources: Vec<FollowedFile>,
     members: BTreeSet<Name>,
 }
 
-struct Source {
+struct FollowedFile {
     path: PathBuf,
     /// Whose journal it is. `None` for the team's events.
     member: Option<Name>,
@@ -39,7 +44,7 @@ struct Source {
     queue: VecDeque<Event>,
     may_have_more: bool,
     /// The calls of the last reply that have not begun.
-    calls: VecDeque<Call>,
+    calls: VecDeque<CallRecord>,
     is_in_call: bool,
 }
 
@@ -66,7 +71,7 @@ impl Feed {
             History::Recent => lines::len(&path).saturating_sub(RECENT_BYTES),
             History::All => 0,
         };
-        self.sources.push(Source {
+        self.sources.push(FollowedFile {
             path,
             member,
             offset,
@@ -107,7 +112,7 @@ impl Feed {
     }
 }
 
-impl Source {
+impl FollowedFile {
     fn read_chunk(&mut self) -> Result<()> {
         if lines::len(&self.path) < self.offset {
             self.offset = 0;
@@ -131,7 +136,7 @@ impl Source {
                 .queue
                 .extend(line.bytes.as_ref().and_then(|bytes| serde_json::from_slice::<Event>(bytes).ok()));
         };
-        let Some(Entry { time, mut event }) = Entry::<Record>::parse(line) else { return };
+        let Some(Timed { time, mut event }) = Timed::<Record>::parse(line) else { return };
         let mut begun = None;
         match &mut event {
             Record::Reply(reply) => {
@@ -143,7 +148,7 @@ impl Source {
         }
         self.is_in_call = matches!(event, Record::Call { .. })
             || self.is_in_call && !matches!(event, Record::Result { .. });
-        let happenings = begun.map(Happening::of_call).into_iter().chain(Happening::of_record(event));
-        self.queue.extend(happenings.map(|what| Event { time, member: member.clone(), what }));
+        let events = begun.map(EventKind::of_call).into_iter().chain(EventKind::of_record(event));
+        self.queue.extend(events.map(|what| Event { time, member: member.clone(), what }));
     }
 }

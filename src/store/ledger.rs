@@ -1,18 +1,28 @@
 //! What the team has spent and reserved, and when a provider wants to be left alone.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ops::{Add, AddAssign};
+use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+use std::ops::Add;
+use std::ops::AddAssign;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use serde::Serialize;
 
-use super::Team;
-use super::log::{self, Entry, Fold, Log};
-use super::task::TaskId;
-use crate::config::{Budget, Name, TeamBudget, Usd};
+use crate::config::Budget;
+use crate::config::Name;
+use crate::config::TeamBudget;
+use crate::config::Usd;
 use crate::os::clock::Timestamp;
-use crate::os::fs::{self, Durability};
+use crate::os::fs;
+use crate::os::fs::Durability;
 use crate::os::process::Process;
+use crate::store::Team;
+use crate::store::log;
+use crate::store::log::Fold;
+use crate::store::log::Log;
+use crate::store::log::Timed;
+use crate::store::task::TaskId;
 
 pub type Ledger = Log<Account>;
 
@@ -81,7 +91,7 @@ impl Cost {
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(tag = "record", rename_all = "snake_case")]
-pub enum Record {
+pub enum LedgerRecord {
     /// Holds the worst case of a request. It also frees what the `dead` were holding.
     Reserved {
         member: Name,
@@ -129,29 +139,29 @@ pub struct Account {
 }
 
 impl Fold for Account {
-    type Event = Record;
+    type Event = LedgerRecord;
 
-    fn apply(&mut self, entry: &Entry<Record>, offset: u64) {
+    fn apply(&mut self, entry: &Timed<LedgerRecord>, offset: u64) {
         match &entry.event {
-            Record::Reserved { member, process, worst, dead } => {
+            LedgerRecord::Reserved { member, process, worst, dead } => {
                 self.reservations.retain(|holder, _| !dead.contains(holder));
                 self.reservations.insert(member.clone(), (*process, *worst));
             }
-            Record::Spent { member, cost, answered_by, .. } => {
+            LedgerRecord::Spent { member, cost, answered_by, .. } => {
                 self.reservations.remove(member);
                 self.spent += *cost;
                 self.answered.extend(answered_by.clone());
             }
-            Record::Paused { provider, until } => {
+            LedgerRecord::Paused { provider, until } => {
                 let pause = self.pauses.entry(provider.clone()).or_default();
                 pause.0 = pause.0.max(until.0);
             }
-            Record::Configured { budget } => {
+            LedgerRecord::Configured { budget } => {
                 self.limit.take_if(|_| self.configured.is_some_and(|old| old.usd != budget.usd));
                 (self.configured, self.revision) = (Some(*budget), self.revision + 1);
             }
-            Record::Limited { usd } => (self.limit, self.revision) = (*usd, self.revision + 1),
-            Record::Reset => {
+            LedgerRecord::Limited { usd } => (self.limit, self.revision) = (*usd, self.revision + 1),
+            LedgerRecord::Reset => {
                 (self.spent, self.count_start, self.revision) = (Cost::default(), offset, self.revision + 1)
             }
         }
@@ -171,7 +181,7 @@ pub fn open(team: &Team) -> Result<Ledger> {
 }
 
 /// Records decisions about the budget. They are on disk when this returns.
-pub fn decree(team: &Team, records: &[Record]) -> Result<()> {
+pub fn append_synced(team: &Team, records: &[LedgerRecord]) -> Result<()> {
     fs::create_private_dir(team.state_dir())?;
     let mut ledger = open(team)?;
     records.iter().try_for_each(|record| ledger.append(record, Durability::Cached))?;
@@ -196,12 +206,12 @@ impl Breakdown {
             let (entry, end) = entry?;
             self.offset = end;
             match entry.event {
-                Record::Spent { member, task, model, cost, .. } => {
+                LedgerRecord::Spent { member, task, model, cost, .. } => {
                     *self.members.entry(member).or_default() += cost;
                     task.into_iter().for_each(|task| *self.tasks.entry(task).or_default() += cost);
                     self.unpriced_models.extend((cost.unpriced_requests > 0).then_some(model));
                 }
-                Record::Reset => *self = Self { offset: end, ..Self::default() },
+                LedgerRecord::Reset => *self = Self { offset: end, ..Self::default() },
                 _ => {}
             }
         }

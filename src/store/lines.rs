@@ -1,13 +1,25 @@
 //! Append-only files of lines. Writers take a lock; readers take none and see only whole lines.
 
-use std::fs::{File, OpenOptions};
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::fs::File;
+use std::fs::OpenOptions;
+use std::io;
+use std::io::BufRead;
+use std::io::BufReader;
+use std::io::Read;
+use std::io::Seek;
+use std::io::SeekFrom;
+use std::io::Write;
+use std::os::unix::fs::FileExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::Context;
+use anyhow::Result;
+use anyhow::bail;
 
-use crate::os::fs::{self, Durability, write_error};
+use crate::os::fs;
+use crate::os::fs::Durability;
+use crate::os::fs::write_error;
 use crate::os::lock;
 
 /// A file that is locked and ends in a newline.

@@ -22,17 +22,17 @@ const CHECKPOINT_PREFIX: &[u8] = b"{\"checkpoint\":";
 pub trait Fold: Clone + Default + Serialize + DeserializeOwned {
     type Event: Serialize + DeserializeOwned;
 
-    fn apply(&mut self, entry: &Entry<Self::Event>, offset: u64);
+    fn apply(&mut self, entry: &Timed<Self::Event>, offset: u64);
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Entry<E> {
+pub struct Timed<E> {
     pub time: Timestamp,
     #[serde(flatten)]
     pub event: E,
 }
 
-impl<E: DeserializeOwned> Entry<E> {
+impl<E: DeserializeOwned> Timed<E> {
     /// `None` for a checkpoint, and for a line that a killed writer tore.
     pub fn parse(line: &Line) -> Option<Self> {
         serde_json::from_slice(line.bytes.as_ref().filter(|bytes| !bytes.starts_with(CHECKPOINT_PREFIX))?)
@@ -107,7 +107,7 @@ impl<S: Fold> Log<S> {
         }
         for line in Lines::new(Some(file), self.offset, MAX_LINE_BYTES)? {
             let line = line?;
-            if let Some(entry) = Entry::parse(&line) {
+            if let Some(entry) = Timed::parse(&line) {
                 self.state.apply(&entry, line.start);
             } else if line.bytes.is_some_and(|bytes| bytes.starts_with(CHECKPOINT_PREFIX)) {
                 self.pass_checkpoint(line.start, line.end);
@@ -142,7 +142,7 @@ impl<S: Fold> Log<S> {
             }
             let (event, answer) = decide(&self.state)?;
             let Some(event) = event else { return Ok(answer) };
-            let entry = Entry { time: Timestamp::now(), event };
+            let entry = Timed { time: Timestamp::now(), event };
             let start = file.len;
             file.write(&lines::encode(&entry)?, durability)?;
             self.state.apply(&entry, start);
@@ -168,11 +168,11 @@ impl<S: Fold> Log<S> {
     pub fn entries_from(
         &self,
         offset: u64,
-    ) -> Result<impl Iterator<Item = Result<(Entry<S::Event>, u64)>> + use<S>> {
+    ) -> Result<impl Iterator<Item = Result<(Timed<S::Event>, u64)>> + use<S>> {
         entries(&self.path, offset)
     }
 
-    pub fn entry_at(&self, offset: u64) -> Result<Entry<S::Event>> {
+    pub fn entry_at(&self, offset: u64) -> Result<Timed<S::Event>> {
         let entry = self.entries_from(offset)?.next().transpose()?;
         Ok(entry.with_context(|| format!("{} has lost the record at byte {offset}", self.path.display()))?.0)
     }
@@ -182,10 +182,10 @@ impl<S: Fold> Log<S> {
 pub fn entries<E: DeserializeOwned>(
     path: &Path,
     offset: u64,
-) -> Result<impl Iterator<Item = Result<(Entry<E>, u64)>> + use<E>> {
+) -> Result<impl Iterator<Item = Result<(Timed<E>, u64)>> + use<E>> {
     let lines = Lines::new(lines::open(path)?, offset, MAX_LINE_BYTES)?;
     Ok(lines.filter_map(|line| {
-        line.map(|line| Some((Entry::parse(&line)?, line.end))).map_err(Into::into).transpose()
+        line.map(|line| Some((Timed::parse(&line)?, line.end))).map_err(Into::into).transpose()
     }))
 }
 
@@ -205,7 +205,7 @@ mod tests {
     impl Fold for Numbers {
         type Event = Number;
 
-        fn apply(&mut self, entry: &Entry<Number>, _: u64) {
+        fn apply(&mut self, entry: &Timed<Number>, _: u64) {
             self.0.push(entry.event.value);
         }
     }

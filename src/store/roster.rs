@@ -1,14 +1,22 @@
 //! `.team/config.json`: who is on the team, and what is wanted of each.
 
-use anyhow::{Result, anyhow, ensure};
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use anyhow::Result;
+use anyhow::anyhow;
+use anyhow::ensure;
+use serde::Deserialize;
+use serde::Serialize;
+use serde_json::Map;
+use serde_json::Value;
 
-use super::ids::ActionId;
-use super::{Team, is_default};
-use crate::config::{Name, invalid};
-use crate::os::fs::{self, Durability, MIB};
+use crate::config::Name;
+use crate::config::invalid;
+use crate::os::fs;
+use crate::os::fs::Durability;
+use crate::os::fs::MIB;
 use crate::os::lock;
+use crate::store::Team;
+use crate::store::ids::ActionId;
+use crate::store::is_default;
 use crate::text;
 
 /// The version of everything under `.team/`.
@@ -19,7 +27,7 @@ pub const FORMAT: u32 = 1;
 pub struct Roster {
     pub team_name: String,
     pub format: u32,
-    pub members: Vec<Seat>,
+    pub members: Vec<RosterEntry>,
     #[serde(flatten)]
     other: Map<String, Value>,
 }
@@ -32,7 +40,7 @@ impl Default for Roster {
 
 /// A teammate's entry.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Seat {
+pub struct RosterEntry {
     pub name: Name,
     #[serde(default)]
     pub role: String,
@@ -66,7 +74,7 @@ pub enum Want {
     Stopped,
 }
 
-impl Seat {
+impl RosterEntry {
     pub fn new(name: Name, role: &str) -> Self {
         Self {
             name,
@@ -111,11 +119,11 @@ impl Roster {
             path.display(),
             roster.format
         );
-        if let Some(seat) = roster.members.iter().find(|seat| seat.name.is_reserved()) {
+        if let Some(entry) = roster.members.iter().find(|entry| entry.name.is_reserved()) {
             anyhow::bail!(
                 "{} lists a member '{}', but that name is reserved; remove the entry",
                 path.display(),
-                seat.name
+                entry.name
             );
         }
         Ok(roster)
@@ -149,22 +157,22 @@ impl Roster {
             roster
                 .members
                 .iter_mut()
-                .filter(|seat| seat.want == Want::Running)
-                .for_each(|seat| seat.want = Want::Paused);
+                .filter(|entry| entry.want == Want::Running)
+                .for_each(|entry| entry.want = Want::Paused);
             Ok(())
         })
     }
 
-    pub fn find(&self, name: &Name) -> Option<&Seat> {
-        self.members.iter().find(|seat| seat.name == *name)
+    pub fn find(&self, name: &Name) -> Option<&RosterEntry> {
+        self.members.iter().find(|entry| entry.name == *name)
     }
 
-    pub fn seat(&self, name: &Name) -> Result<&Seat> {
+    pub fn entry(&self, name: &Name) -> Result<&RosterEntry> {
         self.find(name).ok_or_else(|| self.unknown(name))
     }
 
-    pub fn seat_mut(&mut self, name: &Name) -> Result<&mut Seat> {
-        match self.members.iter().position(|seat| seat.name == *name) {
+    pub fn entry_mut(&mut self, name: &Name) -> Result<&mut RosterEntry> {
+        match self.members.iter().position(|entry| entry.name == *name) {
             Some(index) => Ok(&mut self.members[index]),
             None => Err(self.unknown(name)),
         }
@@ -172,12 +180,12 @@ impl Roster {
 
     /// The lead and the teammates.
     pub fn names(&self) -> impl Iterator<Item = Name> {
-        [Name::lead()].into_iter().chain(self.members.iter().map(|seat| seat.name.clone()))
+        [Name::lead()].into_iter().chain(self.members.iter().map(|entry| entry.name.clone()))
     }
 
     /// Fails unless this is the lead or a teammate.
     pub fn check_member(&self, name: &Name) -> Result<()> {
-        if name.is_lead() { Ok(()) } else { self.seat(name).map(drop) }
+        if name.is_lead() { Ok(()) } else { self.entry(name).map(drop) }
     }
 
     /// Fails unless mail can go to this name.

@@ -5,14 +5,24 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use anyhow::{Result, anyhow, ensure};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use serde_json::{Map, Value};
+use anyhow::Result;
+use anyhow::anyhow;
+use anyhow::ensure;
+use serde::Deserialize;
+use serde::Deserializer;
+use serde::Serialize;
+use serde::Serializer;
+use serde_json::Map;
+use serde_json::Value;
 
-use super::ids::ActionId;
-use super::{Team, is_default};
-use crate::config::{Boss, Name, invalid};
-use crate::os::fs::{self, MIB};
+use crate::config::Boss;
+use crate::config::Name;
+use crate::config::invalid;
+use crate::os::fs;
+use crate::os::fs::MIB;
+use crate::store::Team;
+use crate::store::ids::ActionId;
+use crate::store::is_default;
 
 pub const MAX_FILE_BYTES: usize = MIB;
 const MAX_NOTES: usize = 20;
@@ -78,7 +88,7 @@ impl TaskId {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", try_from = "String")]
-pub enum Status {
+pub enum TaskStatus {
     #[default]
     Pending,
     InProgress,
@@ -87,7 +97,7 @@ pub enum Status {
     Cancelled,
 }
 
-impl FromStr for Status {
+impl FromStr for TaskStatus {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -107,7 +117,7 @@ impl FromStr for Status {
     }
 }
 
-impl TryFrom<String> for Status {
+impl TryFrom<String> for TaskStatus {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -115,13 +125,13 @@ impl TryFrom<String> for Status {
     }
 }
 
-impl fmt::Display for Status {
+impl fmt::Display for TaskStatus {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.serialize(f)
     }
 }
 
-impl Status {
+impl TaskStatus {
     pub fn is_open(self) -> bool {
         matches!(self, Self::Pending | Self::InProgress)
     }
@@ -145,7 +155,7 @@ pub struct Task {
     #[serde(deserialize_with = "null_as_default")]
     pub description: String,
     #[serde(deserialize_with = "null_as_default")]
-    pub status: Status,
+    pub status: TaskStatus,
     #[serde(deserialize_with = "blank_as_none", serialize_with = "none_as_blank")]
     pub owner: Option<Name>,
     #[serde(rename = "blockedBy", alias = "blocked_by", deserialize_with = "null_as_default")]
@@ -220,7 +230,7 @@ impl Task {
     }
 
     pub fn is_held_by(&self, name: &Name) -> bool {
-        self.status == Status::InProgress && self.owner.as_ref() == Some(name)
+        self.status == TaskStatus::InProgress && self.owner.as_ref() == Some(name)
     }
 
     /// Who alone may take it. The course reserves a pending task by setting its owner.
@@ -238,7 +248,7 @@ impl Task {
         if !self.status.is_open() {
             (self.check_failures, self.owner_failures, self.result) = (0, 0, None);
         }
-        (self.status, self.owner) = (Status::Pending, None);
+        (self.status, self.owner) = (TaskStatus::Pending, None);
         self.add_note(note);
     }
 }

@@ -1,14 +1,18 @@
 //! Who wrote which file with a file tool. Its lock makes each look-then-write one step.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use serde::Serialize;
 
-use super::Team;
-use super::lines::{self, Appender, Lines};
 use crate::config::Name;
 use crate::os::fs::Durability;
+use crate::store::Team;
+use crate::store::lines;
+use crate::store::lines::Appender;
+use crate::store::lines::Lines;
 use crate::text::Digest;
 
 #[derive(Serialize, Deserialize)]
@@ -25,7 +29,7 @@ pub struct Writes<'a, 'b> {
     path: &'a Path,
 }
 
-pub(super) fn path(team: &Team) -> PathBuf {
+pub fn path(team: &Team) -> PathBuf {
     team.dir().join("writes.jsonl")
 }
 

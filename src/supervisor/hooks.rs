@@ -8,13 +8,14 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use crate::config::{Hook, Keys, Name};
+use crate::os::sandbox::Confinement;
+use crate::os::watch::Changes;
 use crate::os::{fs, signal};
 use crate::store::events::{self, Event};
 use crate::store::feed::{Feed, History};
-use crate::store::watch::Changes;
 use crate::store::{Team, lines};
 use crate::text;
-use crate::workspace::{Capture, Exit, Shell};
+use crate::workspace::{Capture, CommandEnd, Shell};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_WAITING: usize = 1000;
@@ -90,8 +91,10 @@ async fn run(team: &Team, shell: &Shell, script: &str, event: &Event) -> Result<
     let mut command = shell.bash(script, team.root())?;
     command.stdin(fs::anonymous(&lines::encode(event)?)?).env("TEAM_MEMBER", event.member.as_str());
     let mut output = Capture::new(400, None, &shell.keys);
-    let exit =
-        shell.start_piped(command, None, None, None)?.finish(TIMEOUT, |bytes| output.push(bytes)).await;
-    anyhow::ensure!(exit == Exit::Code(0), "{exit}: {}", output.finish());
+    let exit = shell
+        .start_piped(command, &Confinement::FullAccess, None, None)?
+        .finish(TIMEOUT, |bytes| output.push(bytes))
+        .await;
+    anyhow::ensure!(exit == CommandEnd::Code(0), "{exit}: {}", output.finish());
     Ok(())
 }

@@ -1,14 +1,24 @@
 //! Starting a `teammate` process, and saying why one died.
 
-use std::io::{Read, Seek, SeekFrom};
+use std::io::Read;
+use std::io::Seek;
+use std::io::SeekFrom;
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::path::Path;
+use std::path::PathBuf;
+use std::process::Child;
+use std::process::Command;
+use std::process::ExitStatus;
+use std::process::Stdio;
 
-use anyhow::{Context, Result};
+use anyhow::Context;
+use anyhow::Result;
 
-use crate::config::{Keys, Name, invalid};
-use crate::os::{children, fs};
+use crate::config::Keys;
+use crate::config::Name;
+use crate::config::invalid;
+use crate::os::children;
+use crate::os::fs;
 use crate::store::Team;
 use crate::text;
 

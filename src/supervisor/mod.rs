@@ -7,8 +7,8 @@ mod hooks;
 mod launch;
 mod offers;
 mod settling;
+mod supervised;
 mod table;
-mod ward;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -16,22 +16,21 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::Instant;
 
+use crate::config::Name;
+use crate::os::signal::{self, ChildExits, StopSignal};
+use crate::os::watch::Changes;
+use crate::os::{children, maybe};
+use crate::store::inbox::{self, Attempt};
+use crate::store::roster::Roster;
+use crate::store::{Team, events, member_lock};
+use crate::team::view::TeamView;
+use offers::Offers;
+use supervised::{Supervised, Supervision};
+
 pub use hooks::Hooks;
 pub use launch::{Launcher, find_teammate};
 pub use settling::Settling;
-pub use ward::LEAVING_TIME;
-
-use crate::config::Name;
-use crate::os::signal::{self, ChildExits, Stop};
-use crate::os::{children, maybe};
-use crate::store::events;
-use crate::store::inbox::{self, Attempt};
-use crate::store::roster::Roster;
-use crate::store::view::TeamView;
-use crate::store::watch::Changes;
-use crate::store::{Team, presence};
-use offers::Offers;
-use ward::{Circumstances, Ward};
+pub use supervised::LEAVING_TIME;
 
 /// Copying statuses into the roster costs a sync, so it waits for a lull of sorts.
 const BOOKKEEPING_DELAY: Duration = Duration::from_millis(100);
@@ -41,7 +40,7 @@ struct Supervisor {
     view: TeamView,
     launcher: Launcher,
     grace: Duration,
-    wards: BTreeMap<Name, Ward>,
+    teammates: BTreeMap<Name, Supervised>,
     offers: Offers,
     hooks: Hooks,
     bookkeeping: Option<Instant>,
@@ -57,21 +56,30 @@ pub async fn run(
     grace: Duration,
     settling: Settling,
 ) -> Result<()> {
-    let (stop, exits) = (Stop::listen()?, ChildExits::listen()?);
+    let (stop, exits) = (StopSignal::listen()?, ChildExits::listen()?);
     let view = TeamView::watch(team)?;
-    let (wards, offers, last_warning) = Default::default();
-    let mut supervisor =
-        Supervisor { view, launcher, grace, wards, offers, hooks, bookkeeping: None, settling, last_warning };
+    let (teammates, offers, last_warning) = Default::default();
+    let mut supervisor = Supervisor {
+        view,
+        launcher,
+        grace,
+        teammates,
+        offers,
+        hooks,
+        bookkeeping: None,
+        settling,
+        last_warning,
+    };
     let (mut changes, mut is_stopping) = (Changes::default(), false);
     loop {
         let retry = supervisor.look(&changes).err().map(|error| {
             supervisor.warn(format!("{error:#}"));
             Instant::now() + RETRY_AFTER
         });
-        if is_stopping && !supervisor.wards.values().any(Ward::has_process) {
+        if is_stopping && !supervisor.teammates.values().any(Supervised::has_process) {
             break;
         }
-        let deadlines = supervisor.wards.values().filter_map(|ward| ward.deadline);
+        let deadlines = supervisor.teammates.values().filter_map(|teammate| teammate.deadline);
         let deadline =
             deadlines.chain(supervisor.offers.next_expiry()).chain(supervisor.bookkeeping).chain(retry).min();
         changes = Changes::default();
@@ -89,7 +97,7 @@ pub async fn run(
         }
     }
     let _ = supervisor.view.mirror_statuses();
-    supervisor.wards.keys().for_each(|name| presence::await_commands(team, name));
+    supervisor.teammates.keys().for_each(|name| member_lock::await_commands(team, name));
     supervisor.hooks.finish(grace).await;
     Ok(())
 }
@@ -124,34 +132,34 @@ impl Supervisor {
         let now = Instant::now();
         let with_task = if signal::is_stopping() { BTreeSet::new() } else { self.offers.make(&self.view) };
         let due = self
-            .wards
+            .teammates
             .iter()
-            .filter(|(_, ward)| ward.deadline.is_some_and(|deadline| deadline <= now))
+            .filter(|(_, teammate)| teammate.deadline.is_some_and(|deadline| deadline <= now))
             .map(|(name, _)| name);
         let dozing = self
             .view
             .teammates
             .values()
-            .filter(|member| member.process.is_none() && member.state().plan.is_some())
+            .filter(|member| member.process.is_none() && member.state().protocol.plan.is_some())
             .map(|member| member.name());
         let mut names: BTreeSet<Name> = due.chain(&with_task).chain(dozing).cloned().collect();
         names.append(&mut self.view.touched);
         for name in names.into_iter().filter(|name| !name.is_lead()) {
-            let mut world = Circumstances {
+            let mut world = Supervision {
                 view: &mut self.view,
                 launcher: &self.launcher,
                 grace: self.grace,
                 has_task: with_task.contains(&name),
             };
-            if let Err(error) = self.wards.entry(name.clone()).or_default().tend(&name, &mut world) {
+            if let Err(error) = self.teammates.entry(name.clone()).or_default().tend(&name, &mut world) {
                 self.warn(format!("cannot look after {name}: {error:#}"));
             }
         }
     }
 
     fn reap(&mut self) {
-        for (name, ward) in &mut self.wards {
-            if ward.reap() {
+        for (name, teammate) in &mut self.teammates {
+            if teammate.reap() {
                 self.view.touched.insert(name.clone());
             }
         }
@@ -203,6 +211,6 @@ impl Supervisor {
     fn begin_stop(&mut self) {
         let _ = Roster::pause_all(&self.view.team);
         self.offers = Offers::default();
-        self.view.touched.extend(self.wards.keys().cloned());
+        self.view.touched.extend(self.teammates.keys().cloned());
     }
 }

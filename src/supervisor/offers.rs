@@ -1,14 +1,15 @@
 //! Handing ready tasks to free teammates, one each, so that a large team is no herd.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use crate::config::Name;
-use crate::store::presence;
+use crate::store::member_lock;
 use crate::store::task::TaskId;
-use crate::store::view::TeamView;
+use crate::team::view::TeamView;
 
 /// After this long, a task is offered to somebody else as well, since the first may be frozen.
 /// The offer is repeated too: the disk may have been full, or the task gone for a moment.
@@ -34,12 +35,12 @@ impl Offers {
         self.open.retain(|name, offer| {
             view.member(name).is_some_and(|member| {
                 let stands = view.untold_task(member) == Some(offer.task)
-                    || view.board.suits(offer.task, &member.seat) && view.is_free(member);
-                stands && member.is_running() && member.state().runs == offer.run
+                    || view.board.suits(offer.task, &member.entry) && view.is_free(member);
+                stands && member.is_running() && member.state().process.runs == offer.run
             })
         });
         for (name, offer) in self.open.iter_mut().filter(|(_, offer)| offer.until <= now) {
-            let _ = presence::offer(&view.team, name, Some(offer.task));
+            let _ = member_lock::offer(&view.team, name, Some(offer.task));
             (offer.until, offer.is_repeated) = (now + PATIENCE, true);
         }
         let promised =
@@ -55,8 +56,8 @@ impl Offers {
         for (name, task) in pairs {
             match view.member(&name).filter(|member| member.is_running()) {
                 Some(member) => {
-                    let _ = presence::offer(&view.team, &name, Some(task));
-                    let run = member.state().runs;
+                    let _ = member_lock::offer(&view.team, &name, Some(task));
+                    let run = member.state().process.runs;
                     self.open.insert(name, Offer { task, until: now + PATIENCE, is_repeated: false, run });
                 }
                 None => drop(dozing.insert(name)),

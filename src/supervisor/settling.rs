@@ -1,11 +1,14 @@
 //! The `team_settled` event: once for each stretch of work, whoever notices first.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+use std::sync::Mutex;
+use std::sync::PoisonError;
 
 use crate::config::Name;
 use crate::os::clock::Timestamp;
-use crate::store::events::{self, Happening};
-use crate::store::view::TeamView;
+use crate::store::events;
+use crate::store::events::EventKind;
+use crate::team::view::TeamView;
 
 /// Shared by the supervisor and `run`, which stops the team as soon as it has settled.
 #[derive(Clone)]
@@ -33,7 +36,7 @@ impl Settling {
                 .chain(outcome.budget_reached)
                 .chain(outcome.work_left)
                 .collect();
-            events::publish(&view.team, &Name::lead(), Happening::TeamSettled { work_left });
+            events::publish(&view.team, &Name::lead(), EventKind::TeamSettled { work_left });
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 pub const MAX_CRASHES: u32 = 5;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum State {
+pub enum Phase {
     #[default]
     Down,
     /// Waiting to start it again after a crash.
@@ -17,7 +17,7 @@ pub enum State {
 
 /// What the files and the kernel say now. An event is a level, so it may be seen many times.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Event {
+pub enum Observation {
     /// It has a process, and should.
     Alive,
     /// It has a process that has to go.
@@ -45,8 +45,8 @@ pub enum Action {
     Forget,
 }
 
-pub fn decide(state: State, event: Event) -> Option<(State, Action)> {
-    use {Action::*, Event::*, State::*};
+pub fn decide(state: Phase, event: Observation) -> Option<(Phase, Action)> {
+    use {Action::*, Observation::*, Phase::*};
     Some(match (state, event) {
         (_, Died) => (Down, WriteUp),
 
@@ -67,7 +67,7 @@ pub fn decide(state: State, event: Event) -> Option<(State, Action)> {
 
 #[cfg(test)]
 mod tests {
-    use super::{Action::*, Event::*, State::*, *};
+    use super::{Action::*, Observation::*, Phase::*, *};
 
     #[test]
     fn a_crash_is_restarted_at_once_then_with_backoff_then_given_up_on() {

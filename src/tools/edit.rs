@@ -3,17 +3,26 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::Context;
+use anyhow::Result;
+use anyhow::bail;
+use anyhow::ensure;
 use memchr::memmem;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::read::{MAX_FILE_BYTES, refuse_binary};
-use super::{Invocation, Reach, Tool};
-use crate::os::fs::{self, Durability};
+use crate::os::fs;
+use crate::os::fs::Durability;
 use crate::store::journal::Effect;
-use crate::store::writes::{self, Write};
-use crate::text::{self, Digest};
+use crate::store::writes;
+use crate::store::writes::Write;
+use crate::text;
+use crate::text::Digest;
+use crate::tools::Invocation;
+use crate::tools::Reach;
+use crate::tools::Tool;
+use crate::tools::read::MAX_FILE_BYTES;
+use crate::tools::read::refuse_binary;
 
 /// Create a file, or replace one that you have read.
 #[derive(Deserialize, JsonSchema)]
@@ -37,7 +46,7 @@ impl Tool for WriteFile {
                 memmem::find(old, key.as_bytes()).is_some() && self.content.contains("[redacted]")
             };
             ensure!(
-                !call.desk.shell.keys.secrets().any(loses_key),
+                !call.member.shell.keys.secrets().any(loses_key),
                 "it holds a key that you were shown as [redacted]; use edit_file"
             );
             Ok(new.to_vec())
@@ -171,30 +180,30 @@ impl Invocation<'_> {
         preview: &[u8],
         change: impl FnOnce(Option<&[u8]>, Option<Unseen>) -> Result<Vec<u8>>,
     ) -> Result<()> {
-        let desk = self.desk;
+        let member = self.member;
         let path = self.locate(given).await?;
-        self.permit_write(&path, || String::from_utf8_lossy(preview).into_owned()).await?;
+        member.permit_write(&self.id, &path, || String::from_utf8_lossy(preview).into_owned()).await?;
         ensure!(fs::resolve(&path)? == path, "{given} became a link while you waited; try again");
-        let written = writes::locked(&desk.team, |log| {
+        let written = writes::locked(&member.team, |log| {
             let old = fs::read_bytes(&path, MAX_FILE_BYTES)?;
-            let (hash, seen) = (old.as_ref().map(Digest::of), desk.seen.borrow().get(&path).copied());
+            let (hash, seen) = (old.as_ref().map(Digest::of), member.seen.borrow().get(&path).copied());
             let is_known = hash.is_none() || hash == seen;
             let unseen = (!is_known).then(|| {
                 unseen(
                     given,
                     seen.is_some(),
-                    log.last(&path).filter(|last| Some(last.hash) == hash && last.member != *desk.name()),
+                    log.last(&path).filter(|last| Some(last.hash) == hash && last.member != *member.name()),
                 )
             });
             let is_blind_edit = unseen.is_some();
             let new = change(old.as_deref(), unseen)?;
             create_parent(&path)?;
             fs::replace(&path, &new, Durability::Synced)?;
-            let diff = desk.shell.keys.redact(&diff(old.as_deref().unwrap_or_default(), &new));
+            let diff = member.shell.keys.redact(&diff(old.as_deref().unwrap_or_default(), &new));
             let hash = Digest::of(&new);
             log.add(&Write {
                 path: path.clone(),
-                member: desk.name().clone(),
+                member: member.name().clone(),
                 hash,
                 diff: text::clip(&diff, 1200).into_owned(),
             });
@@ -205,7 +214,7 @@ impl Invocation<'_> {
             .with_context(|| format!("{given} was not changed"))?
             .into_iter()
             .for_each(|hash| self.see(&path, hash));
-        let workspace = desk.bounds().workspace;
+        let workspace = member.bounds().workspace;
         self.effect(Effect::Change { path: path.strip_prefix(workspace).unwrap_or(&path).to_owned() });
         Ok(())
     }

@@ -1,48 +1,13 @@
 //! Tools for background jobs. The end of a job arrives as mail.
 
-use std::time::Duration;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::shell::timeout_or;
-use super::{Desk, Invocation, Reach, Tool};
+use super::{Invocation, Reach, Tool};
 use crate::config::Span;
-use crate::store::ids::ActionId;
-use crate::store::inbox::{self, Attempt};
 use crate::store::journal::Effect;
-use crate::store::message::Message;
-use crate::text;
-use crate::workspace::Job;
-
-const MAX_RUNNING: usize = 16;
-const MAX_REMEMBERED: usize = 32;
-
-/// Its id is the same whether the job ended or died with its member, so only one is ever sent.
-fn notice(desk: &Desk, job: u32) -> impl FnOnce(String) -> Message + use<> {
-    let id = ActionId(format!("{}.job.{job}.{}", desk.name(), desk.state().started.0));
-    move |content| Message { job_id: Some(job), ..Message::notice(id, content) }
-}
-
-impl Desk {
-    /// Before a new process records its start: the jobs of the last one died with it.
-    pub fn report_lost_jobs(&self) -> Result<()> {
-        for &job in &self.state().jobs {
-            let is_reported = |message: Message| message.job_id == Some(job);
-            if !inbox::unread(&self.team, self.name(), self.state().cursor)?
-                .flatten()
-                .flat_map(|letter| letter.message)
-                .any(is_reported)
-            {
-                let content =
-                    format!("Job {job} was killed when your process ended. Its outcome is unknown.");
-                inbox::send(&self.team, self.name(), &notice(self, job)(content), Attempt::First)?;
-            }
-        }
-        Ok(())
-    }
-}
 
 /// Start a long command or a server, and go on. Its end wakes you with its output, so never poll.
 #[derive(Deserialize, JsonSchema)]
@@ -58,26 +23,7 @@ impl Tool for BackgroundRun {
     const REACH: Reach = Reach::Acts;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        let desk = call.desk;
-        let running = desk.jobs.borrow().values().filter(|job| job.is_running()).count();
-        ensure!(running < MAX_RUNNING, "you have {MAX_RUNNING} jobs running; stop one first");
-        let command = desk.shell.bash(&self.command, &desk.workspace().await?)?;
-        let running =
-            desk.shell.start_piped(command, call.permit_command(&self.command).await?, None, None)?;
-        let id = desk.state().last_job + 1;
-        let (team, name, notice) = (desk.team.clone(), desk.name().clone(), notice(desk, id));
-        let (title, timeout) = (text::one_line(&self.command, 100), timeout_or(self.timeout, 600));
-        let heading = format!("Job {id} ({title})");
-        let report = async move |exit, output| {
-            let message = notice(format!("{heading} ended: {exit}.\n{output}"));
-            // The team does not settle until this is delivered, so a full disk is waited out.
-            while inbox::send(&team, &name, &message, Attempt::First).is_err() {
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            }
-        };
-        let mut jobs = desk.jobs.borrow_mut();
-        jobs.retain(|old, job| job.is_running() || *old as usize + MAX_REMEMBERED > id as usize);
-        jobs.insert(id, Job::watch(title, running, timeout, desk.capture(&call.id.part("job")), report));
+        let id = call.member.start_job(&call.id, &self.command, timeout_or(self.timeout, 600)).await?;
         call.effect(Effect::StartJob(id));
         Ok(format!("Started job {id}."))
     }
@@ -114,15 +60,11 @@ impl Tool for CheckBackground {
     const REACH: Reach = Reach::Own;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        let jobs = call.desk.jobs.borrow();
-        Ok(match self.id.map(|id| id.number()) {
-            Some(id) => jobs
-                .get(&id)
-                .map(|job| format!("{}\n{}", job.describe(id), job.output()))
-                .context(NO_SUCH_JOB)?,
-            None if jobs.is_empty() => "You have no jobs.".into(),
-            None => text::join(jobs.iter().map(|(id, job)| job.describe(*id)), "\n"),
-        })
+        if let Some(id) = self.id {
+            return call.member.jobs.show(id.number()).context(NO_SUCH_JOB);
+        }
+        let jobs = call.member.jobs.list();
+        Ok(if jobs.is_empty() { "You have no jobs.".into() } else { jobs.join("\n") })
     }
 }
 
@@ -139,9 +81,8 @@ impl Tool for StopBackground {
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
         let id = self.id.number();
-        let job = call.desk.jobs.borrow_mut().remove(&id).context(NO_SUCH_JOB)?;
-        job.stop();
+        let output = call.member.jobs.stop(id).context(NO_SUCH_JOB)?;
         call.effect(Effect::EndJob(id));
-        Ok(format!("Stopped job {id}.\n{}", job.output()))
+        Ok(format!("Stopped job {id}.\n{output}"))
     }
 }

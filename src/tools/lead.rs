@@ -8,15 +8,16 @@ use serde::Deserialize;
 
 use super::{Invocation, Reach, Tool};
 use crate::config::{Boss, ModelId, Name};
-use crate::store::approvals::{self, Verdict};
-use crate::store::enlist::{self, Spawn};
+use crate::store::approvals::Verdict;
 use crate::store::ids::RequestId;
+use crate::store::inbox::message::{Message, MessageKind};
 use crate::store::journal::Effect;
-use crate::store::message::{Kind, Message};
-use crate::store::policy::Grant;
 use crate::store::roster::Roster;
-use crate::store::view::{MemberView, TeamView};
-use crate::store::{inbox, presence};
+use crate::store::terms::Terms;
+use crate::store::{inbox, member_lock};
+use crate::team::asking;
+use crate::team::spawn::{self, SpawnRequest};
+use crate::team::view::{MemberView, TeamView};
 use crate::text::{self, inert};
 
 fn parse_name(text: &str) -> Result<Name> {
@@ -45,10 +46,11 @@ impl Tool for SpawnTeammate {
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
         const START_PATIENCE: Duration = Duration::from_secs(10);
-        let (desk, name) = (call.desk, parse_name(&self.name)?);
+        let (member, name) = (call.member, parse_name(&self.name)?);
         let model = self.model.filter(|model| !model.trim().is_empty());
-        let resolve = |model: Option<&str>| desk.settings.resolve_model(model, &desk.shell.keys);
-        let chosen = resolve(model.as_deref().or(desk.settings.profile(&name, &self.role).model.as_deref()))?;
+        let resolve = |model: Option<&str>| member.settings.resolve_model(model, &member.shell.keys);
+        let chosen =
+            resolve(model.as_deref().or(member.settings.profile(&name, &self.role).model.as_deref()))?;
         if model.is_some() && chosen.provider == ModelId::SCRIPT && resolve(None).ok() != Some(chosen) {
             bail!("only the user can choose a script as a model");
         }
@@ -56,13 +58,14 @@ impl Tool for SpawnTeammate {
         let prompt = self
             .prompt
             .filter(|prompt| !prompt.trim().is_empty())
-            .map(|prompt| call.compose(Kind::Message, prompt))
+            .map(|prompt| call.compose(MessageKind::Message, prompt))
             .transpose()?;
-        let terms = Grant { role: self.role, model, require_plan: self.require_plan, ..Grant::default() };
-        let request = Spawn { name: name.clone(), by: Boss::Lead, id: call.id.clone(), terms, prompt };
-        let (seat, is_new) = enlist::spawn(&desk.team, &desk.settings, &request, call.attempt)?;
-        MemberView::await_start(&desk.team, &seat, START_PATIENCE).await?;
-        Ok(format!("{} {name} ({}).{note}", if is_new { "Spawned" } else { "Woke" }, inert(&seat.role)))
+        let terms = Terms { role: self.role, model, require_plan: self.require_plan, ..Terms::default() };
+        let request =
+            SpawnRequest { name: name.clone(), by: Boss::Lead, id: call.id.clone(), asked: terms, prompt };
+        let (entry, is_new) = spawn::spawn(&member.team, &member.settings, &request, call.attempt)?;
+        MemberView::await_start(&member.team, &entry, START_PATIENCE).await?;
+        Ok(format!("{} {name} ({}).{note}", if is_new { "Spawned" } else { "Woke" }, inert(&entry.role)))
     }
 }
 
@@ -75,7 +78,7 @@ impl Tool for ListTeammates {
     const REACH: Reach = Reach::Own;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        let view = TeamView::read(&call.desk.team)?;
+        let view = TeamView::read(&call.member.team)?;
         let line = |member: &MemberView| {
             let (status, reason) = member.status(true);
             let task =
@@ -83,7 +86,7 @@ impl Tool for ListTeammates {
             format!(
                 "{} ({}): {status}{task} {}",
                 member.name(),
-                member.seat.role,
+                member.entry.role,
                 text::one_line(&reason, 200)
             )
         };
@@ -106,14 +109,15 @@ impl Tool for ShutdownRequest {
     const REACH: Reach = Reach::Team;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        let (team, teammate) = (&call.desk.team, parse_name(&self.teammate)?);
-        Roster::read(team)?.seat(&teammate)?;
-        if presence::holder(team, &teammate).is_none() && call.attempt == inbox::Attempt::First {
+        let (team, teammate) = (&call.member.team, parse_name(&self.teammate)?);
+        Roster::read(team)?.entry(&teammate)?;
+        if member_lock::holder(team, &teammate).is_none() && call.attempt == inbox::Attempt::First {
             return Ok(format!("{teammate} is not running."));
         }
         let request = RequestId::from(&call.id);
         let content = "Please shut down. Answer with shutdown_response; ending your turn approves.";
-        let message = Message::new(Kind::ShutdownRequest, call.desk.name(), content).with_id(call.id.clone());
+        let message =
+            Message::new(MessageKind::ShutdownRequest, call.member.name(), content).with_id(call.id.clone());
         inbox::send(
             team,
             &teammate,
@@ -137,15 +141,17 @@ impl Tool for ShutdownState {
     const REACH: Reach = Reach::Own;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        let (desk, id) = (call.desk, RequestId(self.request_id));
-        let state = desk.state();
-        let Some((teammate, _)) = state.shutdown_requests.iter().find(|(_, request)| **request == id) else {
+        let (member, id) = (call.member, RequestId(self.request_id));
+        let state = member.state();
+        let Some((teammate, _)) =
+            state.protocol.shutdown_requests.iter().find(|(_, request)| **request == id)
+        else {
             bail!("you have no shutdown request '{}'", text::one_line(&id.0, 40));
         };
         let mut messages =
-            inbox::all(&desk.team, desk.name())?.filter_map(|letter| letter.ok()?.message.ok());
+            inbox::all(&member.team, member.name())?.filter_map(|line| line.ok()?.message.ok());
         let answers = |message: &Message| {
-            message.kind == Kind::ShutdownResponse
+            message.kind == MessageKind::ShutdownResponse
                 && message.from == teammate.as_str()
                 && message.request_id.as_ref() == Some(&id)
         };
@@ -172,7 +178,7 @@ impl Tool for AnswerPlan {
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
         let verdict = Verdict { approve: self.approve, feedback: self.feedback, answer_id: call.id.clone() };
-        let request = approvals::answer(&call.desk.team, Boss::Lead, &RequestId(self.request_id), verdict)?;
+        let request = asking::answer(&call.member.team, Boss::Lead, &RequestId(self.request_id), verdict)?;
         Ok(format!("{} the plan of {}.", if self.approve { "Approved" } else { "Rejected" }, request.member))
     }
 }

@@ -1,15 +1,10 @@
 //! What a model can do. Each tool is a struct: its doc comments are its description and schema.
 
-mod checkout;
 mod completion;
-mod desk;
 mod edit;
 mod jobs;
 mod lead;
 pub mod mail;
-mod mcp;
-mod mcp_client;
-mod permit;
 mod read;
 mod search;
 mod shell;
@@ -25,9 +20,8 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-pub use desk::Desk;
-
-use crate::config::{Role, Settings, invalid};
+use crate::config::{Settings, invalid};
+use crate::member::{Member, mcp};
 use crate::model::ToolSpec;
 use crate::store::ids::ActionId;
 use crate::store::inbox::Attempt;
@@ -65,15 +59,15 @@ trait Tool: DeserializeOwned + JsonSchema + 'static {
     async fn run(self, call: &Invocation<'_>) -> Result<String>;
 }
 
-struct Entry {
+struct BuiltInTool {
     name: &'static str,
     reach: Reach,
     schema: fn(&mut schemars::SchemaGenerator) -> schemars::Schema,
     run: for<'a> fn(Value, &'a Invocation<'_>) -> LocalBoxFuture<'a, Result<String>>,
 }
 
-const fn entry<T: Tool>() -> Entry {
-    Entry {
+const fn entry<T: Tool>() -> BuiltInTool {
+    BuiltInTool {
         name: T::NAME,
         reach: T::REACH,
         schema: T::json_schema,
@@ -86,7 +80,7 @@ const fn entry<T: Tool>() -> Entry {
 }
 
 /// A helper has these, and no others.
-const WORKSPACE: &[Entry] = &[
+const WORKSPACE: &[BuiltInTool] = &[
     entry::<shell::Bash>(),
     entry::<read::ReadFile>(),
     entry::<edit::WriteFile>(),
@@ -94,14 +88,14 @@ const WORKSPACE: &[Entry] = &[
     entry::<search::Glob>(),
     entry::<search::Grep>(),
 ];
-const LONG_WORK: &[Entry] = &[
+const LONG_WORK: &[BuiltInTool] = &[
     entry::<jobs::BackgroundRun>(),
     entry::<jobs::CheckBackground>(),
     entry::<jobs::StopBackground>(),
     entry::<turn::Subagent>(),
 ];
 /// A role's `tools` does not take these away: without them a member could not be part of a team.
-const TEAMWORK: &[Entry] = &[
+const TEAMWORK: &[BuiltInTool] = &[
     entry::<mail::SendMessage>(),
     entry::<mail::ReadInbox>(),
     entry::<turn::Idle>(),
@@ -113,7 +107,7 @@ const TEAMWORK: &[Entry] = &[
     entry::<tasks::ClaimTask>(),
     entry::<completion::CompleteTask>(),
 ];
-const LEAD: &[Entry] = &[
+const LEAD: &[BuiltInTool] = &[
     entry::<lead::SpawnTeammate>(),
     entry::<lead::ListTeammates>(),
     entry::<mail::Broadcast>(),
@@ -121,17 +115,7 @@ const LEAD: &[Entry] = &[
     entry::<lead::ShutdownState>(),
     entry::<lead::AnswerPlan>(),
 ];
-const TEAMMATE: &[Entry] = &[entry::<turn::ShutdownResponse>(), entry::<turn::SubmitPlan>()];
-
-/// Whether a role's lists allow a tool. "mcp__server" stands for all of that server's.
-fn is_allowed(role: &Role, tool: &str, is_teamwork: bool) -> bool {
-    let covers = |listed: &String| {
-        tool == listed
-            || tool.strip_prefix(listed.trim_end_matches("__*")).is_some_and(|rest| rest.starts_with("__"))
-    };
-    !role.disallowed_tools.iter().any(covers)
-        && (is_teamwork || role.tools.as_ref().is_none_or(|tools| tools.iter().any(covers)))
-}
+const TEAMMATE: &[BuiltInTool] = &[entry::<turn::ShutdownResponse>(), entry::<turn::SubmitPlan>()];
 
 /// Refuses a role that names a tool which does not exist.
 pub fn check_roles(settings: &Settings) -> Result<()> {
@@ -148,22 +132,24 @@ pub fn check_roles(settings: &Settings) -> Result<()> {
     }
 }
 
-impl Desk {
-    fn entries(&self, for_helper: bool) -> impl Iterator<Item = &'static Entry> {
+impl Member {
+    fn entries(&self, for_subagent: bool) -> impl Iterator<Item = &'static BuiltInTool> {
         let own = if self.name().is_lead() { LEAD } else { TEAMMATE };
         let families = [(WORKSPACE, false), (LONG_WORK, false), (TEAMWORK, true), (own, true)];
-        let families = families.into_iter().take(if for_helper { 1 } else { usize::MAX });
+        let families = families.into_iter().take(if for_subagent { 1 } else { usize::MAX });
         families.flat_map(move |(family, is_teamwork)| {
-            family.iter().filter(move |entry| is_allowed(&self.profile, entry.name, is_teamwork))
+            let may_use =
+                move |name| if is_teamwork { !self.profile.forbids(name) } else { self.profile.allows(name) };
+            family.iter().filter(move |entry| may_use(entry.name))
         })
     }
 
     /// The built-in tools that this member has, or that its helper has.
-    pub fn own_tools(&self, for_helper: bool) -> Vec<ToolSpec> {
+    pub fn own_tools(&self, for_subagent: bool) -> Vec<ToolSpec> {
         let mut generator = schemars::generate::SchemaSettings::default()
             .with(|settings| settings.inline_subschemas = true)
             .into_generator();
-        let describe = |entry: &Entry| {
+        let describe = |entry: &BuiltInTool| {
             let mut schema = (entry.schema)(&mut generator).to_value();
             let description = schema["description"].as_str().unwrap_or_default().replace('\n', " ");
             schema.as_object_mut().map(|schema| schema.shift_remove("description"));
@@ -173,9 +159,9 @@ impl Desk {
                 .into_iter()
                 .flatten()
                 .for_each(|(_, property)| simplify(property));
-            spec(entry.name.into(), description, &schema)
+            ToolSpec::new(entry.name.into(), description, &schema)
         };
-        self.entries(for_helper).filter_map(describe).collect()
+        self.entries(for_subagent).filter_map(describe).collect()
     }
 
     /// Changes when the member's tools do. It can be had without starting an MCP server.
@@ -189,10 +175,6 @@ impl Desk {
         let unknown = if tool.starts_with(mcp::PREFIX) { Reach::Acts } else { Reach::Own };
         self.entries(false).find(|entry| entry.name == tool).map_or(unknown, |entry| entry.reach)
     }
-}
-
-fn spec(name: String, description: String, schema: &Value) -> Option<ToolSpec> {
-    Some(ToolSpec { name, description, schema: serde_json::value::to_raw_value(schema).ok()? })
 }
 
 /// Leaves out what costs tokens and tells a model nothing, and the unions that small servers refuse.
@@ -210,24 +192,29 @@ fn simplify(property: &mut Value) {
 }
 
 /// Runs a helper with a fresh conversation. The agent supplies it, since tools know of no model.
-pub type Helper<'a> = &'a dyn Fn(String) -> LocalBoxFuture<'a, Result<String>>;
+pub type RunSubagent<'a> = &'a dyn Fn(String) -> LocalBoxFuture<'a, Result<String>>;
 
 /// One call of one tool.
 pub struct Invocation<'a> {
-    desk: &'a Desk,
+    member: &'a Member,
     id: ActionId,
     attempt: Attempt,
     /// `None` inside a helper.
-    helper: Option<Helper<'a>>,
+    subagent: Option<RunSubagent<'a>>,
     /// Outside the tool's future, so that what it had printed survives an interrupt.
     output: RefCell<Capture>,
     effects: RefCell<Vec<Effect>>,
 }
 
 impl<'a> Invocation<'a> {
-    pub fn new(desk: &'a Desk, id: ActionId, attempt: Attempt, helper: Option<Helper<'a>>) -> Self {
-        let output = RefCell::new(desk.capture(&id));
-        Self { desk, id, attempt, helper, output, effects: RefCell::default() }
+    pub fn new(
+        member: &'a Member,
+        id: ActionId,
+        attempt: Attempt,
+        subagent: Option<RunSubagent<'a>>,
+    ) -> Self {
+        let output = RefCell::new(member.capture(&id));
+        Self { member, id, attempt, subagent, output, effects: RefCell::default() }
     }
 
     pub async fn run(&self, tool: &str, arguments: &str) -> Result<String> {
@@ -241,11 +228,11 @@ impl<'a> Invocation<'a> {
                 anyhow::bail!("the arguments of {tool} are not valid JSON ({error}); call it again")
             }
         };
-        let entries = || self.desk.entries(self.helper.is_none());
+        let entries = || self.member.entries(self.subagent.is_none());
         match entries().find(|entry| entry.name == tool) {
             Some(entry) => (entry.run)(arguments.into(), self).await,
-            None if tool.starts_with(mcp::PREFIX) && self.helper.is_some() => {
-                mcp::call(self, tool, arguments).await
+            None if tool.starts_with(mcp::PREFIX) && self.subagent.is_some() => {
+                mcp::call(self.member, &self.id, tool, arguments).await
             }
             None => Err(anyhow!(
                 "you have no tool '{}'. Your tools: {}",

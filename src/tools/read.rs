@@ -1,16 +1,24 @@
 //! The `read_file` tool.
 
-use std::io::{BufRead, BufReader, Read};
-use std::path::{Path, PathBuf};
+use std::io::BufRead;
+use std::io::BufReader;
+use std::io::Read;
+use std::path::Path;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Context;
+use anyhow::Result;
+use anyhow::ensure;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Invocation, Reach, Tool};
-use crate::os::fs::{self, MIB};
+use crate::os::fs;
+use crate::os::fs::MIB;
 use crate::store::journal::Effect;
 use crate::text::Digest;
+use crate::tools::Invocation;
+use crate::tools::Reach;
+use crate::tools::Tool;
 
 /// The largest file that can be changed. A larger one can still be read.
 pub(super) const MAX_FILE_BYTES: usize = 16 * MIB;
@@ -33,7 +41,7 @@ impl Tool for ReadFile {
         let path = call.locate(&self.path).await?;
         let (first, limit) =
             (self.offset.unwrap_or(1).max(1), self.limit.filter(|limit| *limit > 0).unwrap_or(2000));
-        let (max_bytes, real) = (call.desk.max_output_bytes() - 200, path.clone());
+        let (max_bytes, real) = (call.member.max_output_bytes() - 200, path.clone());
         let read = move || {
             // Hashed first: a change between the two reads then counts as not seen.
             let hash = fs::read_bytes(&real, MAX_FILE_BYTES).ok().flatten().map(Digest::of);
@@ -49,11 +57,11 @@ impl Tool for ReadFile {
 impl Invocation<'_> {
     /// The real place of a path that a model gave.
     pub(super) async fn locate(&self, path: &str) -> Result<PathBuf> {
-        fs::resolve(&self.desk.workspace().await?.join(path)).with_context(|| format!("cannot find {path}"))
+        fs::resolve(&self.member.workspace().await?.join(path)).with_context(|| format!("cannot find {path}"))
     }
 
     pub(super) fn see(&self, path: &Path, hash: Digest) {
-        self.desk.seen.borrow_mut().insert(path.to_owned(), hash);
+        self.member.seen.borrow_mut().insert(path.to_owned(), hash);
         self.effect(Effect::See { path: path.to_owned(), hash });
     }
 }

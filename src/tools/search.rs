@@ -1,16 +1,25 @@
 //! `glob` and `grep`, on ripgrep's crates.
 
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::path::Path;
+use std::path::PathBuf;
+use std::time::Duration;
+use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
-use grep_searcher::{BinaryDetection, SearcherBuilder, sinks};
+use anyhow::Context;
+use anyhow::Result;
+use anyhow::ensure;
+use grep_searcher::BinaryDetection;
+use grep_searcher::SearcherBuilder;
+use grep_searcher::sinks;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Invocation, Reach, Tool};
 use crate::os::fs::MIB;
-use crate::{text, workspace};
+use crate::text;
+use crate::tools::Invocation;
+use crate::tools::Reach;
+use crate::tools::Tool;
+use crate::workspace;
 
 const MAX_LINES: usize = 500;
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -26,7 +35,7 @@ impl Tool for Glob {
     const REACH: Reach = Reach::Reads;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        let dir = call.desk.workspace().await?;
+        let dir = call.member.workspace().await?;
         let pattern =
             Path::new(&self.pattern).strip_prefix(&dir).ok().and_then(Path::to_str).unwrap_or(&self.pattern);
         let pattern = if pattern.contains('/') {
@@ -64,7 +73,7 @@ impl Tool for Grep {
             .binary_detection(BinaryDetection::quit(0))
             .heap_limit(Some(16 * MIB))
             .build();
-        let keys = call.desk.shell.keys.clone();
+        let keys = call.member.shell.keys.clone();
         let visit = move |path: &Path, shown: &Path, lines: &mut Vec<String>| {
             let found = sinks::Lossy(|number, line| {
                 // Redacted before it is cut, or half a key would get through.
@@ -78,7 +87,7 @@ impl Tool for Grep {
             // A file that cannot be read has no matches to show.
             let _ = searcher.search_path(&matcher, path, found);
         };
-        search(call.desk.workspace().await?, start, visit).await
+        search(call.member.workspace().await?, start, visit).await
     }
 }
 

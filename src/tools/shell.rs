@@ -6,11 +6,13 @@ use anyhow::{Result, anyhow};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::permit::NEEDS_PLAN;
-use super::{Desk, Invocation, Reach, Tool};
+use super::{Invocation, Reach, Tool};
 use crate::config::{Permissions, Span};
+use crate::member::Member;
+use crate::member::permissions::NEEDS_PLAN;
 use crate::text;
-use crate::workspace::Exit;
+use crate::workspace::Host;
+use crate::workspace::{CommandEnd, ShellCommand};
 
 /// Run a shell command in your workspace, with no stdin. Each call is a new shell, and whatever
 /// it leaves running is ended.
@@ -27,18 +29,19 @@ impl Tool for Bash {
     const REACH: Reach = Reach::Acts;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        let desk = call.desk;
-        let command = desk.shell.bash(&self.command, &desk.workspace().await?)?;
-        let writable = call.permit_command(&self.command).await?;
-        let is_confined = writable.is_some();
+        let member = call.member;
+        let dir = &member.workspace().await?;
+        let confinement = &member.permit_command(&call.id, &self.command).await?;
         let timeout = timeout_or(self.timeout, 120);
-        let running = desk.shell.start_piped(command, writable, None, None)?;
-        let exit = running.finish(timeout, |bytes| call.output.borrow_mut().push(bytes)).await;
-        let hint =
-            if is_confined { desk.explain_denial(&call.output.borrow().text())? } else { String::new() };
+        let command = ShellCommand { script: &self.command, dir, confinement, timeout };
+        let exit = member.shell.run(&command, |bytes| call.output.borrow_mut().push(bytes)).await?;
+        let mut hint = String::new();
+        if confinement.is_enforced() {
+            hint = member.explain_denial(&call.output.borrow().text())?;
+        }
         match exit {
-            Exit::Code(0) => Ok(format!("[{exit}]{hint}")),
-            Exit::TimedOut => Err(anyhow!(
+            CommandEnd::Code(0) => Ok(format!("[{exit}]{hint}")),
+            CommandEnd::TimedOut => Err(anyhow!(
                 "{exit} after {}. Give a longer timeout, or use background_run",
                 text::span(timeout)
             )),
@@ -56,7 +59,7 @@ pub(super) fn timeout_or(given: Option<Span>, default_seconds: u64) -> Duration 
 
 const REF_LOCK: &str = "packed-refs.lock";
 
-impl Desk {
+impl Member {
     /// Landlock says only "Permission denied", which sends models looking for sudo.
     pub(super) fn explain_denial(&self, output: &str) -> Result<String> {
         let signs = ["Permission denied", "permission denied", "EACCES", "Operation not permitted"];

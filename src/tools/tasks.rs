@@ -5,13 +5,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::completion::CompleteTask;
-use super::{Desk, Invocation, Reach, Tool};
-use crate::config::{Boss, Name};
+use super::{Invocation, Reach, Tool};
+use crate::config::Name;
 use crate::os::fs::Durability;
-use crate::store::board_view::BoardView;
+use crate::store::Team;
 use crate::store::journal::Effect;
-use crate::store::task::{Status, Task, TaskId};
-use crate::store::{Team, approvals, board, departure};
+use crate::store::task::{Task, TaskId, TaskStatus};
+use crate::team::board_view::BoardView;
+use crate::team::{exit, tasks};
 use crate::text::{self, inert, unless_blank};
 
 /// Put a task on the board. An idle teammate claims it as soon as its dependencies are completed.
@@ -35,11 +36,11 @@ impl Tool for TaskCreate {
     const REACH: Reach = Reach::Team;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        let desk = call.desk;
+        let member = call.member;
         let note = call.share_own_work().await?;
         let Self { subject, description, blocked_by, assignee, check } = self;
         let (assignee, check) = (assignee.and_then(unless_blank), check.and_then(unless_blank));
-        let (on_behalf_of, create_id) = (desk.on_behalf_of(), Some(call.id.clone()));
+        let (on_behalf_of, create_id) = (member.on_behalf_of(), Some(call.id.clone()));
         let task = Task {
             subject,
             description,
@@ -50,7 +51,7 @@ impl Tool for TaskCreate {
             create_id,
             ..Task::default()
         };
-        let task = board::create(&desk.team, desk.name(), task, call.attempt)?;
+        let task = tasks::create(&member.team, member.name(), task, call.attempt)?;
         Ok(format!("Created task {}.{note}", task.id))
     }
 }
@@ -58,7 +59,7 @@ impl Tool for TaskCreate {
 impl Invocation<'_> {
     /// Work that is handed out usually builds on the giver's own edits, so those land first.
     pub(super) async fn share_own_work(&self) -> Result<String> {
-        let complaint = self.desk.land_own_work(self.id.clone()).await?;
+        let complaint = self.member.land_own_work(&self.id).await?;
         Ok(complaint
             .map(|complaint| {
                 format!(" Your own edits have not landed, so others cannot see them yet: {complaint}")
@@ -76,7 +77,7 @@ impl Tool for TaskList {
     const REACH: Reach = Reach::Own;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        let team = &call.desk.team;
+        let team = &call.member.team;
         let view = BoardView::read(team)?;
         let line = |task: Task| {
             format!(
@@ -87,7 +88,7 @@ impl Tool for TaskList {
                 view.remarks(&task)
             )
         };
-        let tasks = view.cards().filter_map(|(id, _)| Task::read(team, id).ok()).map(line);
+        let tasks = view.summaries().filter_map(|(id, _)| Task::read(team, id).ok()).map(line);
         let lines: Vec<String> =
             tasks.chain(view.problems.values().cloned()).map(|line| line.trim_end().to_owned()).collect();
         Ok(if lines.is_empty() { "The board is empty.".into() } else { lines.join("\n") })
@@ -108,7 +109,7 @@ impl Tool for TaskGet {
         let task = Task {
             create_id: None,
             change_ids: Default::default(),
-            ..Task::read(&call.desk.team, self.task_id)?
+            ..Task::read(&call.member.team, self.task_id)?
         };
         Ok(inert(&serde_json::to_string_pretty(&task)?))
     }
@@ -119,7 +120,7 @@ impl Tool for TaskGet {
 pub struct TaskUpdate {
     task_id: TaskId,
     #[schemars(with = "Option<String>", extend("enum" = ["pending", "failed", "cancelled"]))]
-    status: Option<Status>,
+    status: Option<TaskStatus>,
     subject: Option<String>,
     description: Option<String>,
     #[serde(rename = "blockedBy", alias = "blocked_by")]
@@ -139,24 +140,26 @@ impl Tool for TaskUpdate {
     const REACH: Reach = Reach::Team;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        let (desk, task_id) = (call.desk, self.task_id);
+        let (member, task_id) = (call.member, self.task_id);
         // No way around the checks, or around one task at a time.
         match self.status {
-            Some(Status::Completed) => return CompleteTask { task_id, result: self.note }.run(call).await,
-            Some(Status::InProgress) => return ClaimTask { task_id }.run(call).await,
+            Some(TaskStatus::Completed) => {
+                return CompleteTask { task_id, result: self.note }.run(call).await;
+            }
+            Some(TaskStatus::InProgress) => return ClaimTask { task_id }.run(call).await,
             _ => {}
         }
-        let task = board::change(&desk.team, desk.name(), task_id, |task| {
-            if task.change_ids.get(desk.name()) == Some(&call.id) {
+        let task = tasks::change(&member.team, member.name(), task_id, |task| {
+            if task.change_ids.get(member.name()) == Some(&call.id) {
                 return Ok(());
             }
             let before = task.clone();
             self.apply(call, task)?;
             ensure!(*task != before, "that changes nothing in {task_id}");
-            task.change_ids.insert(desk.name().clone(), call.id.clone());
+            task.change_ids.insert(member.name().clone(), call.id.clone());
             Ok(())
         })?;
-        if desk.state().task_id() == Some(task_id) && !task.is_held_by(desk.name()) {
+        if member.state().task_id() == Some(task_id) && !task.is_held_by(member.name()) {
             call.effect(Effect::Drop);
         }
         Ok(format!("Updated task {task_id}; it is {}.", task.status))
@@ -165,10 +168,10 @@ impl Tool for TaskUpdate {
 
 impl TaskUpdate {
     fn apply(self, call: &Invocation, task: &mut Task) -> Result<()> {
-        let (desk, id) = (call.desk, task.id);
-        let me = desk.name();
+        let (member, id) = (call.member, task.id);
+        let me = member.name();
         let is_creator = task.creator.as_ref() == Some(me);
-        let is_open_to_all = task.status == Status::Pending && self.status.is_none();
+        let is_open_to_all = task.status == TaskStatus::Pending && self.status.is_none();
         ensure!(
             me.is_lead() || is_creator || task.is_held_by(me) || is_open_to_all,
             "{id} is not yours to change; ask the lead"
@@ -188,15 +191,15 @@ impl TaskUpdate {
             [self.blocked_by.unwrap_or(std::mem::take(&mut task.blocked_by)), self.add_blocked_by].concat();
         let note = self.note.unwrap_or_default();
         match self.status.filter(|status| *status != task.status) {
-            Some(Status::Pending) if task.is_held_by(me) => {
+            Some(TaskStatus::Pending) if task.is_held_by(me) => {
                 task.release(&format!(
                     "{me} released it. {note} {}",
-                    departure::progress(&desk.journal.borrow(), id)
+                    exit::progress(&member.journal.borrow(), id)
                 ));
             }
-            Some(Status::Pending) => task.release(&format!("{me} put it back on the board. {note}")),
-            Some(Status::Failed) => {
-                board::fail(&desk.team, task, &format!("{me} gave up. {note}"), &call.id)?
+            Some(TaskStatus::Pending) => task.release(&format!("{me} put it back on the board. {note}")),
+            Some(TaskStatus::Failed) => {
+                tasks::fail(&member.team, task, &format!("{me} gave up. {note}"), &call.id)?
             }
             Some(status) => {
                 task.status = status;
@@ -220,36 +223,15 @@ impl Tool for ClaimTask {
     const REACH: Reach = Reach::Team;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        let (desk, id) = (call.desk, self.task_id);
-        match desk.held_task() {
+        let (member, id) = (call.member, self.task_id);
+        match member.held_task() {
             Some(held) if held == id => return Ok(format!("You hold task {id} already.")),
             Some(held) => bail!("you hold task {held}. Complete or release it before you claim another"),
             None => {}
         }
-        let task = board::claim(&desk.team, &desk.seat, id, Durability::Synced)??;
-        call.effect(desk.take_up(&task)?);
-        Ok(format!("Claimed. {}", briefing(&desk.team, &task, desk.max_output_bytes())))
-    }
-}
-
-impl Desk {
-    /// The task that the member was told it holds, if the board agrees. A file that is being
-    /// edited, and cannot be read just now, takes nothing away.
-    pub fn held_task(&self) -> Option<TaskId> {
-        let id = self.state().task_id()?;
-        Task::find(&self.team, id)
-            .map_or(true, |task| task.is_some_and(|task| task.is_held_by(self.name())))
-            .then_some(id)
-    }
-
-    /// What follows from a claim. An approved plan was for other work, so it lapses.
-    pub fn take_up(&self, task: &Task) -> Result<Effect> {
-        approvals::lapse(&self.team, self.name())?;
-        Ok(Effect::Claim { task: task.id, boss: task.on_behalf_of })
-    }
-
-    pub(super) fn on_behalf_of(&self) -> Boss {
-        if self.name().is_lead() { Boss::Lead } else { self.state().boss }
+        let task = tasks::claim(&member.team, &member.entry, id, Durability::Synced)??;
+        call.effect(member.take_up(&task)?);
+        Ok(format!("Claimed. {}", briefing(&member.team, &task, member.max_output_bytes())))
     }
 }
 

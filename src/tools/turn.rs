@@ -6,11 +6,12 @@ use serde::Deserialize;
 
 use super::{Invocation, Reach, Tool};
 use crate::config::{Boss, Name};
-use crate::store::approvals::{self, Request, Subject};
+use crate::store::approvals::{self, Approval, ApprovalKind};
 use crate::store::ids::RequestId;
 use crate::store::inbox;
-use crate::store::journal::{Effect, Ending};
-use crate::store::message::{Kind, Message};
+use crate::store::inbox::message::{Message, MessageKind};
+use crate::store::journal::{Effect, TurnEnd};
+use crate::team::asking;
 use crate::text;
 
 /// End your turn and wait, at no cost, until there is mail or work for you.
@@ -31,13 +32,14 @@ impl Invocation<'_> {
     /// An earlier call of the same reply may have ended it for a weightier reason, or taken in mail.
     fn end_turn(&self) {
         if self
-            .desk
+            .member
             .state()
+            .conversation
             .turn
             .as_ref()
             .is_some_and(|turn| turn.ending.is_none() && !turn.has_unanswered_mail)
         {
-            self.effect(Effect::End(Ending::Finished));
+            self.effect(Effect::End(TurnEnd::Finished));
         }
     }
 }
@@ -73,7 +75,7 @@ impl Tool for Subagent {
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
         ensure!(!self.prompt.trim().is_empty(), "the helper needs a prompt");
-        call.helper.context("a helper cannot start another")?(self.prompt).await
+        call.subagent.context("a helper cannot start another")?(self.prompt).await
     }
 }
 
@@ -91,20 +93,21 @@ impl Tool for ShutdownResponse {
     const REACH: Reach = Reach::Team;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        let (desk, id) = (call.desk, RequestId(self.request_id));
+        let (member, id) = (call.member, RequestId(self.request_id));
         ensure!(
-            desk.state().dismissal.as_ref() == Some(&id),
+            member.state().protocol.dismissal.as_ref() == Some(&id),
             "there is no open shutdown request '{}' for you",
             text::one_line(&id.0, 40)
         );
         if self.approve {
             // The response goes out as the member leaves, by the same code as for a signal.
-            call.effect(Effect::End(Ending::Dismissed));
+            call.effect(Effect::End(TurnEnd::Dismissed));
             return Ok("Shutting down.".into());
         }
-        let message = Message::new(Kind::ShutdownResponse, desk.name(), self.reason).with_id(call.id.clone());
+        let message =
+            Message::new(MessageKind::ShutdownResponse, member.name(), self.reason).with_id(call.id.clone());
         inbox::send(
-            &desk.team,
+            &member.team,
             &Name::lead(),
             &Message { request_id: Some(id), approve: Some(false), ..message },
             call.attempt,
@@ -125,30 +128,32 @@ impl Tool for SubmitPlan {
     const REACH: Reach = Reach::Team;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        let desk = call.desk;
+        let member = call.member;
         ensure!(
             !self.plan.trim().is_empty() && self.plan.len() <= 64 << 10,
             "a plan must have some text, and at most 64 KiB"
         );
         // Mail from the lead along the way must not make the user's work the lead's to approve.
         let is_users = {
-            let state = desk.state();
-            let without_task =
-                || state.boss == Boss::User || state.turn.as_ref().is_some_and(|turn| turn.user_hears);
-            state.task.as_ref().map_or_else(without_task, |held| held.boss == Boss::User)
+            let state = member.state();
+            let without_task = || {
+                state.protocol.boss == Boss::User
+                    || state.conversation.turn.as_ref().is_some_and(|turn| turn.user_hears)
+            };
+            state.protocol.task.as_ref().map_or_else(without_task, |held| held.boss == Boss::User)
         };
-        let was_users = approvals::open(&desk.team)?.state().owes_user_a_plan(desk.name());
-        let approver = if is_users || was_users { Boss::User } else { desk.settings.plan_approver };
+        let was_users = approvals::open(&member.team)?.state().owes_user_a_plan(member.name());
+        let approver = if is_users || was_users { Boss::User } else { member.settings.plan_approver };
         let id = RequestId::from(&call.id);
-        let request = Request {
+        let request = Approval {
             id: id.clone(),
-            member: desk.name().clone(),
-            kind: Subject::Plan,
+            member: member.name().clone(),
+            kind: ApprovalKind::Plan,
             detail: self.plan,
             approver,
             verdict: None,
         };
-        approvals::ask(&desk.team, &request)?;
+        asking::ask(&member.team, &request)?;
         let answer = format!("Plan {id} is with the {}. Wait for the verdict.", approver.name());
         call.effect(Effect::SubmitPlan(id));
         call.end_turn();

@@ -2,13 +2,18 @@
 
 use std::path::PathBuf;
 
-use ratatui::crossterm::event::{Event, KeyCode, KeyModifiers};
+use ratatui::crossterm::event::Event;
+use ratatui::crossterm::event::KeyCode;
+use ratatui::crossterm::event::KeyModifiers;
+use tui_input::Input;
+use tui_input::InputRequest;
 use tui_input::backend::crossterm::to_input_request;
-use tui_input::{Input, InputRequest};
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use unicode_width::UnicodeWidthChar;
+use unicode_width::UnicodeWidthStr;
 
 use crate::os::fs::Durability;
-use crate::store::lines::{self, Lines};
+use crate::store::lines;
+use crate::store::lines::Lines;
 use crate::text;
 
 const HISTORY_BYTES: usize = 64 << 10;

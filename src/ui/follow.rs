@@ -1,18 +1,25 @@
 //! Following one member: its journal, the team's events, and its reply while that is still arriving.
 
-use std::io::{Read, Seek, SeekFrom};
+use std::io::Read;
+use std::io::Seek;
+use std::io::SeekFrom;
 
 use anyhow::Result;
 use ratatui::text::Line;
 
-use super::markdown::Markdown;
-use super::render;
-use super::style::{DIM, Look, span};
 use crate::config::Name;
-use crate::store::events::{Event, Happening};
-use crate::store::feed::{Feed, History};
-use crate::store::watch::Changes;
-use crate::store::{Team, lines};
+use crate::os::watch::Changes;
+use crate::store::Team;
+use crate::store::events::Event;
+use crate::store::events::EventKind;
+use crate::store::feed::Feed;
+use crate::store::feed::History;
+use crate::store::lines;
+use crate::ui::markdown::Markdown;
+use crate::ui::render;
+use crate::ui::style::DIM;
+use crate::ui::style::Look;
+use crate::ui::style::span;
 
 const HISTORY_EVENTS: usize = 40;
 
@@ -70,16 +77,16 @@ impl Follower {
 
     fn show(&mut self, event: &Event, look: Look) -> Vec<Line<'static>> {
         let ends_reply = event.member == self.name
-            && !matches!(event.what, Happening::Warning { .. } | Happening::TeamSettled { .. });
+            && !matches!(event.what, EventKind::Warning { .. } | EventKind::TeamSettled { .. });
         let mut stream = if ends_reply { std::mem::take(&mut self.stream) } else { Stream::default() };
         match &event.what {
-            Happening::Text { text }
+            EventKind::Text { text }
                 if stream.shown > 0 && text.starts_with(&stream.text[..stream.shown]) =>
             {
                 render::reply(text[stream.shown..].trim_end(), &mut stream.markdown, look)
             }
-            Happening::Text { .. } => render::for_console(event, &self.name, look),
-            Happening::Mail { from, content, .. } if from == "user" && self.echoed.contains(content) => {
+            EventKind::Text { .. } => render::for_console(event, &self.name, look),
+            EventKind::Mail { from, content, .. } if from == "user" && self.echoed.contains(content) => {
                 self.echoed.retain(|echoed| echoed != content);
                 Vec::new()
             }
@@ -134,9 +141,9 @@ impl Follower {
 fn concerns(name: &Name, event: &Event) -> bool {
     let is_own = event.member == *name;
     match &event.what {
-        Happening::TaskCreated { .. } => name.is_lead() && !is_own,
-        Happening::Started { restarted: false, .. } => is_own && !name.is_lead(),
-        Happening::TeamSettled { work_left } => {
+        EventKind::TaskCreated { .. } => name.is_lead() && !is_own,
+        EventKind::Started { restarted: false, .. } => is_own && !name.is_lead(),
+        EventKind::TeamSettled { work_left } => {
             is_own
                 && !work_left.is_empty()
                 && !work_left.iter().any(|line| line.contains("team-lead approve"))

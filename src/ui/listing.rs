@@ -1,23 +1,32 @@
 //! The roster and the board as tables.
 
-use ratatui::text::{Line, Span};
+use ratatui::text::Line;
+use ratatui::text::Span;
 use serde::Serialize;
 
-use super::style::{self, BAD, DIM, GOOD, PLAIN, span};
 use crate::config::Name;
 use crate::os::process::Pid;
-use crate::store::board_view::BoardView;
 use crate::store::inbox;
-use crate::store::status::Status;
-use crate::store::task::{self, Task, TaskId};
-use crate::store::view::{MemberView, TeamView};
+use crate::store::task;
+use crate::store::task::Task;
+use crate::store::task::TaskId;
+use crate::team::board_view::BoardView;
+use crate::team::status::MemberStatus;
+use crate::team::view::MemberView;
+use crate::team::view::TeamView;
+use crate::ui::style;
+use crate::ui::style::BAD;
+use crate::ui::style::DIM;
+use crate::ui::style::GOOD;
+use crate::ui::style::PLAIN;
+use crate::ui::style::span;
 
 /// One member, as `status --json` gives it.
 #[derive(Serialize)]
 pub struct Row {
     pub name: Name,
     pub role: String,
-    pub status: Status,
+    pub status: MemberStatus,
     pub reason: String,
     pub pid: Option<Pid>,
     pub task: Option<TaskId>,
@@ -32,24 +41,25 @@ impl Row {
         let (status, reason) = member.status(view.lead.process.is_some());
         Self {
             name: member.name().clone(),
-            role: member.seat.role.clone(),
+            role: member.entry.role.clone(),
             status,
             reason,
             pid: member.process.map(|process| process.pid),
             task: view.board.held_by(member.name()),
             unread: 0,
-            restarts: member.state().restarts,
-            model: member.state().model.clone(),
+            restarts: member.state().process.restarts,
+            model: member.state().process.model.clone(),
         }
     }
 }
 
 /// Messages that are there to be read, as opposed to those that steer the process.
 pub fn count_unread(view: &TeamView, member: &MemberView) -> usize {
-    let letters = inbox::unread(&view.team, member.name(), member.state().cursor).into_iter().flatten();
-    letters
+    let inbox_lines =
+        inbox::unread(&view.team, member.name(), member.state().conversation.cursor).into_iter().flatten();
+    inbox_lines
         .map_while(Result::ok)
-        .filter(|letter| letter.message.as_ref().is_ok_and(|message| message.is_text()))
+        .filter(|line| line.message.as_ref().is_ok_and(|message| message.is_text()))
         .count()
 }
 
@@ -82,11 +92,11 @@ pub fn roster(rows: &[Row], columns: Option<usize>) -> Vec<Line<'static>> {
 pub fn board(tasks: &[Task], view: &BoardView, columns: Option<usize>) -> Vec<Line<'static>> {
     let cells = |task: &Task| {
         let (mark, text) = match task.status {
-            task::Status::Pending => (PLAIN, PLAIN),
-            task::Status::InProgress => (GOOD.bold(), PLAIN),
-            task::Status::Completed => (GOOD, DIM),
-            task::Status::Failed => (BAD, PLAIN),
-            task::Status::Cancelled => (DIM, DIM),
+            task::TaskStatus::Pending => (PLAIN, PLAIN),
+            task::TaskStatus::InProgress => (GOOD.bold(), PLAIN),
+            task::TaskStatus::Completed => (GOOD, DIM),
+            task::TaskStatus::Failed => (BAD, PLAIN),
+            task::TaskStatus::Cancelled => (DIM, DIM),
         };
         let who = task.owner.as_ref().map_or(DIM, |owner| style::member(owner.as_str()).style);
         vec![

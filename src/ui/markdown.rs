@@ -1,9 +1,15 @@
 //! Light Markdown styling, a line at a time so that a reply can be shown as it streams.
 
-use pulldown_cmark::{Event, Parser, Tag, TagEnd};
+use pulldown_cmark::Event;
+use pulldown_cmark::Parser;
+use pulldown_cmark::Tag;
+use pulldown_cmark::TagEnd;
 use ratatui::text::Line;
 
-use super::style::{BOLD, DIM, PLAIN, span};
+use crate::ui::style::BOLD;
+use crate::ui::style::DIM;
+use crate::ui::style::PLAIN;
+use crate::ui::style::span;
 
 #[derive(Clone, Copy, Default)]
 pub struct Markdown {

@@ -10,7 +10,6 @@ mod screen;
 pub mod style;
 mod terminal;
 pub mod top;
-mod top_panes;
 mod verbs;
 
 pub use verbs::Verbs;

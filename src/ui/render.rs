@@ -1,17 +1,28 @@
 //! Events as lines for people.
 
 use ratatui::style::Style;
-use ratatui::text::{Line, Span};
+use ratatui::text::Line;
+use ratatui::text::Span;
 use serde_json::Value;
 use similar::ChangeTag;
 
-use super::markdown::Markdown;
-use super::style::{self, BAD, BOLD, DIM, GOOD, Look, NOTICE, PLAIN, span};
 use crate::config::Name;
-use crate::store::events::{Event, Happening};
-use crate::store::journal::Cause;
-use crate::store::message::Kind;
-use crate::text::{self, one_line};
+use crate::store::events::Event;
+use crate::store::events::EventKind;
+use crate::store::inbox::message::MessageKind;
+use crate::store::journal::ExitCause;
+use crate::text;
+use crate::text::one_line;
+use crate::ui::markdown::Markdown;
+use crate::ui::style;
+use crate::ui::style::BAD;
+use crate::ui::style::BOLD;
+use crate::ui::style::DIM;
+use crate::ui::style::GOOD;
+use crate::ui::style::Look;
+use crate::ui::style::NOTICE;
+use crate::ui::style::PLAIN;
+use crate::ui::style::span;
 
 const MAX_DIFF_LINES: usize = 12;
 const MAX_ERROR_LINES: usize = 5;
@@ -54,7 +65,7 @@ fn prefixed(event: &Event, prefix: Vec<Span<'static>>, look: Look, indents: bool
 }
 
 /// What happened to the team, if the event is of that kind.
-fn news(what: &Happening, room: usize) -> Option<Vec<Line<'static>>> {
+fn news(what: &EventKind, room: usize) -> Option<Vec<Line<'static>>> {
     let short = |verb: &str, style: Style, detail: String| {
         let detail = one_line(&detail, room.saturating_sub(verb.len() + 1));
         vec![Line::from(vec![span(verb, style), span(format!(" {detail}"), PLAIN)])]
@@ -65,29 +76,29 @@ fn news(what: &Happening, room: usize) -> Option<Vec<Line<'static>>> {
         lines
     };
     Some(match what {
-        Happening::Spawned { role, by } => short("spawned", PLAIN, format!("as {role}, by {by}")),
-        Happening::Started { pid, restarted: true, .. } => {
+        EventKind::Spawned { role, by } => short("spawned", PLAIN, format!("as {role}, by {by}")),
+        EventKind::Started { pid, restarted: true, .. } => {
             short("restarted", NOTICE, format!("as pid {pid}"))
         }
-        Happening::Started { pid, model, .. } => short("started", DIM, format!("as pid {pid} on {model}")),
-        Happening::Stopped { cause: Cause::Stopped, reason } => short("is down:", NOTICE, reason.clone()),
-        Happening::Stopped { reason, .. } => short("is down:", DIM, reason.clone()),
-        Happening::Crashed { reason } => whole("crashed:", BAD, reason),
-        Happening::MemberFailed { reason } => whole("failed:", BAD, reason),
-        Happening::TaskCreated { task, subject } => short("created", DIM, format!("{task} {subject}")),
-        Happening::TaskClaimed { task, subject } => short("claimed", PLAIN, format!("{task} {subject}")),
-        Happening::TaskCompleted { task, subject, .. } => {
+        EventKind::Started { pid, model, .. } => short("started", DIM, format!("as pid {pid} on {model}")),
+        EventKind::Stopped { cause: ExitCause::Stopped, reason } => short("is down:", NOTICE, reason.clone()),
+        EventKind::Stopped { reason, .. } => short("is down:", DIM, reason.clone()),
+        EventKind::Crashed { reason } => whole("crashed:", BAD, reason),
+        EventKind::MemberFailed { reason } => whole("failed:", BAD, reason),
+        EventKind::TaskCreated { task, subject } => short("created", DIM, format!("{task} {subject}")),
+        EventKind::TaskClaimed { task, subject } => short("claimed", PLAIN, format!("{task} {subject}")),
+        EventKind::TaskCompleted { task, subject, .. } => {
             short("completed", GOOD, format!("{task} {subject}"))
         }
-        Happening::TaskReleased { task, subject, .. } => {
+        EventKind::TaskReleased { task, subject, .. } => {
             short("released", NOTICE, format!("{task} {subject}"))
         }
-        Happening::TaskCancelled { task, subject } => short("cancelled", DIM, format!("{task} {subject}")),
-        Happening::TaskFailed { task, reason, .. } => {
+        EventKind::TaskCancelled { task, subject } => short("cancelled", DIM, format!("{task} {subject}")),
+        EventKind::TaskFailed { task, reason, .. } => {
             whole("failed", BAD, &format!("{task}: {}", one_line(reason, 300)))
         }
-        Happening::NeedsUser { id: None, reason } => whole("needs you:", NOTICE.bold(), reason),
-        Happening::NeedsUser { id: Some(id), reason } => [
+        EventKind::NeedsUser { id: None, reason } => whole("needs you:", NOTICE.bold(), reason),
+        EventKind::NeedsUser { id: Some(id), reason } => [
             whole("needs you:", NOTICE.bold(), reason),
             vec![
                 span(format!("/approve {id} or /deny {id}; in a shell, team-lead approve {id}"), NOTICE)
@@ -95,34 +106,34 @@ fn news(what: &Happening, room: usize) -> Option<Vec<Line<'static>>> {
             ],
         ]
         .concat(),
-        Happening::TeamSettled { work_left } if work_left.is_empty() => {
+        EventKind::TeamSettled { work_left } if work_left.is_empty() => {
             short("settled:", DIM, "nothing is left to do".into())
         }
-        Happening::TeamSettled { work_left } => {
+        EventKind::TeamSettled { work_left } => {
             whole("settled with work left:", NOTICE, &format!("\n{}", work_left.join("\n")))
         }
-        Happening::Warning { message } => whole("warning:", NOTICE, message),
+        EventKind::Warning { message } => whole("warning:", NOTICE, message),
         _ => return None,
     })
 }
 
-fn conversation(what: &Happening, look: Look, room: usize) -> Vec<Line<'static>> {
+fn conversation(what: &EventKind, look: Look, room: usize) -> Vec<Line<'static>> {
     match what {
-        Happening::Mail { from, kind: Kind::Interrupt, .. } => {
+        EventKind::Mail { from, kind: MessageKind::Interrupt, .. } => {
             vec![span(format!("interrupted by {}", one_line(from, 64)), NOTICE).into()]
         }
-        Happening::Mail { from, kind, content } => mail(from, kind, content),
-        Happening::Text { text } => reply(text.trim(), &mut Markdown::default(), look),
-        Happening::ToolCall { tool, arguments } => tool_call(tool, arguments, room),
-        Happening::ToolResult { content, is_error: true, .. } => {
+        EventKind::Mail { from, kind, content } => mail(from, kind, content),
+        EventKind::Text { text } => reply(text.trim(), &mut Markdown::default(), look),
+        EventKind::ToolCall { tool, arguments } => tool_call(tool, arguments, room),
+        EventKind::ToolResult { content, is_error: true, .. } => {
             let lines: Vec<&str> = content.lines().filter(|line| !line.trim().is_empty()).collect();
             let tail = &lines[lines.len().saturating_sub(MAX_ERROR_LINES)..];
             tail.iter().map(|line| span(format!("  ✗ {}", one_line(line, room * 2)), BAD).into()).collect()
         }
-        Happening::Waiting { reason } => {
+        EventKind::Waiting { reason } => {
             vec![span(format!("waiting: {}", one_line(reason, 400)), NOTICE).into()]
         }
-        Happening::Compacted => vec![span("compacted its conversation", DIM).into()],
+        EventKind::Compacted => vec![span("compacted its conversation", DIM).into()],
         _ => Vec::new(),
     }
 }
@@ -134,8 +145,8 @@ pub fn reply(text: &str, markdown: &mut Markdown, look: Look) -> Vec<Line<'stati
         .collect()
 }
 
-pub fn mail(from: &str, kind: &Kind, content: &str) -> Vec<Line<'static>> {
-    let label = if *kind == Kind::Message {
+pub fn mail(from: &str, kind: &MessageKind, content: &str) -> Vec<Line<'static>> {
+    let label = if *kind == MessageKind::Message {
         ": ".to_owned()
     } else {
         format!(" ({}): ", one_line(&kind.to_string(), 30))

@@ -1,11 +1,13 @@
 //! A few live rows at the bottom of an ordinary scrolling terminal. Output goes above them, so it
 //! never touches the line being typed, and scrollback works as ever.
 
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 
 use ratatui::text::Line;
 
-use super::style::{self, Look};
+use crate::ui::style;
+use crate::ui::style::Look;
 
 pub struct Screen {
     pub look: Look,

@@ -4,13 +4,17 @@ use std::io::IsTerminal;
 use std::os::fd::AsFd;
 
 use ratatui::backend::IntoCrossterm;
-use ratatui::style::{Color, Style};
-use ratatui::text::{Line, Span};
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use ratatui::style::Color;
+use ratatui::style::Style;
+use ratatui::text::Line;
+use ratatui::text::Span;
+use unicode_width::UnicodeWidthChar;
+use unicode_width::UnicodeWidthStr;
 
 use crate::config::variable;
-use crate::store::status::Status;
-use crate::text::{self, Digest};
+use crate::team::status::MemberStatus;
+use crate::text;
+use crate::text::Digest;
 
 pub const PLAIN: Style = Style::new();
 pub const DIM: Style = Style::new().dim();
@@ -80,13 +84,13 @@ pub fn member(name: &str) -> Span<'static> {
     span(text::one_line(name, 64), style)
 }
 
-pub fn status(status: Status) -> Span<'static> {
+pub fn status(status: MemberStatus) -> Span<'static> {
     let style = match status {
-        Status::Working => GOOD,
-        Status::Idle => PLAIN,
-        Status::Waiting | Status::Restarting => NOTICE,
-        Status::Shutdown => DIM,
-        Status::Failed => BAD,
+        MemberStatus::Working => GOOD,
+        MemberStatus::Idle => PLAIN,
+        MemberStatus::Waiting | MemberStatus::Restarting => NOTICE,
+        MemberStatus::Shutdown => DIM,
+        MemberStatus::Failed => BAD,
     };
     span(status.to_string(), style)
 }

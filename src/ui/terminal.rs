@@ -1,12 +1,21 @@
 //! The terminal's modes, which are put back however we leave, and its keys.
 
-use std::io::{self, IsTerminal};
+use std::io;
+use std::io::IsTerminal;
 use std::sync::Once;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
-use anyhow::{Context, Result};
-use ratatui::crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste, Event, KeyEventKind};
-use ratatui::crossterm::{cursor, execute, terminal};
+use anyhow::Context;
+use anyhow::Result;
+use ratatui::crossterm::cursor;
+use ratatui::crossterm::event;
+use ratatui::crossterm::event::DisableBracketedPaste;
+use ratatui::crossterm::event::EnableBracketedPaste;
+use ratatui::crossterm::event::Event;
+use ratatui::crossterm::event::KeyEventKind;
+use ratatui::crossterm::execute;
+use ratatui::crossterm::terminal;
 use tokio::sync::mpsc;
 
 use crate::config::variable;

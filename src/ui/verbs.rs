@@ -3,14 +3,15 @@
 
 use std::io::Read;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Command;
+use std::process::Stdio;
 
 use anyhow::Result;
 use tokio::task::JoinHandle;
 
-use super::style::Look;
 use crate::config::launch_environment;
 use crate::store::Team;
+use crate::ui::style::Look;
 
 /// The names of the verbs that finish by themselves.
 pub struct Verbs(pub Vec<String>);

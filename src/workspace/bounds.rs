@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 
 use crate::config::{Permissions, variable};
 use crate::os::fs;
+use crate::os::sandbox::Confinement;
 
 const DEVICES: [&str; 7] =
     ["/dev/null", "/dev/zero", "/dev/full", "/dev/tty", "/dev/ptmx", "/dev/pts", "/dev/shm"];
@@ -23,11 +24,10 @@ pub struct Bounds {
 }
 
 impl Bounds {
-    /// What a command may write under. `None` is everything.
-    pub fn writable(&self, permissions: Permissions) -> Option<Vec<PathBuf>> {
+    pub fn confinement(&self, permissions: Permissions) -> Confinement {
         let mut paths = vec![self.temp.clone()];
         match permissions {
-            Permissions::Full => return None,
+            Permissions::Full => return Confinement::FullAccess,
             Permissions::ReadOnly => {}
             Permissions::Ask | Permissions::Sandbox => {
                 paths.extend(self.own());
@@ -35,7 +35,8 @@ impl Bounds {
                 paths.extend(self.shared(caches()));
             }
         }
-        Some([paths, self.shared(DEVICES.map(PathBuf::from).into())].concat())
+        paths.extend(self.shared(DEVICES.map(PathBuf::from).into()));
+        Confinement::writes_only_to(paths)
     }
 
     /// Where an entry of the `writable` setting points.

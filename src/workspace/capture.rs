@@ -2,12 +2,14 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::path::PathBuf;
 
 use memchr::memmem;
 
 use crate::config::Keys;
-use crate::os::fs::{self, MIB};
+use crate::os::fs;
+use crate::os::fs::MIB;
 
 const MAX_FILE_BYTES: usize = 32 * MIB;
 /// For one member's files together. The oldest make room.

@@ -1,13 +1,18 @@
 //! A command that runs while its member does something else.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::sync::Mutex;
+use std::sync::MutexGuard;
+use std::sync::PoisonError;
+use std::time::Duration;
+use std::time::Instant;
 
 use tokio::task::JoinHandle;
 
-use super::Capture;
-use super::shell::{Exit, Piped};
 use crate::text;
+use crate::workspace::Capture;
+use crate::workspace::shell::CommandEnd;
+use crate::workspace::shell::Piped;
 
 pub struct Job {
     title: String,
@@ -27,7 +32,7 @@ impl Job {
         running: Piped,
         timeout: Duration,
         output: Capture,
-        report: impl FnOnce(Exit, String) -> F + Send + 'static,
+        report: impl FnOnce(CommandEnd, String) -> F + Send + 'static,
     ) -> Self {
         let output = Arc::new(Mutex::new(output));
         let shared = output.clone();

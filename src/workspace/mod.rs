@@ -2,21 +2,18 @@
 
 mod bounds;
 mod capture;
-mod catch_up;
-mod git;
+pub mod git;
 mod job;
-pub mod landing;
-pub mod repo;
 mod shell;
-pub mod worktree;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::path::PathBuf;
 
 pub use bounds::Bounds;
 pub use capture::Capture;
 pub use git::Git;
 pub use job::Job;
-pub use shell::{Exit, Running, Shell};
+pub use shell::{CommandEnd, Host, Running, Shell, ShellCommand};
 
 use crate::os::clock::Timestamp;
 

@@ -15,6 +15,7 @@ use tokio::task::JoinHandle;
 
 use crate::config::{Keys, Name};
 use crate::os::process::Pid;
+use crate::os::sandbox::Confinement;
 use crate::os::{children, keeper};
 
 /// Nobody is there to page, edit or type a password.
@@ -36,8 +37,30 @@ pub struct Shell {
     pub lock: Option<File>,
 }
 
+/// A script for bash, with all that is needed to run it anywhere.
+pub struct ShellCommand<'a> {
+    pub script: &'a str,
+    pub dir: &'a Path,
+    pub confinement: &'a Confinement,
+    pub timeout: Duration,
+}
+
+/// Where a command runs. [`Shell`] is this machine.
+pub trait Host {
+    /// Hands the output to `sink` as it comes. Dropping the future ends the command.
+    async fn run(&self, command: &ShellCommand<'_>, sink: impl FnMut(&[u8])) -> Result<CommandEnd>;
+}
+
+impl Host for Shell {
+    async fn run(&self, command: &ShellCommand<'_>, sink: impl FnMut(&[u8])) -> Result<CommandEnd> {
+        let bash = self.bash(command.script, command.dir)?;
+        let running = self.start_piped(bash, command.confinement, None, None)?;
+        Ok(running.finish(command.timeout, sink).await)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Exit {
+pub enum CommandEnd {
     Code(i32),
     TimedOut,
     KeeperKilled,
@@ -45,7 +68,7 @@ pub enum Exit {
 
 pub struct Running {
     lifeline: Option<PipeWriter>,
-    status: JoinHandle<Exit>,
+    status: JoinHandle<CommandEnd>,
 }
 
 pub struct Piped {
@@ -92,12 +115,12 @@ impl Shell {
     pub fn start(
         &self,
         command: Command,
-        writable: Option<Vec<PathBuf>>,
+        confinement: &Confinement,
         also_hold: Option<BorrowedFd>,
     ) -> Result<Running> {
         let dir = command.get_current_dir().unwrap_or(Path::new(".")).to_owned();
         let locks: Vec<BorrowedFd> = self.lock.iter().map(AsFd::as_fd).chain(also_hold).collect();
-        let started = keeper::spawn(command, writable, &locks);
+        let started = keeper::spawn(command, confinement, &locks);
         let (mut keeper, lifeline) =
             started.with_context(|| format!("cannot start a command in {}", dir.display()))?;
         let pid = Pid::of(&keeper);
@@ -107,9 +130,9 @@ impl Shell {
             handle.exited().await;
             let code = keeper.wait().ok().and_then(|status| status.code());
             children::disown(pid);
-            code.map(Exit::Code).unwrap_or_else(|| {
+            code.map(CommandEnd::Code).unwrap_or_else(|| {
                 children::end_strays();
-                Exit::KeeperKilled
+                CommandEnd::KeeperKilled
             })
         });
         Ok(Running { lifeline: Some(lifeline), status })
@@ -119,14 +142,14 @@ impl Shell {
     pub fn start_piped(
         &self,
         mut command: Command,
-        writable: Option<Vec<PathBuf>>,
+        confinement: &Confinement,
         errors: Option<File>,
         also_hold: Option<BorrowedFd>,
     ) -> Result<Piped> {
         let (reader, writer) = io::pipe()?;
         command.stdout(writer.try_clone()?).stderr(errors.map_or(Stdio::from(writer), Stdio::from));
         let output = pipe::Receiver::from_owned_fd(OwnedFd::from(reader))?;
-        Ok(Piped { running: self.start(command, writable, also_hold)?, output })
+        Ok(Piped { running: self.start(command, confinement, also_hold)?, output })
     }
 }
 
@@ -145,13 +168,13 @@ fn make_temp_dir(path: &Path) -> Result<()> {
 
 impl Piped {
     /// Hands the output to `sink` until the command ends or its time is up.
-    pub async fn finish(self, timeout: Duration, mut sink: impl FnMut(&[u8])) -> Exit {
+    pub async fn finish(self, timeout: Duration, mut sink: impl FnMut(&[u8])) -> CommandEnd {
         let Self { running: Running { mut lifeline, mut status }, mut output } = self;
         let mut deadline = std::pin::pin!(tokio::time::sleep(timeout));
         let (mut buffer, mut is_open) = (vec![0; 64 << 10], true);
         let exit = loop {
             tokio::select! {
-                exit = &mut status => break exit.unwrap_or(Exit::KeeperKilled),
+                exit = &mut status => break exit.unwrap_or(CommandEnd::KeeperKilled),
                 () = &mut deadline, if lifeline.is_some() => lifeline = None,
                 read = output.read(&mut buffer), if is_open => match read {
                     Ok(0) | Err(_) => is_open = false,
@@ -164,11 +187,11 @@ impl Piped {
             let Ok(length @ 1..) = nix::unistd::read(&output, &mut buffer) else { break };
             sink(&buffer[..length]);
         }
-        if lifeline.is_some() { exit } else { Exit::TimedOut }
+        if lifeline.is_some() { exit } else { CommandEnd::TimedOut }
     }
 }
 
-impl std::fmt::Display for Exit {
+impl std::fmt::Display for CommandEnd {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Self::Code(code) => write!(f, "exit code {code}"),

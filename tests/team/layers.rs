@@ -2,13 +2,17 @@
 
 use std::path::Path;
 
-const LAYERS: [&[&str]; 7] = [
+const LAYERS: [&[&str]; 11] = [
     &["text"],
     &["os"],
     &["config"],
     &["model", "workspace", "store"],
+    &["team"],
+    &["member"],
+    &["prompt"],
     &["tools"],
     &["ui", "supervisor", "agent"],
+    &["lead"],
     &["cli"],
 ];
 

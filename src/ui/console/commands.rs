@@ -2,15 +2,25 @@
 
 use ratatui::text::Line;
 
-use super::{Console, Parting};
-use crate::config::{Boss, Name};
-use crate::store::inbox::{self, Attempt};
-use crate::store::message::{Kind, Message};
-use crate::store::view::MemberView;
-use crate::store::watch::Changes;
+use crate::config::Boss;
+use crate::config::Name;
+use crate::os::watch::Changes;
+use crate::store::inbox;
+use crate::store::inbox::Attempt;
+use crate::store::inbox::message::Message;
+use crate::store::inbox::message::MessageKind;
+use crate::team::view::MemberView;
 use crate::text;
+use crate::ui::console::Console;
+use crate::ui::console::ConsoleEnd;
 use crate::ui::follow::Follower;
-use crate::ui::style::{self, BAD, BOLD, DIM, NOTICE, PLAIN, span};
+use crate::ui::style;
+use crate::ui::style::BAD;
+use crate::ui::style::BOLD;
+use crate::ui::style::DIM;
+use crate::ui::style::NOTICE;
+use crate::ui::style::PLAIN;
+use crate::ui::style::span;
 use crate::ui::verbs;
 
 const OWN_COMMANDS: [(&str, &str); 6] = [
@@ -36,10 +46,10 @@ impl Console<'_> {
         self.screen.print((!choices.is_empty()).then(|| span(choices.join("  "), DIM).into()));
     }
 
-    pub(super) async fn obey(&mut self, line: &str) -> Option<Parting> {
+    pub(super) async fn obey(&mut self, line: &str) -> Option<ConsoleEnd> {
         let line = line.trim();
         if std::mem::take(&mut self.asks_to_stop) {
-            return matches!(line.to_lowercase().as_str(), "y" | "yes").then_some(Parting::StopTeam);
+            return matches!(line.to_lowercase().as_str(), "y" | "yes").then_some(ConsoleEnd::StopTeam);
         }
         let (word, rest) =
             line.split_once(char::is_whitespace).map_or((line, ""), |(word, rest)| (word, rest.trim()));
@@ -48,7 +58,7 @@ impl Console<'_> {
         match (command, word.strip_prefix('@')) {
             _ if line.is_empty() => {}
             _ if matches!(line, "q" | "exit" | "/quit" | "/exit") => return self.leave(),
-            (Some("detach"), _) => return Some(Parting::Detach),
+            (Some("detach"), _) => return Some(ConsoleEnd::Detach),
             (Some("help"), _) => self.help(),
             (Some("attach"), _) => self.attach(rest),
             _ if self.options.read_only
@@ -73,25 +83,25 @@ impl Console<'_> {
                 self.complain("to answer a request, use /approve or /deny");
             }
             (_, Some(name)) => match name.trim_end_matches([':', ',']).parse() {
-                Ok(name) => self.send(&name, Kind::Message, rest),
+                Ok(name) => self.send(&name, MessageKind::Message, rest),
                 Err(problem) => self.complain(problem),
             },
-            _ => self.send(&self.follower.name.clone(), Kind::Message, line),
+            _ => self.send(&self.follower.name.clone(), MessageKind::Message, line),
         }
         None
     }
 
-    pub(super) fn leave(&mut self) -> Option<Parting> {
+    pub(super) fn leave(&mut self) -> Option<ConsoleEnd> {
         if self.options.home.is_some() && !self.is_leads() {
             self.attach("lead");
             return None;
         }
         if self.options.home.is_none() {
-            return Some(Parting::Detach);
+            return Some(ConsoleEnd::Detach);
         }
         let _ = self.view.refresh(&Changes::Everything);
         if self.asks_to_stop || self.view.is_quiet() {
-            return Some(Parting::StopTeam);
+            return Some(ConsoleEnd::StopTeam);
         }
         let who = Some(text::join(self.working(), ", "))
             .filter(|names| !names.is_empty())
@@ -109,7 +119,7 @@ impl Console<'_> {
         self.screen.print(format!("{problem:#}").lines().map(|line| span(line, BAD).into()));
     }
 
-    pub(super) fn send(&mut self, to: &Name, kind: Kind, content: &str) {
+    pub(super) fn send(&mut self, to: &Name, kind: MessageKind, content: &str) {
         let _ = self.view.refresh_roster();
         let (team, roster) = (&self.view.team, &self.view.roster);
         let sent = roster.check_member(to).and_then(|()| {

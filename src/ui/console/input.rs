@@ -5,7 +5,7 @@ use std::io::BufRead;
 use ratatui::crossterm::event::Event;
 use tokio::sync::mpsc;
 
-use crate::store::message::MAX_CONTENT_BYTES;
+use crate::store::inbox::message::MAX_CONTENT_BYTES;
 use crate::ui::terminal::Terminal;
 
 pub enum Input<'a> {

@@ -7,34 +7,49 @@ mod input;
 use std::time::Duration;
 
 use anyhow::Result;
-use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
+use ratatui::crossterm::event::Event;
+use ratatui::crossterm::event::KeyCode;
+use ratatui::crossterm::event::KeyEvent;
+use ratatui::crossterm::event::KeyModifiers;
 use ratatui::text::Line;
 use tokio::task::JoinHandle;
 
-use super::editor::Editor;
-use super::follow::Follower;
-use super::listing::Row;
-use super::screen::{Live, Screen};
-use super::style::{self, BOLD, DIM, NOTICE, PLAIN, span};
-use super::terminal::{self, Terminal};
-use super::{Verbs, render};
-use crate::config::{Boss, Name};
+use crate::config::Boss;
+use crate::config::Name;
 use crate::os::maybe;
-use crate::os::signal::Stop;
+use crate::os::signal::StopSignal;
+use crate::os::watch::Changes;
 use crate::store::Team;
 use crate::store::inbox;
-use crate::store::message::{Kind, Message};
-use crate::store::settle::Outcome;
-use crate::store::view::{MemberView, TeamView};
-use crate::store::watch::Changes;
+use crate::store::inbox::message::Message;
+use crate::store::inbox::message::MessageKind;
+use crate::team::settle::Settlement;
+use crate::team::view::MemberView;
+use crate::team::view::TeamView;
 use crate::text;
-use input::{Input, Typed};
+use crate::ui::Verbs;
+use crate::ui::console::input::Input;
+use crate::ui::console::input::Typed;
+use crate::ui::editor::Editor;
+use crate::ui::follow::Follower;
+use crate::ui::listing::Row;
+use crate::ui::render;
+use crate::ui::screen::Live;
+use crate::ui::screen::Screen;
+use crate::ui::style;
+use crate::ui::style::BOLD;
+use crate::ui::style::DIM;
+use crate::ui::style::NOTICE;
+use crate::ui::style::PLAIN;
+use crate::ui::style::span;
+use crate::ui::terminal;
+use crate::ui::terminal::Terminal;
 
 const SPINNER: [char; 4] = ['◐', '◓', '◑', '◒'];
 const TICK: Duration = Duration::from_millis(250);
 const MAX_PARTIAL_ROWS: usize = 6;
 
-pub struct Options<'a> {
+pub struct ConsoleOptions<'a> {
     pub name: Name,
     /// Set in the lead's own console, where leaving stops the team: the command that starts a lead again.
     pub home: Option<Vec<String>>,
@@ -42,18 +57,18 @@ pub struct Options<'a> {
     pub verbs: &'a Verbs,
 }
 
-pub enum Parting {
+pub enum ConsoleEnd {
     Detach,
     StopTeam,
     /// Piped input ended, and then the team settled.
     Settled {
-        outcome: Outcome,
+        outcome: Settlement,
         stops_team: bool,
     },
 }
 
 struct Console<'a> {
-    options: Options<'a>,
+    options: ConsoleOptions<'a>,
     view: TeamView,
     follower: Follower,
     screen: Screen,
@@ -64,19 +79,23 @@ struct Console<'a> {
     ticks: usize,
 }
 
-pub async fn run(team: &Team, options: Options<'_>) -> Result<Parting> {
+pub async fn run(team: &Team, options: ConsoleOptions<'_>) -> Result<ConsoleEnd> {
     if terminal::is_interactive() {
         return run_on(&mut Terminal::open()?, team, options).await;
     }
     Console::new(team, options, false)?.serve(Input::piped()).await
 }
 
-pub(super) async fn run_on(terminal: &mut Terminal, team: &Team, options: Options<'_>) -> Result<Parting> {
+pub(super) async fn run_on(
+    terminal: &mut Terminal,
+    team: &Team,
+    options: ConsoleOptions<'_>,
+) -> Result<ConsoleEnd> {
     Console::new(team, options, true)?.serve(Input::Keys(terminal)).await
 }
 
 impl<'a> Console<'a> {
-    fn new(team: &Team, options: Options<'a>, is_live: bool) -> Result<Self> {
+    fn new(team: &Team, options: ConsoleOptions<'a>, is_live: bool) -> Result<Self> {
         let (view, screen) = (TeamView::watch(team)?, Screen::new(is_live));
         view.also_watch(team.ledger());
         let (follower, history) = Follower::new(team, options.name.clone(), screen.look)?;
@@ -133,8 +152,8 @@ impl<'a> Console<'a> {
         self.view.members().filter(|member| member.is_active()).map(MemberView::name).collect()
     }
 
-    async fn serve(mut self, mut input: Input<'_>) -> Result<Parting> {
-        let (stop, mut changes, mut has_ended) = (Stop::listen()?, Changes::Everything, false);
+    async fn serve(mut self, mut input: Input<'_>) -> Result<ConsoleEnd> {
+        let (stop, mut changes, mut has_ended) = (StopSignal::listen()?, Changes::Everything, false);
         loop {
             self.view.refresh(&changes)?;
             self.watch_lead();
@@ -146,14 +165,14 @@ impl<'a> Console<'a> {
             };
             self.show(if outcome.is_some() { &Changes::Everything } else { &changes })?;
             if let Some(outcome) = outcome {
-                return Ok(Parting::Settled { outcome, stops_team: self.asks_to_stop });
+                return Ok(ConsoleEnd::Settled { outcome, stops_team: self.asks_to_stop });
             }
             changes = Changes::default();
             let is_live = matches!(input, Input::Keys(_));
             let is_moving = self.verb.is_some() || self.view.members().any(MemberView::is_active);
             let takes_input = !has_ended && (is_live || self.verb.is_none());
-            let parting = tokio::select! {
-                () = stop.requested() => Some(Parting::Detach),
+            let end = tokio::select! {
+                () = stop.requested() => Some(ConsoleEnd::Detach),
                 changed = self.view.changed() => { changes = changed; None }
                 () = tokio::time::sleep(TICK), if is_live && is_moving => { self.ticks += 1; None }
                 output = maybe(self.verb.as_mut()) => {
@@ -164,12 +183,12 @@ impl<'a> Console<'a> {
                 typed = input.next(), if takes_input => match typed {
                     Some(Typed::Key(event)) => self.press(&event).await,
                     Some(Typed::Line(line)) => self.obey(&line).await,
-                    None if is_live => Some(Parting::Detach),
+                    None if is_live => Some(ConsoleEnd::Detach),
                     None => { has_ended = true; None }
                 },
             };
-            if let Some(parting) = parting {
-                return Ok(parting);
+            if let Some(end) = end {
+                return Ok(end);
             }
         }
     }
@@ -179,7 +198,7 @@ impl<'a> Console<'a> {
         let lead = &self.view.lead;
         if std::mem::replace(&mut self.has_lead, lead.process.is_some())
             && !self.has_lead
-            && lead.state().exit.is_none()
+            && lead.state().process.exit.is_none()
         {
             let remedy = if self.options.home.is_some() {
                 "Your next message starts a new one"
@@ -205,7 +224,7 @@ impl<'a> Console<'a> {
             let is_news = |message: &Message| {
                 message.from != "system"
                     && !message.is_plan_request()
-                    && (message.from != "lead" || message.kind != Kind::Result)
+                    && (message.from != "lead" || message.kind != MessageKind::Result)
             };
             let _ = inbox::read_as_user(team, |message| {
                 if is_news(message) {
@@ -269,12 +288,12 @@ impl<'a> Console<'a> {
         Live { above, input, cursor, status }
     }
 
-    async fn press(&mut self, event: &Event) -> Option<Parting> {
+    async fn press(&mut self, event: &Event) -> Option<ConsoleEnd> {
         let control =
             |letter| *event == Event::Key(KeyEvent::new(KeyCode::Char(letter), KeyModifiers::CONTROL));
         match event {
             Event::Resize(..) => self.screen.resize(),
-            _ if control('c') && self.options.read_only => return Some(Parting::Detach),
+            _ if control('c') && self.options.read_only => return Some(ConsoleEnd::Detach),
             _ if control('c')
                 && !self.asks_to_stop
                 && self
@@ -282,7 +301,7 @@ impl<'a> Console<'a> {
                     .member(&self.follower.name)
                     .is_some_and(|member| member.is_running() && member.state().is_working()) =>
             {
-                self.send(&self.follower.name.clone(), Kind::Interrupt, "");
+                self.send(&self.follower.name.clone(), MessageKind::Interrupt, "");
             }
             _ if control('c') => {
                 self.asks_to_stop = false;

@@ -1,0 +1,86 @@
+//! Starting a lead in the background, and waiting until it is ready.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::Context;
+use anyhow::Result;
+use anyhow::anyhow;
+use anyhow::bail;
+
+use crate::config;
+use crate::config::Name;
+use crate::lead::is_running;
+use crate::lead::options::LeadOptions;
+use crate::lead::prepare;
+use crate::os::children;
+use crate::os::fs;
+use crate::os::process::Pid;
+use crate::os::watch::Watch;
+use crate::store::Team;
+use crate::store::roster::Roster;
+use crate::store::roster::RosterEntry;
+use crate::team::view::MemberView;
+
+const START_PATIENCE: Duration = Duration::from_secs(60);
+
+/// Starts a lead unless one runs, and returns once it is ready. Says whether it started one.
+pub async fn ensure_lead(team: &Team, options: &LeadOptions) -> Result<bool> {
+    let is_new = !is_running(team);
+    let mut child = None;
+    let log = team.stderr_log(&Name::lead());
+    if is_new {
+        let options = options.resuming(team)?;
+        prepare(team, &options.flags).await?;
+        Roster::create(team)?;
+        let stderr = std::fs::File::create(&log).map_err(|error| fs::write_error(&log, error))?;
+        let mut command = Command::new(std::env::current_exe()?);
+        command
+            .arg0("team-lead")
+            .arg("up")
+            .arg("--quiet")
+            .arg("-C")
+            .arg(team.root())
+            .args(options.arguments());
+        command
+            .envs(config::launch_environment())
+            .current_dir(team.root())
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(stderr);
+        child = Some(children::spawn(&mut command, &[]).context("cannot start the lead")?);
+    }
+    let watch = Watch::new([team.journal(&Name::lead())]);
+    let mut lead = MemberView::read(team, RosterEntry::new(Name::lead(), "lead"))?;
+    let ready = async {
+        while !lead.is_running() {
+            // The one to wait for is whoever has the place: ours may have lost a race for it.
+            let handle = lead.process.and_then(|process| process.handle());
+            let is_alive =
+                |child: &mut std::process::Child| child.try_wait().is_ok_and(|status| status.is_none());
+            let Some(handle) = handle.or_else(|| {
+                child.as_mut().and_then(|child| is_alive(child).then(|| Pid::of(child).handle())?)
+            }) else {
+                let said = fs::read_text(&log, 1 << 20)?.unwrap_or_default();
+                bail!("the lead stopped as it started. {}", said.trim());
+            };
+            tokio::select! {
+                _ = watch.changed() => {}
+                () = handle.exited() => {}
+            }
+            lead.refresh(team)?;
+        }
+        Ok(())
+    };
+    tokio::time::timeout(START_PATIENCE, ready)
+        .await
+        .map_err(|_| anyhow!("the lead is not ready after a minute; see {}", log.display()))??;
+    let is_ours =
+        child.is_some_and(|child| lead.process.is_some_and(|process| process.pid == Pid::of(&child)));
+    if !is_ours && *options != LeadOptions::default() {
+        options.apply_to_running(team)?;
+    }
+    Ok(is_ours)
+}

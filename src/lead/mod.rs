@@ -1,0 +1,227 @@
+//! Becoming the lead.
+
+pub mod background;
+pub mod options;
+pub mod stopping;
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use anyhow::Result;
+use anyhow::anyhow;
+
+use crate::agent;
+use crate::config;
+use crate::config::Flags;
+use crate::config::Keys;
+use crate::config::Loaded;
+use crate::config::ModelId;
+use crate::config::Name;
+use crate::config::Permissions;
+use crate::config::Settings;
+use crate::config::WorkspaceMode;
+use crate::lead::options::LeadOptions;
+use crate::model::Client;
+use crate::model::probe;
+use crate::os;
+use crate::os::children;
+use crate::os::fs;
+use crate::os::signal;
+use crate::store::Team;
+use crate::store::board;
+use crate::store::events;
+use crate::store::ledger;
+use crate::store::ledger::LedgerRecord;
+use crate::store::member_lock;
+use crate::store::member_lock::MemberLock;
+use crate::store::roster::Roster;
+use crate::store::roster::RosterEntry;
+use crate::store::terms::SettingsInForce;
+use crate::supervisor;
+use crate::supervisor::Hooks;
+use crate::supervisor::LEAVING_TIME;
+use crate::supervisor::Launcher;
+use crate::supervisor::Settling;
+use crate::team::spawn;
+use crate::tools;
+use crate::workspace::Bounds;
+use crate::workspace::Shell;
+use crate::workspace::git::repo::Repo;
+
+pub fn is_running(team: &Team) -> bool {
+    member_lock::holder(team, &Name::lead()).is_some()
+}
+
+/// With no model and no key, a running Ollama is used.
+pub async fn choose_model(team: &Team, Loaded { settings, keys, .. }: &mut Loaded) -> Result<()> {
+    if settings.model.is_none() && settings.resolve_model(None, keys).is_err() {
+        let ollama = Client::new(
+            ModelId { provider: "ollama".into(), id: String::new() },
+            settings,
+            keys,
+            team.root(),
+        )?;
+        let models = probe::models(&ollama).await.unwrap_or_default();
+        settings.model = models.iter().find(|id| !id.contains("embed")).map(|id| format!("ollama:{id}"));
+    }
+    Ok(())
+}
+
+/// Finds whatever would keep a team from working, before anything is started or written.
+pub async fn prepare(team: &Team, flags: &Flags) -> Result<Loaded> {
+    let mut loaded = config::load(team.root(), flags)?;
+    choose_model(team, &mut loaded).await?;
+    let Loaded { settings, keys, .. } = &loaded;
+    tools::check_roles(settings)?;
+    let declared = settings.members.iter().filter_map(|member| {
+        Some(settings.profile(member.name.as_ref()?, member.role.as_deref().unwrap_or_default()))
+    });
+    for profile in declared.chain([settings.profile(&Name::lead(), "lead")]) {
+        let model = settings.resolve_model(profile.model.as_deref(), keys)?;
+        if model.provider == ModelId::SCRIPT {
+            crate::model::Script::read(&team.root().join(model.id))?;
+        }
+    }
+    supervisor::find_teammate()?;
+    Roster::read(team)?;
+    catch_up(team, settings, keys).await?;
+    Ok(loaded)
+}
+
+/// In worktree mode, has the team's branch start from the user's newest commits.
+pub async fn catch_up(team: &Team, settings: &Settings, keys: &Keys) -> Result<()> {
+    if settings.workspace == WorkspaceMode::Worktree {
+        let shell = Shell::plain(keys.clone());
+        Repo::find(&shell, team.root())
+            .await?
+            .catch_up(&shell, &team.worktrees_dir(), settings.check_timeout.0 * 2)
+            .await?;
+    }
+    Ok(())
+}
+
+/// This process has the lead's place, and its threads have yet to start.
+pub struct PreparedLead {
+    team: Team,
+    loaded: Loaded,
+    presence: Arc<MemberLock>,
+}
+
+pub struct Lead {
+    team: Team,
+    presence: Arc<MemberLock>,
+    pub settling: Settling,
+    threads: [JoinHandle<Result<()>>; 2],
+}
+
+impl PreparedLead {
+    /// `records` go into the ledger before the budget flag does.
+    pub fn new(
+        team: &Team,
+        options: &LeadOptions,
+        loaded: Loaded,
+        exit_code: i32,
+        records: &[LedgerRecord],
+    ) -> Result<Self> {
+        let Loaded { settings, keys, .. } = &loaded;
+        Roster::create(team)?;
+        // The teammates' grace, then the hooks'.
+        signal::catch_stop(2 * (settings.stop_grace.0 + LEAVING_TIME), exit_code)?;
+        let presence = Arc::new(MemberLock::take(team, &Name::lead())?);
+        children::become_subreaper()?;
+        SettingsInForce {
+            flags: options.flags.clone(),
+            settings: settings.clone(),
+            keys: keys.without_secrets(),
+        }
+        .write(team)?;
+        let flag = options.budget.map(|usd| LedgerRecord::Limited { usd: Some(usd) });
+        ledger::append_synced(
+            team,
+            &[&[LedgerRecord::Configured { budget: settings.budget }], records, flag.as_slice()].concat(),
+        )?;
+        board::recover(team)?;
+        spawn::add_declared_members(team, settings)?;
+        let declared =
+            settings.members.iter().filter_map(|member| settings.doubt_about_role(member.role.as_ref()?));
+        declared.for_each(|doubt| events::warn(team, &Name::lead(), doubt));
+        for path in settings.writable.iter().filter(|path| !Bounds::expand(team.root(), path).exists()) {
+            let problem = format!(
+                "`writable` names {}, which commands cannot write until you create it",
+                path.display()
+            );
+            events::warn(team, &Name::lead(), problem);
+        }
+        if settings.permissions != Permissions::Full
+            && fs::resolve(team.state_dir()).is_ok_and(|dir| dir.starts_with(team.root()))
+        {
+            let problem = "approvals and limits are kept inside this project, where commands can change them. Set XDG_STATE_HOME to a folder outside it";
+            events::warn(team, &Name::lead(), problem);
+        }
+        Ok(Self { team: team.clone(), loaded, presence })
+    }
+
+    /// Supervision has a thread to itself, so that nothing the lead's model does can delay it.
+    pub fn start(self) -> Result<Lead> {
+        let Self { team, loaded: Loaded { settings, keys, .. }, presence } = self;
+        let (launcher, feed, settling) =
+            (Launcher::new(keys.clone())?, Hooks::feed(&team), Settling::from_now());
+        let (own_team, own_keys, hooks, grace) =
+            (team.clone(), keys.clone(), settings.hooks.clone(), settings.stop_grace.0);
+        let own_settling = settling.clone();
+        let supervise = async move || {
+            supervisor::run(
+                &own_team,
+                launcher,
+                Hooks::start(&own_team, hooks, own_keys, feed),
+                grace,
+                own_settling,
+            )
+            .await
+        };
+        let (own_team, own_presence) = (team.clone(), presence.clone());
+        let work = async move || {
+            agent::run(own_team, RosterEntry::new(Name::lead(), "lead"), settings, keys, own_presence)
+                .await
+                .map(drop)
+        };
+        Ok(Lead {
+            threads: [thread("agent", work)?, thread("supervisor", supervise)?],
+            team,
+            presence,
+            settling,
+        })
+    }
+}
+
+/// If either half ends, for whatever reason, the other has to as well.
+fn thread(
+    name: &str,
+    work: impl AsyncFnOnce() -> Result<()> + Send + 'static,
+) -> Result<JoinHandle<Result<()>>> {
+    struct StopsAll;
+    impl Drop for StopsAll {
+        fn drop(&mut self) {
+            signal::request_stop();
+        }
+    }
+    let run = move || {
+        let _stops_all = StopsAll;
+        os::block_on(work())
+    };
+    Ok(std::thread::Builder::new().name(name.into()).spawn(run)?)
+}
+
+impl Lead {
+    /// Returns when every teammate, and every command, is gone.
+    pub fn stop(self) -> Result<()> {
+        signal::request_stop();
+        let [agent, supervisor] = self.threads.map(|thread| {
+            thread.join().unwrap_or_else(|_| Err(anyhow!("the lead crashed; start it again to resume")))
+        });
+        let intact = self.presence.check(&self.team);
+        drop(self.presence);
+        member_lock::await_commands(&self.team, &Name::lead());
+        intact.and(agent).and(supervisor)
+    }
+}

@@ -1,0 +1,98 @@
+//! The flags of the verbs that start a lead, and what they mean to the one before it or one that runs.
+
+use anyhow::Context;
+use anyhow::Result;
+use clap::ValueEnum;
+
+use crate::config;
+use crate::config::Flags;
+use crate::config::Usd;
+use crate::config::WorkspaceMode;
+use crate::config::invalid;
+use crate::store::Team;
+use crate::store::ledger;
+use crate::store::ledger::LedgerRecord;
+use crate::store::terms::SettingsInForce;
+use crate::team::view::TeamView;
+use crate::text;
+
+#[derive(Clone, Default, PartialEq, clap::Args)]
+#[group(skip)]
+pub struct LeadOptions {
+    #[command(flatten)]
+    pub flags: Flags,
+    /// The most that the team may spend, in dollars
+    #[arg(long, value_name = "USD")]
+    pub budget: Option<Usd>,
+}
+
+impl LeadOptions {
+    /// Flags may stand before the verb or after it.
+    pub fn or(self, other: Self) -> Self {
+        let (own, theirs) = (self.flags, other.flags);
+        let flags = Flags {
+            model: own.model.or(theirs.model),
+            permissions: own.permissions.or(theirs.permissions),
+            worktrees: own.worktrees || theirs.worktrees,
+        };
+        Self { flags, budget: self.budget.or(other.budget) }
+    }
+
+    /// For a lead that takes over unfinished work, adds the flags that the work began under.
+    /// Without them it would move from worktrees to the user's checkout, or from reading to writing.
+    pub fn resuming(&self, team: &Team) -> Result<Self> {
+        let last = SettingsInForce::read(team).ok().flatten().map(|in_force| in_force.flags);
+        let Some(last) = last.filter(|last| *last != Flags::default() && team.dir().exists()) else {
+            return Ok(self.clone());
+        };
+        let config::Loaded { settings, keys, .. } = config::load_untrusted(team.root(), &self.flags)?;
+        let view = TeamView::read(team)?;
+        let is_unfinished = view.board.summaries().any(|(_, summary)| summary.status.is_open())
+            || view.members().any(|member| member.process.is_some() || view.has_work(member));
+        let flags = Flags {
+            model: last.model.filter(|_| is_unfinished || settings.resolve_model(None, &keys).is_err()),
+            // Wider permissions have to be asked for each time.
+            permissions: last.permissions.filter(|mode| is_unfinished && *mode < settings.permissions),
+            worktrees: last.worktrees && is_unfinished,
+        };
+        let (own, resumed) = (self.arguments(), self.clone().or(Self { flags, budget: None }));
+        let added = text::join(resumed.arguments().into_iter().filter(|flag| !own.contains(flag)), " ");
+        if !added.is_empty() {
+            text::warn(format_args!("Going on with {added}, as before."));
+        }
+        Ok(resumed)
+    }
+
+    pub fn arguments(&self) -> Vec<String> {
+        let permissions = self.flags.permissions.and_then(|mode| mode.to_possible_value());
+        let arguments = [
+            self.flags.model.as_ref().map(|model| format!("--model={model}")),
+            permissions.map(|mode| format!("--permissions={}", mode.get_name())),
+            self.flags.worktrees.then(|| "--worktrees".into()),
+            self.budget.map(|budget| format!("--budget={}", budget.0)),
+        ];
+        arguments.into_iter().flatten().collect()
+    }
+
+    /// Applies them to a lead that runs already, which can take on only a budget.
+    pub fn apply_to_running(&self, team: &Team) -> Result<SettingsInForce> {
+        let in_force = SettingsInForce::read(team)?
+            .context("the running lead was started by another user or with another HOME")?;
+        let SettingsInForce { settings, keys, .. } = &in_force;
+        let model = |wanted| settings.resolve_model(wanted, keys).ok();
+        let conflicts = [
+            ("--model", self.flags.model.is_some() && model(self.flags.model.as_deref()) != model(None)),
+            ("--permissions", self.flags.permissions.is_some_and(|mode| mode != settings.permissions)),
+            ("--worktrees", self.flags.worktrees && settings.workspace != WorkspaceMode::Worktree),
+        ];
+        if let Some((flag, _)) = conflicts.iter().find(|(_, conflicts)| *conflicts) {
+            return Err(invalid(format!(
+                "the running lead cannot take on {flag}. Run `team-lead down` first, or leave the flag out"
+            )));
+        }
+        if self.budget.is_some() {
+            ledger::append_synced(team, &[LedgerRecord::Limited { usd: self.budget }])?;
+        }
+        Ok(in_force)
+    }
+}

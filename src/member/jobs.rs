@@ -1,0 +1,86 @@
+//! A member's background jobs. The end of a job arrives as mail.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use super::Member;
+use crate::store::ids::ActionId;
+use crate::store::inbox::message::Message;
+use crate::store::inbox::{self, Attempt};
+use crate::text;
+use crate::workspace::Job;
+
+const MAX_RUNNING: usize = 16;
+const MAX_REMEMBERED: usize = 32;
+
+#[derive(Default)]
+pub struct Jobs(RefCell<BTreeMap<u32, Job>>);
+
+impl Jobs {
+    /// Its state and its output so far.
+    pub fn show(&self, id: u32) -> Option<String> {
+        self.0.borrow().get(&id).map(|job| format!("{}\n{}", job.describe(id), job.output()))
+    }
+
+    pub fn list(&self) -> Vec<String> {
+        self.0.borrow().iter().map(|(id, job)| job.describe(*id)).collect()
+    }
+
+    /// Returns its output.
+    pub fn stop(&self, id: u32) -> Option<String> {
+        let job = self.0.borrow_mut().remove(&id)?;
+        job.stop();
+        Some(job.output())
+    }
+}
+
+impl Member {
+    /// Returns the job's number, which the caller has to journal.
+    pub async fn start_job(&self, action: &ActionId, script: &str, timeout: Duration) -> Result<u32> {
+        let running = self.jobs.0.borrow().values().filter(|job| job.is_running()).count();
+        ensure!(running < MAX_RUNNING, "you have {MAX_RUNNING} jobs running; stop one first");
+        let command = self.shell.bash(script, &self.workspace().await?)?;
+        let confinement = self.permit_command(action, script).await?;
+        let running = self.shell.start_piped(command, &confinement, None, None)?;
+
+        let id = self.state().protocol.last_job + 1;
+        let (team, name) = (self.team.clone(), self.name().clone());
+        let notice = self.job_notice(id);
+        let title = text::one_line(script, 100);
+        let heading = format!("Job {id} ({title})");
+        let report = async move |end, output| {
+            let message = notice(format!("{heading} ended: {end}.\n{output}"));
+            // The team does not settle until this is delivered, so a full disk is waited out.
+            while inbox::send(&team, &name, &message, Attempt::First).is_err() {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        };
+        let mut jobs = self.jobs.0.borrow_mut();
+        jobs.retain(|old, job| job.is_running() || *old as usize + MAX_REMEMBERED > id as usize);
+        jobs.insert(id, Job::watch(title, running, timeout, self.capture(&action.part("job")), report));
+        Ok(id)
+    }
+
+    /// Before a new process records its start: the jobs of the last one died with it.
+    pub fn report_lost_jobs(&self) -> Result<()> {
+        for &job in &self.state().protocol.jobs {
+            let unread = inbox::unread(&self.team, self.name(), self.state().conversation.cursor)?;
+            let mut messages = unread.flatten().flat_map(|line| line.message);
+            if !messages.any(|message| message.job_id == Some(job)) {
+                let content =
+                    format!("Job {job} was killed when your process ended. Its outcome is unknown.");
+                inbox::send(&self.team, self.name(), &self.job_notice(job)(content), Attempt::First)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Its id is the same whether the job ended or died with its member, so only one is ever sent.
+    fn job_notice(&self, job: u32) -> impl FnOnce(String) -> Message + use<> {
+        let id = ActionId(format!("{}.job.{job}.{}", self.name(), self.state().process.started.0));
+        move |content| Message { job_id: Some(job), ..Message::notice(id, content) }
+    }
+}

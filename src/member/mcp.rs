@@ -1,0 +1,189 @@
+//! Tools from MCP servers. A server starts when a member first needs it, and dies with the member.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use rmcp::model::CallToolRequestParams;
+use rmcp::service::ServiceError;
+use serde_json::{Map, Value, json};
+
+use super::Member;
+use super::mcp_client::Connection;
+use crate::config::McpServer;
+use crate::model::ToolSpec;
+use crate::os::sandbox::Confinement;
+use crate::store::ids::ActionId;
+use crate::text::{self, Digest};
+
+pub const PREFIX: &str = "mcp__";
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+
+fn sanitize(name: &str) -> String {
+    name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
+}
+
+fn prefix(server: &str) -> String {
+    format!("{PREFIX}{}__", sanitize(server).chars().take(40).collect::<String>())
+}
+
+/// A name that model APIs accept. One that had to be changed gets a hash, which keeps it apart.
+fn model_name(server: &str, tool: &str) -> String {
+    let name = prefix(server) + &sanitize(tool);
+    if name.len() <= 64 && sanitize(tool) == tool {
+        name
+    } else {
+        format!("{name:.55}_{}", Digest::of(tool).short())
+    }
+}
+
+/// The servers that are running, by name.
+#[derive(Default)]
+pub struct McpServers(RefCell<HashMap<String, Rc<Connection>>>);
+
+impl Member {
+    pub fn mcp_servers(&self) -> impl Iterator<Item = (&String, &McpServer)> {
+        self.settings.mcp_servers.iter().filter(|(name, _)| match (&self.profile.mcp, &self.profile.tools) {
+            (Some(listed), _) => listed.contains(name),
+            (None, Some(tools)) => tools.iter().any(|tool| format!("{tool}__").starts_with(&prefix(name))),
+            (None, None) => true,
+        })
+    }
+
+    fn may_use(&self, tool: &str) -> bool {
+        // Naming a server in `mcp` is enough, whatever `tools` says of the built-in ones.
+        if self.profile.mcp.is_some() { !self.profile.forbids(tool) } else { self.profile.allows(tool) }
+    }
+
+    /// The tools of the member's servers. A server that fails is reported and left out.
+    pub async fn mcp_tools(&self) -> Vec<ToolSpec> {
+        let mut specs = Vec::new();
+        for (name, server) in self.mcp_servers() {
+            let Ok(connection) = self.connect(name, server).await.inspect_err(|error| self.warn(error))
+            else {
+                continue;
+            };
+            for tool in connection.tools.iter().filter(|tool| self.may_use(&model_name(name, &tool.name))) {
+                let mut schema = (*tool.input_schema).clone();
+                // Model APIs want a plain object at the top. The server checks the rest.
+                schema.retain(|key, _| !matches!(key.as_str(), "oneOf" | "anyOf" | "allOf" | "$schema"));
+                schema.insert("type".into(), "object".into());
+                schema.entry("properties").or_insert(json!({}));
+                let description =
+                    text::clip(tool.description.as_deref().unwrap_or(&tool.name), 2000).into_owned();
+                specs.extend(ToolSpec::new(model_name(name, &tool.name), description, &schema.into()));
+            }
+        }
+        specs
+    }
+
+    async fn connect(&self, name: &str, server: &McpServer) -> Result<Rc<Connection>> {
+        if let Some(connection) =
+            self.mcp.0.borrow().get(name).filter(|connection| !connection.service.is_transport_closed())
+        {
+            return Ok(connection.clone());
+        }
+        let started =
+            tokio::time::timeout(timeout(server, START_TIMEOUT), Box::pin(self.start_server(name, server)))
+                .await;
+        let started = started.unwrap_or_else(|_| Err(anyhow!("it does not answer")));
+        let connection = Rc::new(
+            started
+                .with_context(|| format!("cannot start the MCP server '{name}'; check it in .mcp.json"))?,
+        );
+        self.mcp.0.borrow_mut().insert(name.to_owned(), connection.clone());
+        Ok(connection)
+    }
+
+    async fn start_server(&self, name: &str, server: &McpServer) -> Result<Connection> {
+        if let Some(url) = &server.url {
+            return Connection::over_http(server, url).await;
+        }
+        let dir = self.workspace().await?;
+        let confinement = self.bounds().confinement(self.base_permissions());
+        if confinement == Confinement::Unavailable {
+            self.warn(format_args!(
+                "this kernel has no Landlock, so the MCP server '{name}' runs unconfined"
+            ));
+        }
+        let log = self.team.member_dir(self.name()).join(format!("mcp-{}.log", sanitize(name)));
+        Connection::over_pipes(server, &self.shell, &dir, &confinement, &log).await
+    }
+}
+
+fn timeout(server: &McpServer, default: Duration) -> Duration {
+    server.timeout_ms.map_or(default, |ms| Duration::from_millis(ms.into()))
+}
+
+pub async fn call(
+    member: &Member,
+    action: &ActionId,
+    tool: &str,
+    arguments: Map<String, Value>,
+) -> Result<String> {
+    let unknown = || format!("you have no tool '{}'", text::one_line(tool, 80));
+    let servers =
+        member.mcp_servers().filter(|(name, _)| tool.starts_with(&prefix(name)) && member.may_use(tool));
+    let (name, server) = servers.max_by_key(|(name, _)| name.len()).with_context(unknown)?;
+    let connection = member.connect(name, server).await?;
+    let remote = connection
+        .tools
+        .iter()
+        .find(|remote| model_name(name, &remote.name) == tool)
+        .with_context(unknown)?;
+    let only_reads = remote.annotations.as_ref().is_some_and(|hints| hints.read_only_hint == Some(true));
+    member.permit_remote(action, format!("call {tool} {}", json!(arguments)), only_reads).await?;
+
+    // Out of the table while it works: if it hangs or we are interrupted, dropping it kills it.
+    member.mcp.0.borrow_mut().remove(name);
+    let request = CallToolRequestParams::new(remote.name.clone()).with_arguments(arguments);
+    let result = match tokio::time::timeout(
+        timeout(server, CALL_TIMEOUT),
+        Box::pin(connection.service.call_tool(request)),
+    )
+    .await
+    {
+        Ok(Ok(result)) => json!(result),
+        Ok(Err(ServiceError::McpError(error))) => {
+            json!({"isError": true, "content": [{"text": error.message}]})
+        }
+        Ok(Err(error)) => {
+            anyhow::bail!("the MCP server '{name}' broke off ({error}). The next call starts it again")
+        }
+        Err(_) => {
+            anyhow::bail!("the MCP server '{name}' timed out and was stopped. The next call starts it again")
+        }
+    };
+    member.mcp.0.borrow_mut().insert(name.clone(), connection);
+
+    let show = |part: &Value| match part["text"].as_str().or(part["resource"]["text"].as_str()) {
+        Some(text) => text.to_owned(),
+        None => format!(
+            "[{} {}]",
+            part["type"].as_str().unwrap_or("content"),
+            part["uri"].as_str().unwrap_or("left out")
+        ),
+    };
+    let text = match text::join(result["content"].as_array().into_iter().flatten().map(show), "\n") {
+        text if text.is_empty() && !result["structuredContent"].is_null() => {
+            result["structuredContent"].to_string()
+        }
+        text => text,
+    };
+    if result["isError"] == true { Err(anyhow!(text)) } else { Ok(text) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::model_name;
+
+    #[test]
+    fn tool_names_are_legal_and_stay_apart() {
+        assert_eq!(model_name("my db", "get_row"), "mcp__my_db__get_row");
+        assert_ne!(model_name("s", "a.b"), model_name("s", "a_b"));
+        assert_eq!(model_name("s", &"é".repeat(128)).len(), 64);
+    }
+}

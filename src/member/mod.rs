@@ -1,0 +1,189 @@
+//! What one running member holds: its journal, mailbox, checkout, permissions, jobs and MCP servers.
+//! Each part keeps its own state to itself. None of them knows how a model is prompted.
+
+mod board;
+mod checkout;
+mod checks;
+mod jobs;
+pub mod mailbox;
+pub mod mcp;
+mod mcp_client;
+pub mod permissions;
+
+use std::cell::{Cell, Ref, RefCell};
+use std::collections::HashMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::config::{Keys, Name, Role, Settings};
+use crate::os::fs::{self, Durability, Obstacle};
+use crate::os::signal::{self, StopSignal};
+use crate::store::ids::ActionId;
+use crate::store::journal::{Journal, MemberState, Record};
+use crate::store::member_lock::MemberLock;
+use crate::store::roster::RosterEntry;
+use crate::store::task::TaskId;
+use crate::store::{Team, events};
+use crate::team::profile;
+use crate::text::{self, Digest};
+use crate::workspace::{Capture, Shell};
+use checkout::Checkout;
+use jobs::Jobs;
+use mailbox::Mailbox;
+use mcp::McpServers;
+
+const MAX_OUTPUT_BYTES: usize = 30_000;
+const MAX_MAIL_BYTES: usize = 100_000;
+
+pub struct Member {
+    pub team: Team,
+    pub entry: RosterEntry,
+    pub settings: Settings,
+    pub profile: Role,
+    pub shell: Shell,
+    pub lock: Arc<MemberLock>,
+    pub journal: RefCell<Journal>,
+    /// The model's window in tokens, which sets how much it is shown at once.
+    pub window: Cell<u64>,
+    /// The content of each file as this member last knew it.
+    pub seen: RefCell<HashMap<PathBuf, Digest>>,
+    /// An auto-claim that is not on disk yet.
+    pub unsynced_claim: Cell<Option<TaskId>>,
+    pub mailbox: Mailbox,
+    pub jobs: Jobs,
+    checkout: Checkout,
+    mcp: McpServers,
+    stop: StopSignal,
+    warned: RefCell<Vec<Digest>>,
+}
+
+impl Member {
+    pub fn new(
+        team: Team,
+        entry: RosterEntry,
+        settings: Settings,
+        keys: Keys,
+        lock: Arc<MemberLock>,
+    ) -> Result<Self> {
+        let name = &entry.name;
+        let commands_lock = Some(lock.commands.try_clone()?);
+        Ok(Self {
+            profile: profile::of(&team, &settings, &entry)?,
+            shell: Shell { member: name.clone(), temp: Some(team.temp_dir(name)), keys, lock: commands_lock },
+            journal: RefCell::new(Journal::open(team.journal(name))?),
+            window: Cell::new(settings.context_tokens),
+            seen: RefCell::default(),
+            unsynced_claim: Cell::default(),
+            mailbox: Mailbox::open(&team, name),
+            jobs: Jobs::default(),
+            checkout: Checkout::default(),
+            mcp: McpServers::default(),
+            stop: StopSignal::listen()?,
+            warned: RefCell::default(),
+            team,
+            entry,
+            settings,
+            lock,
+        })
+    }
+
+    pub async fn stop_requested(&self) {
+        self.stop.requested().await;
+    }
+
+    /// Runs `work`, and fails with [`Stopping`] if the process has to stop first.
+    pub async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        tokio::select! {
+            biased;
+            done = work => Ok(done),
+            () = self.stop_requested() => Err(Stopping.into()),
+        }
+    }
+
+    /// Runs `work`, and drops it if the member has to stop or urgent mail arrives.
+    pub async fn unless_interrupted<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            done = work => Some(done),
+            () = self.stop_requested() => None,
+            () = self.urgent_mail() => None,
+        }
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.entry.name
+    }
+
+    pub fn state(&self) -> Ref<'_, MemberState> {
+        Ref::map(self.journal.borrow(), Journal::state)
+    }
+
+    /// Appends to the journal, and waits out a full disk: a reply or a result cannot be had again.
+    pub async fn record(&self, record: &Record) -> Result<()> {
+        loop {
+            let appended = self.journal.borrow_mut().append(record, Durability::Cached);
+            match appended {
+                Err(error) if error.is::<Obstacle>() && !signal::is_stopping() => self.warn(&error),
+                other => return other,
+            }
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+    }
+
+    /// Puts on disk what led up to a side effect, so that a power cut cannot make it happen twice.
+    pub fn sync(&self) -> Result<()> {
+        if let Some(path) =
+            self.unsynced_claim.take().map(|task| task.path(&self.team)).filter(|path| path.exists())
+        {
+            fs::sync(&path)?;
+        }
+        self.journal.borrow().sync()
+    }
+
+    /// Tells the user, once for each message.
+    pub fn warn(&self, message: impl std::fmt::Display) {
+        let message = self.shell.keys.redact(&format!("{message:#}"));
+        let mut warned = self.warned.borrow_mut();
+        if warned.len() < 100 && !warned.contains(&Digest::of(&message)) {
+            warned.push(Digest::of(&message));
+            events::warn(&self.team, self.name(), &message);
+            if !self.name().is_lead() {
+                text::warn(format_args!("{}: {message}", self.name()));
+            }
+        }
+    }
+
+    /// About a tenth of the window.
+    pub fn max_output_bytes(&self) -> usize {
+        (self.window.get() as usize / 3).clamp(1500, MAX_OUTPUT_BYTES)
+    }
+
+    pub fn max_mail_bytes(&self) -> usize {
+        (self.window.get() as usize / 2).clamp(1500, MAX_MAIL_BYTES)
+    }
+
+    pub fn capture(&self, id: &ActionId) -> Capture {
+        Capture::new(self.max_output_bytes(), Some(self.spill_path(id)), &self.shell.keys)
+    }
+
+    /// Where the whole of a long text is kept.
+    pub fn spill_path(&self, id: &ActionId) -> PathBuf {
+        self.team.output_dir(self.name()).join(format!("{}.txt", Digest::of(&id.0).short()))
+    }
+}
+
+/// Work was left where it stood, for the member's next process.
+#[derive(Debug)]
+pub struct Stopping;
+
+impl std::error::Error for Stopping {}
+
+impl fmt::Display for Stopping {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("the member is stopping")
+    }
+}

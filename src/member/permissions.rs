@@ -1,0 +1,153 @@
+//! Whether a call may go ahead: the member's mode, its plan, and asking the user.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+
+use super::Member;
+use crate::config::{Boss, Permissions};
+use crate::os::sandbox::Confinement;
+use crate::os::watch::Watch;
+use crate::store::approvals::{self, Approval, ApprovalKind};
+use crate::store::ids::{ActionId, RequestId};
+use crate::store::journal::{Effect, Record, Waiting};
+use crate::team::asking;
+use crate::text::Digest;
+
+pub const NEEDS_PLAN: &str = "you may only read until your plan is approved. Submit one with plan_approval";
+
+impl Member {
+    pub fn awaits_plan(&self) -> Result<bool> {
+        Ok(self.profile.require_plan
+            && !self.name().is_lead()
+            && !approvals::open(&self.team)?.state().has_approved_plan(self.name()))
+    }
+
+    pub fn base_permissions(&self) -> Permissions {
+        self.profile.permissions.unwrap_or(self.settings.permissions)
+    }
+
+    pub fn permissions(&self) -> Result<Permissions> {
+        Ok(if self.awaits_plan()? { Permissions::ReadOnly } else { self.base_permissions() })
+    }
+
+    fn refuse_change(&self) -> Result<()> {
+        if self.awaits_plan()? {
+            bail!(NEEDS_PLAN);
+        }
+        bail!("your permissions are read-only")
+    }
+
+    /// Lets a command that a model wrote run, after asking if need be.
+    pub async fn permit_command(&self, action: &ActionId, command: &str) -> Result<Confinement> {
+        let permissions = self.permissions()?;
+        let confinement = self.bounds().confinement(permissions);
+        let cannot_confine = confinement == Confinement::Unavailable;
+        if cannot_confine {
+            self.warn("this kernel has no Landlock (Linux 6.2 or later), so commands cannot be confined and each one asks first. permissions = \"full\" runs them unasked");
+        }
+        let is_listed = permissions != Permissions::ReadOnly && is_allowed(command, &self.settings.allow);
+        if (cannot_confine || permissions == Permissions::Ask) && !is_listed {
+            self.ask_user(action, format!("run: {command}")).await?;
+        }
+        Ok(confinement)
+    }
+
+    /// Lets a file tool write `real`. `change` is what the user is shown if they have to be asked.
+    pub async fn permit_write(
+        &self,
+        action: &ActionId,
+        real: &Path,
+        change: impl FnOnce() -> String,
+    ) -> Result<()> {
+        let permissions = self.permissions()?;
+        if permissions == Permissions::ReadOnly {
+            return self.refuse_change();
+        }
+        if let Err(refusal) = self.bounds().check(real, permissions) {
+            self.warn(format_args!("a write was refused: {refusal}"));
+            return Err(refusal);
+        }
+        if permissions == Permissions::Ask {
+            self.ask_user(action, format!("write {}\n{}", real.display(), change())).await?;
+        }
+        Ok(())
+    }
+
+    /// Lets an MCP tool run. What it does is out of our sight, so only its own word says that it just reads.
+    pub async fn permit_remote(
+        &self,
+        action: &ActionId,
+        description: String,
+        only_reads: bool,
+    ) -> Result<()> {
+        match self.permissions()? {
+            Permissions::ReadOnly if !only_reads => self.refuse_change(),
+            Permissions::Ask => self.ask_user(action, description).await,
+            _ => Ok(()),
+        }
+    }
+
+    /// Waits for the user's verdict, at no cost. After a restart it finds its request still there.
+    async fn ask_user(&self, action: &ActionId, detail: String) -> Result<()> {
+        // Cutting it short would have the user approve what they cannot see.
+        anyhow::ensure!(
+            detail.len() <= 256 << 10,
+            "that is too long to show to the user for approval; do it in smaller steps"
+        );
+        let id = RequestId::from(&action.part(Digest::of(&detail)));
+        let watch = Watch::new([self.team.approvals()]);
+        let approval = Approval {
+            id: id.clone(),
+            member: self.name().clone(),
+            kind: ApprovalKind::Tool,
+            detail: self.shell.keys.redact(&detail),
+            approver: Boss::User,
+            verdict: None,
+        };
+        // Journalled first: after a crash this says that the tool had not begun.
+        self.record(&Record::note([Effect::Wait(Waiting::Approval(id.clone()))])).await?;
+        asking::ask(&self.team, &approval)?;
+        let mut queue = approvals::open(&self.team)?;
+        while queue.state().is_open(&id) {
+            watch.changed().await;
+            queue.refresh()?;
+        }
+        self.record(&Record::note([Effect::Resume])).await?;
+        match queue.state().find(&id).and_then(|request| request.verdict.as_ref()) {
+            Some(verdict) if verdict.approve => self.sync(),
+            verdict => bail!("the user denied this. {}", verdict.map_or("", |verdict| &verdict.feedback)),
+        }
+    }
+}
+
+/// A prefix matches whole words, and only in a command that the shell will take as plain words.
+fn is_allowed(command: &str, prefixes: &[String]) -> bool {
+    let is_plain = command.chars().all(|c| c.is_alphanumeric() || " _-./:=,+@%".contains(c));
+    let words: Vec<&str> = command.split_whitespace().collect();
+    let starts_with = |prefix: &String| {
+        !prefix.trim().is_empty() && words.starts_with(&prefix.split_whitespace().collect::<Vec<_>>())
+    };
+    is_plain && prefixes.iter().any(starts_with)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_allowed_prefix_matches_only_plain_words() {
+        let allowed = |command| super::is_allowed(command, &["git status".into(), String::new()]);
+        assert!(allowed("git status") && allowed("git  status --short src/"));
+        for command in [
+            "git statusx",
+            "git",
+            "ls",
+            "git status; rm x",
+            "git status\nrm x",
+            "git status $(x)",
+            "git status > x",
+            "git status `x`",
+        ] {
+            assert!(!allowed(command), "{command}");
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! Anthropic's Messages API.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
+
+use super::decoder::{self, CallIds, append, is_identifier, replayable_name, string, tokens};
+use crate::model::catalog::Facts;
+use crate::model::{Call, Failure, Item, Listener, Reply, Request, StopReason, Usage};
+
+pub fn options(request: &Request, facts: &Facts) -> Value {
+    let mut options = json!({"max_tokens": request.max_tokens, "cache_control": {"type": "ephemeral"}});
+    if facts.reasons {
+        options["thinking"] = json!({"type": "adaptive", "display": "summarized"});
+    }
+    if let Some(effort) = request.effort.filter(|_| facts.takes_effort()) {
+        options["output_config"] = json!({"effort": effort});
+    }
+    options
+}
+
+pub fn content<'a>(request: &Request<'a>) -> impl Serialize + 'a {
+    #[derive(Serialize)]
+    struct Body<'a> {
+        system: Value,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        tools: Vec<Tool<'a>>,
+        messages: Vec<Message<'a>>,
+    }
+    #[derive(Serialize)]
+    struct Tool<'a> {
+        name: &'a str,
+        description: &'a str,
+        input_schema: &'a RawValue,
+    }
+    #[derive(Serialize)]
+    #[serde(tag = "role", content = "content", rename_all = "lowercase")]
+    enum Message<'a> {
+        User(&'a str),
+        Assistant(&'a RawValue),
+        #[serde(rename = "user")]
+        Results(Vec<ToolResult<'a>>),
+    }
+    #[derive(Serialize)]
+    #[serde(tag = "type", rename = "tool_result")]
+    struct ToolResult<'a> {
+        tool_use_id: &'a str,
+        content: &'a str,
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        is_error: bool,
+    }
+
+    let conversation = request.conversation;
+    let mut messages = Vec::new();
+    for item in &conversation.items {
+        match item {
+            Item::User(text) => messages.push(Message::User(text)),
+            Item::Assistant(native) => messages.push(Message::Assistant(native)),
+            Item::ToolResult { call_id, content, is_error } => {
+                let result = ToolResult { tool_use_id: call_id, content, is_error: *is_error };
+                match messages.last_mut() {
+                    Some(Message::Results(results)) => results.push(result),
+                    _ => messages.push(Message::Results(vec![result])),
+                }
+            }
+        }
+    }
+    let tools = conversation.tools.iter();
+    Body {
+        // This mark is what members of one kind share. The one at the top level follows the conversation.
+        system: json!([{"type": "text", "text": conversation.system, "cache_control": {"type": "ephemeral"}}]),
+        tools: tools
+            .map(|tool| Tool { name: &tool.name, description: &tool.description, input_schema: &tool.schema })
+            .collect(),
+        messages,
+    }
+}
+
+#[derive(Default)]
+pub struct Decoder {
+    blocks: BTreeMap<u64, Map<String, Value>>,
+    usage: Map<String, Value>,
+    stop: Value,
+    complete: bool,
+}
+
+impl Decoder {
+    /// Counts are cumulative, so later ones replace earlier ones.
+    fn count(&mut self, usage: &Value, listener: &mut dyn Listener) {
+        let given = usage.as_object().into_iter().flatten().filter(|(_, count)| !count.is_null());
+        self.usage.extend(given.map(|(name, count)| (name.clone(), count.clone())));
+        let get = |name| self.usage.get(name).and_then(tokens).unwrap_or(0);
+        let (cache_read, cache_write) = (get("cache_read_input_tokens"), get("cache_creation_input_tokens"));
+        let input = get("input_tokens") + cache_read + cache_write;
+        listener.usage(Usage { input, cache_read, cache_write, output: get("output_tokens") });
+    }
+}
+
+impl decoder::Decoder for Decoder {
+    fn event(&mut self, event: &Value, listener: &mut dyn Listener) -> Result<bool, Failure> {
+        let (index, delta) = (event["index"].as_u64().unwrap_or(0), &event["delta"]);
+        match (string(&event["type"]), self.blocks.get_mut(&index)) {
+            ("message_start", _) => self.count(&event["message"]["usage"], listener),
+            ("content_block_start", _) => {
+                listener.text(string(&event["content_block"]["text"]));
+                self.blocks.insert(index, event["content_block"].as_object().cloned().unwrap_or_default());
+            }
+            ("content_block_delta", Some(block)) => {
+                listener.text(string(&delta["text"]));
+                for key in ["text", "thinking", "partial_json"] {
+                    append(block, key, &delta[key]);
+                }
+                block.extend(
+                    delta.get("signature").map(|signature| ("signature".to_owned(), signature.clone())),
+                );
+            }
+            ("message_delta", _) => {
+                self.count(&event["usage"], listener);
+                if !delta["stop_reason"].is_null() {
+                    self.stop = delta.clone();
+                }
+            }
+            ("message_stop", _) => self.complete = true,
+            _ => {}
+        }
+        Ok(self.complete)
+    }
+
+    fn finish(self: Box<Self>, ids: &mut CallIds) -> Option<Result<Reply, Failure>> {
+        self.complete.then(|| self.reply(ids))
+    }
+}
+
+impl Decoder {
+    fn reply(self, ids: &mut CallIds) -> Result<Reply, Failure> {
+        let mut blocks: Vec<Value> =
+            self.blocks.into_values().filter(|block| !block.is_empty()).map(Value::Object).collect();
+        // The model can write an empty text block, which the API then refuses to take back.
+        blocks.retain(|block| block["type"] != "text" || !string(&block["text"]).trim().is_empty());
+        let text: String = blocks.iter().map(|block| string(&block["text"])).collect();
+        let stop = match string(&self.stop["stop_reason"]) {
+            "tool_use" | "end_turn" | "stop_sequence" | "" => StopReason::Done,
+            "pause_turn" | "compaction" => StopReason::Paused,
+            "max_tokens" => return Ok(Reply::cut_off(text, |text| json!([{"type": "text", "text": text}]))),
+            "model_context_window_exceeded" => {
+                return Err(Failure::Overflow("the reply reached the end of the window".into()));
+            }
+            "schema_enforcement_failed" => return Ok(Reply::empty(StopReason::Discarded)),
+            "refusal" => {
+                let details =
+                    ["category", "explanation"].map(|key| string(&self.stop["stop_details"][key])).join(" ");
+                return Ok(Reply::empty(StopReason::Refused(format!(
+                    "the model refused. {}",
+                    details.trim()
+                ))));
+            }
+            other => {
+                return Ok(Reply::empty(StopReason::Refused(format!(
+                    "the provider stopped the reply: {other}"
+                ))));
+            }
+        };
+        let calls: Vec<Call> = blocks
+            .iter_mut()
+            .filter(|block| block["type"] == "tool_use")
+            .map(|block| close_call(block, ids))
+            .collect();
+        let is_empty = stop == StopReason::Done && text.is_empty() && calls.is_empty() || blocks.is_empty();
+        Ok(Reply { text, calls, native: if is_empty { Value::Null } else { blocks.into() }, stop })
+    }
+}
+
+/// Gives a `tool_use` block the form in which it is accepted back.
+fn close_call(block: &mut Value, ids: &mut CallIds) -> Call {
+    let streamed =
+        block.as_object_mut().and_then(|block| block.shift_remove("partial_json")).unwrap_or_default();
+    let arguments = match (string(&streamed).trim(), &block["input"]) {
+        ("", input) if input.is_object() => input.to_string(),
+        ("", _) => "{}".to_owned(),
+        (streamed, _) => streamed.to_owned(),
+    };
+    let id = ids.unique(if is_identifier(string(&block["id"])) { &block["id"] } else { &Value::Null });
+    let name = string(&block["name"]).to_owned();
+    block["input"] = serde_json::from_str::<Map<_, _>>(&arguments).unwrap_or_default().into();
+    (block["id"], block["name"]) = (id.as_str().into(), replayable_name(&name).into());
+    Call { id, name, arguments }
+}

@@ -1,0 +1,170 @@
+//! OpenAI's Responses API, used statelessly: every output item goes back as input.
+
+use serde::Serialize;
+use serde_json::Value;
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use crate::model::Call;
+use crate::model::Failure;
+use crate::model::Item;
+use crate::model::Listener;
+use crate::model::Reply;
+use crate::model::Request;
+use crate::model::StopReason;
+use crate::model::Usage;
+use crate::model::catalog::Facts;
+use crate::model::wire::decoder;
+use crate::model::wire::decoder::CallIds;
+use crate::model::wire::decoder::replayable_name;
+use crate::model::wire::decoder::string;
+use crate::model::wire::decoder::tokens;
+use crate::text::Digest;
+
+pub fn options(request: &Request, facts: &Facts) -> Value {
+    let mut options = json!({
+        "max_output_tokens": request.max_tokens,
+        "store": false,
+        "prompt_cache_key": Digest::of(&request.conversation.system),
+    });
+    match request.effort {
+        Some(effort) => options["reasoning"] = json!({"effort": effort, "summary": "auto"}),
+        None if facts.reasons => options["reasoning"] = json!({"summary": "auto"}),
+        None => {}
+    }
+    options
+}
+
+pub fn content<'a>(request: &Request<'a>) -> impl Serialize + 'a {
+    #[derive(Serialize)]
+    struct Body<'a> {
+        instructions: &'a str,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        tools: Vec<Tool<'a>>,
+        input: Vec<Input<'a>>,
+    }
+    #[derive(Serialize)]
+    #[serde(tag = "type", rename = "function")]
+    struct Tool<'a> {
+        name: &'a str,
+        description: &'a str,
+        parameters: &'a RawValue,
+        strict: bool,
+    }
+    #[derive(Serialize)]
+    #[serde(tag = "type", rename_all = "snake_case")]
+    enum Input<'a> {
+        FunctionCallOutput {
+            call_id: &'a str,
+            output: &'a str,
+        },
+        #[serde(untagged)]
+        User {
+            role: &'static str,
+            content: &'a str,
+        },
+        #[serde(untagged)]
+        Replayed(&'a RawValue),
+    }
+
+    let conversation = request.conversation;
+    let mut input = Vec::new();
+    for item in &conversation.items {
+        match item {
+            Item::User(content) => input.push(Input::User { role: "user", content }),
+            Item::ToolResult { call_id, content, .. } => {
+                input.push(Input::FunctionCallOutput { call_id, output: content })
+            }
+            Item::Assistant(native) => {
+                let items: Vec<&RawValue> = serde_json::from_str(native.get()).unwrap_or_default();
+                input.extend(items.into_iter().map(Input::Replayed));
+            }
+        }
+    }
+    let tools = conversation.tools.iter();
+    Body {
+        instructions: &conversation.system,
+        tools: tools
+            .map(|tool| Tool {
+                name: &tool.name,
+                description: &tool.description,
+                parameters: &tool.schema,
+                strict: false,
+            })
+            .collect(),
+        input,
+    }
+}
+
+#[derive(Default)]
+pub struct Decoder {
+    items: Vec<Value>,
+    /// Set by the last event: empty if the reply is complete, else why it is not.
+    incomplete: Option<String>,
+}
+
+impl decoder::Decoder for Decoder {
+    fn event(&mut self, event: &Value, listener: &mut dyn Listener) -> Result<bool, Failure> {
+        let response = &event["response"];
+        if let Some(usage) = response.get("usage").filter(|usage| usage.is_object()) {
+            let count = |place| usage.pointer(place).and_then(tokens).unwrap_or(0);
+            listener.usage(Usage {
+                input: count("/input_tokens"),
+                cache_read: count("/input_tokens_details/cached_tokens"),
+                cache_write: count("/input_tokens_details/cache_write_tokens"),
+                output: count("/output_tokens"),
+            });
+        }
+        match string(&event["type"]) {
+            "response.output_text.delta" => listener.text(string(&event["delta"])),
+            "response.output_item.done" if event["item"].is_object() => {
+                self.items.push(event["item"].clone())
+            }
+            "response.completed" => self.incomplete = Some(String::new()),
+            "response.incomplete" => {
+                self.incomplete =
+                    Some(response["incomplete_details"]["reason"].as_str().unwrap_or("incomplete").into())
+            }
+            "response.failed" => return Err(Failure::from_event(&response["error"])),
+            "error" => return Err(Failure::from_event(event)),
+            _ => {}
+        }
+        Ok(self.incomplete.is_some())
+    }
+
+    fn finish(mut self: Box<Self>, ids: &mut CallIds) -> Option<Result<Reply, Failure>> {
+        let messages = self.items.iter().filter(|item| item["type"] == "message");
+        let parts =
+            || messages.clone().flat_map(|message| message["content"].as_array().into_iter().flatten());
+        let text: String = parts().map(|part| string(&part["text"])).collect();
+        let refusal: String = parts().map(|part| string(&part["refusal"])).collect();
+        let refused = |reason: String| Some(Ok(Reply::empty(StopReason::Refused(reason))));
+        match self.incomplete.as_deref()? {
+            "" if refusal.is_empty() => {}
+            "" => return refused(format!("the model refused. {refusal}")),
+            "max_output_tokens" => {
+                return Some(Ok(Reply::cut_off(
+                    text,
+                    |text| json!([{"role": "assistant", "content": text}]),
+                )));
+            }
+            other => return refused(format!("the provider stopped the reply: {other}")),
+        }
+        let close = |item: &mut Value| {
+            let (id, name) = (ids.unique(&item["call_id"]), string(&item["name"]).to_owned());
+            (item["call_id"], item["name"]) = (id.as_str().into(), replayable_name(&name).into());
+            let arguments =
+                Some(string(&item["arguments"])).filter(|text| !text.trim().is_empty()).unwrap_or("{}");
+            Call { id, name, arguments: arguments.to_owned() }
+        };
+        let calls: Vec<Call> =
+            self.items.iter_mut().filter(|item| item["type"] == "function_call").map(close).collect();
+        let is_empty = calls.is_empty() && text.trim().is_empty();
+        Some(Ok(Reply {
+            text,
+            calls,
+            native: if is_empty { Value::Null } else { self.items.into() },
+            stop: StopReason::Done,
+        }))
+    }
+}

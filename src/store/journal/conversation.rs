@@ -1,0 +1,247 @@
+//! Where a member is in its conversation. Fields that end in `_at` are offsets into the journal.
+
+use serde::{Deserialize, Serialize};
+
+use super::protocol::ProtocolState;
+use super::{Effect, Record, ReplyRecord, Setup, TurnEnd};
+use crate::config::Boss;
+use crate::os::clock::Timestamp;
+use crate::store::inbox::cursor::Cursor;
+use crate::store::inbox::message::{Message, MessageKind};
+use crate::store::task::TaskId;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ConversationState {
+    #[serde(rename = "context")]
+    pub head: Option<ConversationHead>,
+    /// The model's window in tokens.
+    pub window: u64,
+    /// Set if somebody asked for a compaction: what the summary must keep.
+    pub compaction: Option<String>,
+    pub cursor: Cursor,
+    pub goal_at: Option<u64>,
+    pub instruction_at: Option<u64>,
+    pub last_text_at: Option<u64>,
+    pub turn: Option<Turn>,
+    pub calls: Option<PendingCalls>,
+    /// Whether the last turn ended with its work unfinished.
+    pub cut_off: bool,
+}
+
+/// Where the present conversation begins, and how large it is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ConversationHead {
+    pub start_at: u64,
+    pub setup: Setup,
+    pub is_empty: bool,
+    pub replies: u64,
+    /// Its size before the first reply, which no compaction can go below.
+    pub base_tokens: u64,
+    /// As the provider last counted them.
+    pub tokens: u64,
+    pub bytes_since_count: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Turn {
+    pub rounds: u32,
+    /// Whether mail asked for it, as opposed to a task alone.
+    pub for_mail: bool,
+    pub lead_hears: bool,
+    /// The lead asked directly, so the answer wakes it.
+    pub lead_waits: bool,
+    pub user_hears: bool,
+    pub completed: Option<TaskId>,
+    pub closing_text_at: Option<u64>,
+    /// Input since the last reply.
+    pub unanswered_bytes: usize,
+    pub has_unanswered_mail: bool,
+    pub empty_replies: u32,
+    pub reworks: u32,
+    pub ending: Option<TurnEnd>,
+    pub opened: Timestamp,
+}
+
+/// The tool calls of the last reply, while some have no result.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PendingCalls {
+    pub reply_at: u64,
+    pub total: usize,
+    pub done: usize,
+    pub running: Option<String>,
+    /// The member was stopped since, so those not yet begun are out of date.
+    pub cancelled: bool,
+    pub has_text: bool,
+}
+
+impl ConversationHead {
+    /// An estimate. Prose takes about four bytes a token and code fewer.
+    pub fn size_tokens(&self) -> u64 {
+        self.tokens + self.bytes_since_count / 3
+    }
+}
+
+impl Turn {
+    fn report_to(&mut self, boss: Boss) {
+        match boss {
+            Boss::Lead => self.lead_hears = true,
+            Boss::User => self.user_hears = true,
+        }
+    }
+}
+
+impl ConversationState {
+    pub(super) fn apply(&mut self, record: &Record, at: u64) {
+        match record {
+            Record::Context { setup, system, tools, opening } => {
+                let tool_bytes: usize = tools.iter().map(|tool| tool.to_string().len()).sum();
+                let tokens = (system.len() + tool_bytes) as u64 / 3;
+                self.head = Some(ConversationHead {
+                    start_at: at,
+                    setup: setup.clone(),
+                    is_empty: true,
+                    replies: 0,
+                    base_tokens: tokens + opening.len() as u64 / 3,
+                    tokens,
+                    bytes_since_count: 0,
+                });
+                self.compaction = None;
+                self.add_bytes(opening.len());
+            }
+            Record::Input { text, .. } => {
+                self.add_bytes(text.len());
+                if let Some(turn) = &mut self.turn {
+                    turn.unanswered_bytes += text.len();
+                }
+            }
+            Record::Reply(reply) => self.reply(reply, at),
+            Record::Call { tool } => {
+                if let Some(calls) = &mut self.calls {
+                    calls.running = Some(tool.clone());
+                }
+            }
+            Record::Result { content, .. } => {
+                self.add_bytes(content.len());
+                if let Some(calls) = &mut self.calls {
+                    calls.done += 1;
+                    calls.running = None;
+                }
+                self.calls.take_if(|calls| calls.done >= calls.total);
+            }
+            Record::Idle => {
+                if let Some(turn) = self.turn.take() {
+                    self.cut_off = matches!(turn.ending, Some(TurnEnd::CutOff | TurnEnd::Stuck(_)));
+                }
+            }
+            Record::Exited { exit, .. } if exit.releases_task() => self.cancel_calls(),
+            Record::Started { .. } | Record::Leaving(_) | Record::Exited { .. } => {}
+        }
+    }
+
+    fn cancel_calls(&mut self) {
+        if let Some(calls) = &mut self.calls {
+            calls.cancelled = true;
+        }
+    }
+
+    fn add_bytes(&mut self, bytes: usize) {
+        if let Some(head) = self.head.as_mut().filter(|_| bytes > 0) {
+            head.is_empty = false;
+            head.bytes_since_count += bytes as u64;
+        }
+    }
+
+    fn reply(&mut self, reply: &ReplyRecord, at: u64) {
+        let argument_bytes: usize = reply.calls.iter().map(|call| call.arguments.len()).sum();
+        self.add_bytes(reply.text.len() + argument_bytes);
+        if let Some(head) = &mut self.head {
+            head.replies += 1;
+            if reply.context_tokens > 0 {
+                head.tokens = reply.context_tokens;
+                head.bytes_since_count = 0;
+            }
+        }
+        self.window = reply.window;
+        let has_text = !reply.text.trim().is_empty();
+        if has_text {
+            self.last_text_at = Some(at);
+        }
+
+        let turn = self.turn.get_or_insert_default();
+        turn.rounds += 1;
+        turn.unanswered_bytes = 0;
+        turn.has_unanswered_mail = false;
+        turn.empty_replies = if reply.native.is_null() { turn.empty_replies + 1 } else { 0 };
+        if !reply.calls.is_empty() {
+            let total = reply.calls.len();
+            self.calls = Some(PendingCalls { reply_at: at, total, has_text, ..PendingCalls::default() });
+            return;
+        }
+        if has_text {
+            turn.closing_text_at = Some(at);
+        }
+        if reply.follow_up.is_none() {
+            turn.ending = Some(TurnEnd::Finished);
+        }
+    }
+
+    /// Takes in a message that wants an answer, for the sake of `boss`.
+    pub(super) fn receive(&mut self, message: &Message, boss: Boss, at: u64) {
+        let Some(turn) = &mut self.turn else { return };
+        turn.for_mail = true;
+        turn.has_unanswered_mail = true;
+        // Mail that `read_inbox` takes after `idle` in one reply still needs its answer.
+        turn.ending.take_if(|ending| *ending == TurnEnd::Finished);
+        turn.report_to(boss);
+        turn.lead_waits |= message.boss() == Some(Boss::Lead) && message.kind != MessageKind::Broadcast;
+        if message.boss().is_some() {
+            self.instruction_at = Some(at);
+            if message.goal || self.goal_at.is_none() {
+                self.goal_at = Some(at);
+            }
+        }
+    }
+
+    pub(super) fn take_effect(&mut self, effect: &Effect, protocol: &ProtocolState, time: Timestamp) {
+        match effect {
+            Effect::Wake => {
+                let turn = self.turn.get_or_insert(Turn { opened: time, ..Turn::default() });
+                if protocol.halt.is_some() {
+                    turn.ending = None;
+                }
+                self.cut_off = false;
+            }
+            Effect::Claim { .. } => self.last_text_at = None,
+            Effect::Compact { focus } => self.compaction = Some(focus.clone()),
+            Effect::SkipCompaction => self.compaction = None,
+            _ => {}
+        }
+        let Some(turn) = &mut self.turn else { return };
+        match effect {
+            Effect::Claim { boss, .. } => turn.report_to(*boss),
+            Effect::HearVerdict => turn.report_to(protocol.boss),
+            Effect::Complete => {
+                if let Some(held) = &protocol.task {
+                    turn.completed = Some(held.id);
+                    turn.report_to(held.boss);
+                }
+            }
+            Effect::Remind => turn.ending = None,
+            Effect::Extend => turn.rounds = 0,
+            Effect::Rework => {
+                turn.ending = None;
+                turn.reworks += 1;
+            }
+            Effect::End(ending) => {
+                turn.ending = Some(ending.clone());
+                if let Some(calls) = self.calls.as_ref().filter(|calls| calls.has_text) {
+                    turn.closing_text_at = Some(calls.reply_at);
+                }
+            }
+            _ => {}
+        }
+    }
+}

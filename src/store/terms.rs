@@ -1,0 +1,87 @@
+//! The settings and permissions in force.
+//!
+//! They live in the user's state folder, because a sandboxed shell can write to all of the
+//! project, `team.toml` and `.team/` included.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::Team;
+use crate::config::{Flags, Keys, Name, Permissions, Role, Settings};
+use crate::os::fs::{self, Durability, MIB};
+
+/// What the last lead started with. Its teammates obey this, and never read `team.toml`.
+#[derive(Serialize, Deserialize)]
+pub struct SettingsInForce {
+    pub flags: Flags,
+    pub settings: Settings,
+    /// Without their secrets.
+    pub keys: Keys,
+}
+
+impl SettingsInForce {
+    pub fn read(team: &Team) -> Result<Option<Self>> {
+        read(&team.state_dir().join("settings.json"))
+    }
+
+    pub fn write(&self, team: &Team) -> Result<()> {
+        write(team, &team.state_dir().join("settings.json"), self)
+    }
+}
+
+/// What a teammate was given when it was spawned.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Terms {
+    pub role: String,
+    pub model: Option<String>,
+    pub permissions: Option<Permissions>,
+    pub require_plan: bool,
+    /// The user spawned or declared it, so the lead's model may not loosen its terms.
+    pub by_user: bool,
+}
+
+impl Terms {
+    fn path(team: &Team, name: &Name) -> PathBuf {
+        team.state_dir().join(format!("member-{name}.json"))
+    }
+
+    pub fn read(team: &Team, name: &Name) -> Result<Option<Self>> {
+        read(&Self::path(team, name))
+    }
+
+    /// Only under the roster's lock.
+    pub fn write(&self, team: &Team, name: &Name) -> Result<()> {
+        write(team, &Self::path(team, name), self)
+    }
+
+    pub fn remove(team: &Team, name: &Name) {
+        let _ = std::fs::remove_file(Self::path(team, name));
+    }
+
+    pub fn over(&self, profile: Role) -> Role {
+        Role {
+            model: self.model.clone().or(profile.model),
+            permissions: self.permissions.or(profile.permissions),
+            require_plan: self.require_plan || profile.require_plan,
+            ..profile
+        }
+    }
+}
+
+fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let parsed = fs::read_bytes(path, 64 * MIB)?.map(|bytes| serde_json::from_slice(&bytes)).transpose();
+    parsed.with_context(|| format!("cannot read {}; delete it and start the lead again", path.display()))
+}
+
+fn write(team: &Team, path: &Path, value: &impl Serialize) -> Result<()> {
+    let bytes = serde_json::to_vec(value)?;
+    if fs::read_bytes(path, 64 * MIB)?.is_some_and(|old| old == bytes) {
+        return Ok(());
+    }
+    fs::create_private_dir(team.state_dir())?;
+    fs::replace(path, &bytes, Durability::Synced)
+}

@@ -1,0 +1,111 @@
+//! What is waiting in an inbox. Each letter is parsed once, however long it lies unread.
+
+use anyhow::Result;
+
+use crate::config::Name;
+use crate::os::clock::Timestamp;
+use crate::store::Team;
+use crate::store::inbox::InboxLine;
+use crate::store::inbox::cursor::Cursor;
+use crate::store::inbox::inbox_lines;
+use crate::store::inbox::message::MessageKind;
+use crate::store::inbox::unread;
+use crate::store::journal::MemberState;
+use crate::store::lines;
+use crate::store::task::TaskId;
+
+#[derive(Default)]
+pub struct PendingMail {
+    scanned: Cursor,
+    /// For each kind of letter, where the last one ends. It is unread if that is past the cursor.
+    ends: [u64; 5],
+    read: u64,
+    /// The start and time of the last shutdown request from somebody who may make one.
+    shutdown_request: Option<(u64, Option<Timestamp>)>,
+    /// The open tasks in the last notice that the team is about to settle.
+    announced: Vec<TaskId>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Pending {
+    Waking,
+    WakingFromBoss,
+    /// Wants the running step cut short.
+    Urgent,
+    Result,
+    /// Needs the process, but no model call for a turn.
+    Chore,
+}
+
+impl PendingMail {
+    /// Says whether anything came or went.
+    pub fn refresh(&mut self, team: &Team, name: &Name, cursor: Cursor) -> Result<bool> {
+        let before = (self.scanned, self.ends);
+        let file = lines::open(&team.inbox(name))?;
+        let intact = cursor.holds(file.as_ref());
+        let goes_on = intact && self.scanned.offset > cursor.offset && self.scanned.holds(file.as_ref());
+        if !goes_on {
+            *self = Self { scanned: cursor, ..Self::default() };
+        }
+        self.read = if intact { cursor.offset } else { 0 };
+        let inbox_lines: Box<dyn Iterator<Item = _>> = if intact {
+            Box::new(inbox_lines(file, self.scanned.offset)?)
+        } else {
+            Box::new(unread(team, name, cursor)?)
+        };
+        for line in inbox_lines {
+            let line = line?;
+            self.note(name, &line);
+            if intact {
+                self.scanned = line.after;
+            }
+        }
+        Ok(before != (self.scanned, self.ends))
+    }
+
+    fn note(&mut self, name: &Name, line: &InboxLine) {
+        let Ok(message) = &line.message else {
+            // To be reported and passed now, unless that would take quiet mail along with it.
+            if line.start == self.read {
+                self.ends[Pending::Chore as usize] = line.after.offset;
+            }
+            return;
+        };
+        let from_boss = message.boss().is_some();
+        let kinds = [
+            (Pending::Waking, message.wakes(name)),
+            (Pending::WakingFromBoss, message.wakes(name) && from_boss),
+            (
+                Pending::Urgent,
+                from_boss && (message.kind == MessageKind::Interrupt || message.urgent && message.is_text()),
+            ),
+            (Pending::Result, message.kind == MessageKind::Result),
+            (
+                Pending::Chore,
+                from_boss && matches!(message.kind, MessageKind::Compact | MessageKind::Interrupt),
+            ),
+        ];
+        for (kind, _) in kinds.into_iter().filter(|(_, is_one)| *is_one) {
+            self.ends[kind as usize] = line.after.offset;
+        }
+        if let Some(open) = &message.open_tasks {
+            self.announced.clone_from(open);
+        }
+        if message.dismisses(name) {
+            self.shutdown_request = Some((line.start, message.sent()));
+        }
+    }
+
+    pub fn has(&self, kind: Pending) -> bool {
+        self.ends[kind as usize] > self.read
+    }
+
+    pub fn announced(&self) -> &[TaskId] {
+        &self.announced
+    }
+
+    pub fn has_shutdown_request(&self, member: &MemberState) -> bool {
+        self.shutdown_request
+            .is_some_and(|(start, sent)| start >= self.read && member.process.is_bound_by(start, sent))
+    }
+}

@@ -1,0 +1,158 @@
+//! Putting a member on the roster, or waking one that is there. The supervisor does the rest.
+
+use anyhow::{Result, bail};
+
+use super::asking;
+use crate::config::{Boss, Name, Settings, invalid};
+use crate::os::{crash, fs};
+use crate::store::events::{self, EventKind};
+use crate::store::ids::ActionId;
+use crate::store::inbox::message::Message;
+use crate::store::inbox::{self, Attempt};
+use crate::store::journal::Journal;
+use crate::store::roster::{Roster, RosterEntry, Want};
+use crate::store::terms::Terms;
+use crate::store::{Team, member_lock};
+use crate::text;
+
+pub struct SpawnRequest {
+    pub name: Name,
+    pub by: Boss,
+    pub id: ActionId,
+    /// What is asked for. An empty role, or no model, leaves an old member's as it was.
+    pub asked: Terms,
+    pub prompt: Option<Message>,
+}
+
+/// Returns the member's seat, and whether it is new.
+pub fn spawn(
+    team: &Team,
+    settings: &Settings,
+    request: &SpawnRequest,
+    attempt: Attempt,
+) -> Result<(RosterEntry, bool)> {
+    let SpawnRequest { name, by, id, .. } = request;
+    if name.is_reserved() {
+        return Err(invalid(format!("the name '{name}' is reserved; choose another")));
+    }
+    if request.asked.role.len() > 200 {
+        return Err(invalid("a role is a word or a few; put instructions in the prompt"));
+    }
+    let (entry, is_new) = Roster::update(team, |roster| {
+        let old = roster.find(name).cloned();
+        match &old {
+            Some(entry) if entry.spawn_id.as_ref() == Some(id) => {
+                return Ok((entry.clone(), entry.generation == 1));
+            }
+            Some(_) if is_working(team, name)? => {
+                bail!("{name} is working. Send it a message, or wait until it is idle")
+            }
+            None if *by == Boss::Lead => check_room(team, settings, roster)?,
+            _ => {}
+        }
+        let old_terms = match &old {
+            Some(entry) => Some(
+                Terms::read(team, name)?.unwrap_or(Terms { role: entry.role.clone(), ..Terms::default() }),
+            ),
+            None => None,
+        };
+        let terms = merge_terms(settings, request, old_terms.as_ref());
+        fs::create_private_dir(&team.member_dir(name))?;
+        if terms.require_plan && old_terms.as_ref().is_some_and(|old| !old.require_plan) {
+            asking::lapse(team, name)?;
+        }
+        terms.write(team, name)?;
+        // Before the seat, or the member could start and claim a task ahead of its instructions.
+        request.prompt.as_ref().map(|prompt| inbox::send(team, name, prompt, attempt)).transpose()?;
+        crash::point("spawn.prompted");
+        if old.is_none() {
+            roster.members.push(RosterEntry::new(name.clone(), &terms.role));
+        }
+        let entry = roster.entry_mut(name)?;
+        let same_terms = |old: &Terms| Terms { by_user: terms.by_user, ..old.clone() } == terms;
+        if old_terms.as_ref().is_none_or(same_terms) && entry.want == Want::Running {
+            entry.ask_for()
+        } else {
+            entry.ask_for_restart()
+        }
+        (entry.role, entry.spawn_id) = (terms.role, Some(id.clone()));
+        if old.is_none() {
+            events::publish(team, name, EventKind::Spawned { role: entry.role.clone(), by: by.name() });
+        }
+        Ok((entry.clone(), old.is_none()))
+    })?;
+    crash::point("spawn.seated");
+    Ok((entry, is_new))
+}
+
+fn is_working(team: &Team, name: &Name) -> Result<bool> {
+    Ok(member_lock::holder(team, name).is_some() && Journal::open(team.journal(name))?.state().is_working())
+}
+
+/// `max_members` counts the seats that the lead's model filled.
+fn check_room(team: &Team, settings: &Settings, roster: &Roster) -> Result<()> {
+    let is_users =
+        |entry: &&RosterEntry| matches!(Terms::read(team, &entry.name), Ok(Some(terms)) if terms.by_user);
+    let leads: Vec<&Name> =
+        roster.members.iter().filter(|entry| !is_users(entry)).map(|entry| &entry.name).collect();
+    if leads.len() >= settings.max_members {
+        bail!(
+            "the limit of max_members = {} is reached. Reuse a teammate: {}",
+            settings.max_members,
+            text::join(leads, ", ")
+        );
+    }
+    Ok(())
+}
+
+fn merge_terms(settings: &Settings, request: &SpawnRequest, old: Option<&Terms>) -> Terms {
+    let (asked, before) = (&request.asked, old.cloned().unwrap_or_default());
+    let role =
+        [asked.role.trim(), &before.role].into_iter().find(|role| !role.is_empty()).unwrap_or("teammate");
+    let mut terms = Terms {
+        role: role.to_owned(),
+        model: asked.model.clone().or(before.model.clone()),
+        permissions: asked.permissions.or(before.permissions),
+        require_plan: asked.require_plan || before.require_plan,
+        by_user: before.by_user || old.is_none() && request.by == Boss::User,
+    };
+    // Another role must not be the lead's way around the terms that a member already has.
+    if request.by == Boss::Lead && old.is_some() && terms.role != before.role {
+        let profile = |terms: &Terms| terms.over(settings.profile(&request.name, &terms.role));
+        let mode = |terms: &Terms| profile(terms).permissions.unwrap_or(settings.permissions);
+        terms.permissions = Some(mode(&before)).filter(|old| *old < mode(&terms)).or(terms.permissions);
+        terms.require_plan |= profile(&before).require_plan;
+        if before.by_user {
+            terms.role = before.role;
+        }
+    }
+    terms
+}
+
+/// As a lead starts: seats the members that `team.toml` declares, and wants the paused again.
+pub fn add_declared_members(team: &Team, settings: &Settings) -> Result<()> {
+    Roster::update(team, |roster| {
+        for (name, declared) in
+            settings.members.iter().filter_map(|member| Some((member.name.as_ref()?, member)))
+        {
+            let old = Terms::read(team, name)?.unwrap_or_default();
+            let role = declared.role.clone().unwrap_or_else(|| "teammate".into());
+            Terms { role: role.clone(), by_user: true, ..old }.write(team, name)?;
+            if let Ok(entry) = roster.entry_mut(name) {
+                entry.role = role;
+                continue;
+            }
+            let mut entry = RosterEntry::new(name.clone(), &role);
+            entry.ask_for();
+            roster.members.push(entry);
+            events::publish(team, name, EventKind::Spawned { role, by: Name::user() });
+        }
+        for entry in &mut roster.members {
+            fs::create_private_dir(&team.member_dir(&entry.name))?;
+            if entry.want == Want::Paused {
+                entry.want = Want::Running;
+            }
+        }
+        Ok(())
+    })
+}

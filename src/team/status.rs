@@ -1,0 +1,234 @@
+//! What a member is doing, in words. A dead one is never shown as working.
+
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::Result;
+use anyhow::bail;
+use serde::Serialize;
+
+use crate::config::Name;
+use crate::os::clock;
+use crate::os::process::Process;
+use crate::os::watch::Watch;
+use crate::store::Team;
+use crate::store::journal::ExitCause;
+use crate::store::journal::Halt;
+use crate::store::journal::Waiting;
+use crate::store::member_lock;
+use crate::store::roster::Roster;
+use crate::store::roster::RosterEntry;
+use crate::store::roster::Want;
+use crate::team::view::MemberView;
+use crate::team::view::TeamView;
+use crate::text;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MemberStatus {
+    Working,
+    Idle,
+    Waiting,
+    Restarting,
+    Shutdown,
+    Failed,
+}
+
+impl fmt::Display for MemberStatus {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What a lead should do about a teammate that has no process.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum StartWhen {
+    /// Start it.
+    Now,
+    /// Start it when there is work for it.
+    ThereIsWork,
+    /// Leave it.
+    Asked,
+}
+
+impl TeamView {
+    /// Copies each teammate's status into the roster, in the three words that the course knows.
+    pub fn mirror_statuses(&self) -> Result<()> {
+        let word = |member: &MemberView| match member.status_dead(self.lead.process.is_some()).0 {
+            _ if member.is_alive() => {
+                if member.state().is_working() {
+                    "working"
+                } else {
+                    "idle"
+                }
+            }
+            MemberStatus::Restarting => "working",
+            // One that has never run must not come to look as if it had idled out.
+            MemberStatus::Shutdown if member.state().process.runs == 0 && member.entry.generation == 0 => "",
+            _ => "shutdown",
+        };
+        let stale = |entry: &RosterEntry| {
+            self.teammates.get(&entry.name).map(word).filter(|word| !word.is_empty() && *word != entry.status)
+        };
+        if self.roster.members.iter().all(|entry| stale(entry).is_none()) || !self.team.roster().exists() {
+            return Ok(());
+        }
+        Roster::update(&self.team, |roster| {
+            for entry in &mut roster.members {
+                entry.status = stale(entry).map_or(std::mem::take(&mut entry.status), str::to_owned);
+            }
+            Ok(())
+        })
+    }
+}
+
+impl MemberView {
+    pub fn start_when(&self) -> StartWhen {
+        let (entry, state) = (&self.entry, self.state());
+        let stopped_at =
+            state.process.exit.as_ref().filter(|exit| exit.releases_task()).map_or(0, |exit| exit.generation);
+        match &state.process.exit {
+            _ if entry.want != Want::Running => StartWhen::Asked,
+            _ if entry.generation > state.process.generation.max(stopped_at) => StartWhen::Now,
+            // How the course marks a member that idled out.
+            None if state.process.runs == 0 && entry.status == "shutdown" => StartWhen::ThereIsWork,
+            None => StartWhen::Now,
+            Some(exit) => match exit.cause {
+                ExitCause::IdledOut => StartWhen::ThereIsWork,
+                ExitCause::Paused | ExitCause::Crashed => StartWhen::Now,
+                ExitCause::Stopped if exit.boot.as_ref().is_some_and(|boot| boot != clock::boot_id()) => {
+                    StartWhen::Now
+                }
+                ExitCause::Stopped | ExitCause::Failed => StartWhen::Asked,
+            },
+        }
+    }
+
+    /// Whether its process has started up, and is not on its way out.
+    pub fn is_running(&self) -> bool {
+        let state = self.state();
+        self.process.is_some()
+            && self.process == state.process.id
+            && state.process.leaving.is_none()
+            && state.process.exit.is_none()
+    }
+
+    /// Why mail to this name will lie unread for now, if it will.
+    pub fn why_queued(team: &Team, roster: &Roster, name: &Name) -> Option<String> {
+        if name.is_user() || member_lock::holder(team, name).is_some() {
+            return None;
+        }
+        let lead_runs = member_lock::holder(team, &Name::lead()).is_some();
+        let start_when = roster
+            .find(name)
+            .and_then(|entry| Self::read(team, entry.clone()).ok())
+            .map(|member| member.start_when());
+        match start_when {
+            Some(StartWhen::Now | StartWhen::ThereIsWork) if lead_runs => None,
+            Some(StartWhen::Asked) if lead_runs => {
+                Some("who is down and reads it when spawned or restarted".into())
+            }
+            _ => Some("who is not running and reads it when started".into()),
+        }
+    }
+
+    /// Returns once the member runs as `entry` asks, and fails if it went down instead.
+    pub async fn await_start(team: &Team, entry: &RosterEntry, patience: Duration) -> Result<()> {
+        let name = &entry.name;
+        let watch = Watch::new([team.journal(name)]);
+        let mut member = Self::read(team, entry.clone())?;
+        let deadline = tokio::time::Instant::now() + patience;
+        loop {
+            let state = member.state();
+            match &state.process.exit {
+                Some(exit)
+                    if exit.cause == ExitCause::Failed
+                        && exit.generation >= entry.generation
+                        && state.process.generation < entry.generation =>
+                {
+                    bail!("{name} failed to start: {}", exit.detail)
+                }
+                _ if state.process.generation >= entry.generation
+                    || member.is_running() && state.process.generation >= entry.restart_generation =>
+                {
+                    return Ok(());
+                }
+                _ => {}
+            }
+            if tokio::time::timeout_at(deadline, watch.changed()).await.is_err() {
+                bail!("{name} has not started after {}; see `team-lead logs {name}`", text::span(patience));
+            }
+            member.refresh(team)?;
+        }
+    }
+
+    /// One that has recorded its exit counts as gone.
+    fn is_alive(&self) -> bool {
+        self.process.is_some()
+            && (self.process != self.state().process.id || self.state().process.exit.is_none())
+    }
+
+    /// Whether it is thinking or running a tool, as opposed to waiting or being down.
+    pub fn is_active(&self) -> bool {
+        self.is_alive() && self.state().is_working() && self.state().protocol.waiting.is_none()
+    }
+
+    /// Its status and the reason for it.
+    pub fn status(&self, lead_runs: bool) -> (MemberStatus, String) {
+        if self.is_alive() { self.status_alive() } else { self.status_dead(lead_runs) }
+    }
+
+    fn status_alive(&self) -> (MemberStatus, String) {
+        let state = self.state();
+        let busy_with = |activity: &str| {
+            (MemberStatus::Working, format!("{activity} for {}", text::span(state.since.elapsed())))
+        };
+        if self.process.is_some_and(Process::is_frozen) {
+            return (MemberStatus::Waiting, "frozen by a signal; `kill -CONT` resumes it".into());
+        }
+        match (
+            &state.protocol.halt,
+            &state.protocol.waiting,
+            state.conversation.calls.as_ref().and_then(|calls| calls.running.as_ref()),
+        ) {
+            (Some(Halt::Failed(reason)), ..) => (MemberStatus::Failed, reason.clone()),
+            (Some(Halt::Looping(reason)), ..) => (MemberStatus::Waiting, format!("paused: {reason}")),
+            (_, Some(Waiting::Retry { reason } | Waiting::Budget { reason, .. }), _) => {
+                (MemberStatus::Waiting, reason.clone())
+            }
+            (_, Some(Waiting::Approval(id)), _) => (MemberStatus::Waiting, format!("needs approval {id}")),
+            (.., Some(tool)) => busy_with(tool),
+            _ if state.is_working() => busy_with("thinking"),
+            _ => match &state.protocol.plan {
+                Some(id) => (MemberStatus::Waiting, format!("its plan needs approval {id}")),
+                None if !state.protocol.jobs.is_empty() => {
+                    (MemberStatus::Waiting, text::count(state.protocol.jobs.len(), "background job"))
+                }
+                None => (MemberStatus::Idle, String::new()),
+            },
+        }
+    }
+
+    fn status_dead(&self, lead_runs: bool) -> (MemberStatus, String) {
+        let state = self.state();
+        let detail = |otherwise: &str| {
+            state.process.exit.as_ref().map_or(otherwise.to_owned(), |exit| exit.detail.clone())
+        };
+        let cause = state.process.exit.as_ref().map(|exit| exit.cause);
+        match (self.start_when(), cause, &state.protocol.halt) {
+            (.., Some(Halt::Failed(reason))) => (MemberStatus::Failed, reason.clone()),
+            _ if self.name().is_lead() => (MemberStatus::Shutdown, "`team-lead up` starts it".into()),
+            (StartWhen::Asked, Some(ExitCause::Failed), _) => (MemberStatus::Failed, detail("")),
+            (StartWhen::Asked, ..) => (MemberStatus::Shutdown, detail("stopped")),
+            (StartWhen::ThereIsWork, ..) => (MemberStatus::Shutdown, detail("idled out")),
+            (StartWhen::Now, Some(ExitCause::Crashed), _) if lead_runs => {
+                (MemberStatus::Restarting, detail(""))
+            }
+            (StartWhen::Now, ..) if lead_runs => (MemberStatus::Restarting, "starting".into()),
+            (StartWhen::Now, ..) => {
+                let what = detail(if state.process.runs > 0 { "crashed" } else { "not started" });
+                (MemberStatus::Shutdown, format!("{what}; the next lead starts it"))
+            }
+        }
+    }
+}

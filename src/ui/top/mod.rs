@@ -1,0 +1,224 @@
+//! `team-lead top`: the whole team on one screen. It reads a file only when that file has changed.
+
+pub mod panes;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use ratatui::backend::CrosstermBackend;
+use ratatui::crossterm::event::Event;
+use ratatui::crossterm::event::KeyCode;
+use ratatui::crossterm::event::KeyModifiers;
+use ratatui::text::Line;
+use tokio::task::JoinSet;
+
+use crate::config::Boss;
+use crate::config::Name;
+use crate::config::invalid;
+use crate::os::signal::StopSignal;
+use crate::os::watch::Changes;
+use crate::store::Team;
+use crate::store::approvals::Approval;
+use crate::store::ledger::Breakdown;
+use crate::store::task::Task;
+use crate::store::task::TaskId;
+use crate::team::view::TeamView;
+use crate::ui::Verbs;
+use crate::ui::console;
+use crate::ui::editor::Editor;
+use crate::ui::follow::Follower;
+use crate::ui::listing;
+use crate::ui::style::Look;
+use crate::ui::terminal;
+use crate::ui::terminal::Terminal;
+use crate::ui::verbs;
+
+/// Changes are gathered for this long, so that a busy team cannot make us busy too.
+const FRAME: Duration = Duration::from_millis(50);
+const MAX_PANE_LINES: usize = 200;
+
+pub(super) struct Top {
+    pub view: TeamView,
+    pub spending: Breakdown,
+    pub unread: BTreeMap<Name, usize>,
+    /// Those that have been shown since they last changed.
+    pub tasks: BTreeMap<TaskId, Task>,
+    pub follower: Follower,
+    pub pane: Vec<Line<'static>>,
+    pub mode: Mode,
+    /// What the last command said.
+    pub notice: String,
+    pub look: Look,
+    commands: JoinSet<String>,
+}
+
+pub(super) enum Mode {
+    Browse,
+    Message(Editor),
+    /// Asks before this verb is run on the selected member.
+    Confirm(&'static str),
+    Approve {
+        request: Approval,
+        scroll: u16,
+    },
+}
+
+enum Next {
+    Stay,
+    Attach,
+    Quit,
+}
+
+pub async fn run(team: &Team, verbs: &Verbs) -> Result<()> {
+    if !terminal::is_interactive() {
+        return Err(invalid("top needs a terminal; in a script, use `team-lead status --json`"));
+    }
+    let (mut top, stop, mut keys) = (Top::new(team)?, StopSignal::listen()?, Terminal::open()?);
+    loop {
+        keys.set_full_screen(true)?;
+        let mut screen = ratatui::Terminal::new(CrosstermBackend::new(std::io::stdout()))?;
+        let mut changes = Changes::Everything;
+        let next = loop {
+            top.refresh(&std::mem::take(&mut changes))?;
+            screen.draw(|frame| top.draw(frame))?;
+            let is_moving = top.view.members().any(|member| member.is_active());
+            tokio::select! {
+                () = stop.requested() => break Next::Quit,
+                Some(output) = top.commands.join_next() => top.notice = output?,
+                () = tokio::time::sleep(Duration::from_secs(1)), if is_moving => {}
+                changed = top.view.changed() => {
+                    changes = changed;
+                    tokio::time::sleep(FRAME).await;
+                }
+                event = keys.next() => match event.map(|event| top.press(&event)).transpose()? {
+                    Some(Next::Stay) => {}
+                    next => break next.unwrap_or(Next::Quit),
+                },
+            }
+        };
+        keys.set_full_screen(false)?;
+        let Next::Attach = next else { return Ok(()) };
+        let options =
+            console::ConsoleOptions { name: top.follower.name.clone(), home: None, read_only: false, verbs };
+        console::run_on(&mut keys, team, options).await?;
+    }
+}
+
+impl Top {
+    fn new(team: &Team) -> Result<Self> {
+        let view = TeamView::watch(team)?;
+        view.also_watch(team.ledger());
+        // The pane wraps lines itself, so only what is cut depends on this width.
+        let look = Look { columns: None, ..Look::of(std::io::stdout()) };
+        let (follower, pane) = Follower::new(team, Name::lead(), look)?;
+        let (spending, unread, tasks, notice, commands) = Default::default();
+        Ok(Self { view, spending, unread, tasks, follower, pane, mode: Mode::Browse, notice, look, commands })
+    }
+
+    fn refresh(&mut self, changes: &Changes) -> Result<()> {
+        let team = self.view.team.clone();
+        self.view.refresh(changes)?;
+        for name in std::mem::take(&mut self.view.touched) {
+            let count = self.view.member(&name).map_or(0, |member| listing::count_unread(&self.view, member));
+            self.unread.insert(name, count);
+        }
+        self.tasks.retain(|id, _| !changes.touches(&id.path(&team)));
+        if changes.touches(&team.ledger()) {
+            self.spending.refresh(&team, self.view.ledger.state())?;
+        }
+        if self.view.member(&self.follower.name).is_none() {
+            self.select(Name::lead())?;
+        }
+        self.pane.extend(self.follower.advance(changes, self.look)?);
+        self.pane.drain(..self.pane.len().saturating_sub(MAX_PANE_LINES));
+        Ok(())
+    }
+
+    fn select(&mut self, name: Name) -> Result<()> {
+        (self.follower, self.pane) = Follower::new(&self.view.team, name, self.look)?;
+        Ok(())
+    }
+
+    pub fn selected(&self) -> usize {
+        self.view.members().position(|member| *member.name() == self.follower.name).unwrap_or(0)
+    }
+
+    fn step(&mut self, rows: isize) -> Result<()> {
+        let index = self.selected().saturating_add_signed(rows);
+        let name = self.view.members().take(index + 1).last().map(|member| member.name().clone());
+        name.filter(|name| *name != self.follower.name).map_or(Ok(()), |name| self.select(name))
+    }
+
+    fn start(&mut self, arguments: &[&str]) {
+        self.notice = format!("{}…", arguments.iter().take(2).copied().collect::<Vec<_>>().join(" "));
+        let arguments = arguments.iter().map(|argument| (*argument).to_owned()).collect();
+        let command = verbs::start(&self.view.team, arguments, Look { has_colour: false, columns: None });
+        self.commands.spawn(async { command.await.unwrap_or_default() });
+    }
+
+    fn press(&mut self, event: &Event) -> Result<Next> {
+        let name = self.follower.name.to_string();
+        let key = match event {
+            Event::Key(key)
+                if key.modifiers == KeyModifiers::CONTROL && matches!(key.code, KeyCode::Char('c' | 'd')) =>
+            {
+                Some(if matches!(self.mode, Mode::Browse) { KeyCode::Char('q') } else { KeyCode::Esc })
+            }
+            Event::Key(key) => Some(key.code),
+            _ => None,
+        };
+        match (std::mem::replace(&mut self.mode, Mode::Browse), key) {
+            (Mode::Browse, Some(key)) => return self.browse(key),
+            (_, Some(KeyCode::Esc)) => {}
+            (Mode::Message(mut editor), _) => match editor.handle(event) {
+                Some(text) => self.start(&["send", &name, "--", &text]),
+                None => self.mode = Mode::Message(editor),
+            },
+            (Mode::Confirm(verb), Some(KeyCode::Char('y'))) => self.start(&[verb, &name]),
+            (Mode::Confirm(_), Some(_)) => {}
+            (Mode::Approve { request, .. }, Some(KeyCode::Char('y'))) => {
+                self.start(&["approve", &request.id.0])
+            }
+            (Mode::Approve { request, .. }, Some(KeyCode::Char('n'))) => self.start(&["deny", &request.id.0]),
+            (Mode::Approve { request, scroll }, Some(key @ (KeyCode::Up | KeyCode::Down))) => {
+                self.mode = Mode::Approve {
+                    request,
+                    scroll: scroll.saturating_add_signed(if key == KeyCode::Up { -1 } else { 1 }),
+                };
+            }
+            (mode, _) => self.mode = mode,
+        }
+        Ok(Next::Stay)
+    }
+
+    fn browse(&mut self, key: KeyCode) -> Result<Next> {
+        self.notice.clear();
+        match key {
+            KeyCode::Char('q') => return Ok(Next::Quit),
+            KeyCode::Enter => return Ok(Next::Attach),
+            KeyCode::Up => self.step(-1)?,
+            KeyCode::Down => self.step(1)?,
+            KeyCode::PageUp => self.step(-10)?,
+            KeyCode::PageDown => self.step(10)?,
+            KeyCode::Home => self.step(isize::MIN)?,
+            KeyCode::End => self.step(isize::MAX)?,
+            KeyCode::Char('m') => self.mode = Mode::Message(Editor::default()),
+            KeyCode::Char('s') => self.mode = Mode::Confirm("stop"),
+            KeyCode::Char('k') => self.mode = Mode::Confirm("kill"),
+            KeyCode::Char('r') => self.mode = Mode::Confirm("restart"),
+            KeyCode::Char('a') => match self
+                .view
+                .approvals
+                .state()
+                .open_for(Boss::User)
+                .min_by_key(|request| request.member != self.follower.name)
+            {
+                Some(request) => self.mode = Mode::Approve { request: request.clone(), scroll: 0 },
+                None => self.notice = "Nothing waits for your approval.".into(),
+            },
+            _ => {}
+        }
+        Ok(Next::Stay)
+    }
+}
