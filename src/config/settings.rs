@@ -326,3 +326,27 @@ impl From<Limit> for String {
         limit.0.map_or("never".into(), Into::into)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_keep_their_values() {
+        let milliseconds = [
+            ("90", 90_000),
+            ("90s", 90_000),
+            ("500ms", 500),
+            ("1h30m", 5_400_000),
+            ("1.5h", 5_400_000),
+            ("30s 5m", 330_000),
+            ("2days", 172_800_000),
+            ("1week", 604_800_000),
+            ("1M", 2_630_016_000),
+            ("1month 2days 3h", 2_813_616_000),
+        ];
+        for (text, expected) in milliseconds {
+            assert_eq!(text.parse(), Ok(Span(Duration::from_millis(expected))), "{text}");
+        }
+    }
+}

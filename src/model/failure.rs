@@ -1,8 +1,9 @@
 //! Why a request failed, sorted by what can be done about it.
 
 use std::time::Duration;
-use std::time::SystemTime;
 
+use jiff::Timestamp;
+use jiff::tz::Offset;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
@@ -69,7 +70,7 @@ impl Failure {
         let seconds = |text: &str, per_second| {
             Duration::try_from_secs_f64(text.trim().parse::<f64>().ok()? / per_second).ok()
         };
-        let until = |text| httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
+        let until = |text| Duration::try_from(http_date(text)?.duration_since(Timestamp::now())).ok();
         let wait = header("retry-after-ms").and_then(|text| seconds(text, 1000.0));
         let wait = wait
             .or_else(|| header("retry-after").and_then(|text| seconds(text, 1.0).or_else(|| until(text))));
@@ -125,6 +126,14 @@ impl Failure {
     }
 }
 
+/// A date in any of the three forms that HTTP allows.
+fn http_date(text: &str) -> Option<Timestamp> {
+    const FORMS: [&str; 3] =
+        ["%a, %d %b %Y %H:%M:%S GMT", "%A, %d-%b-%y %H:%M:%S GMT", "%a %b %e %H:%M:%S %Y"];
+    let parsed = FORMS.iter().find_map(|form| jiff::fmt::strtime::parse(form, text.trim()).ok())?;
+    Offset::UTC.to_timestamp(parsed.to_datetime().ok()?).ok()
+}
+
 fn provider_message(body: &str) -> String {
     let json: Value = serde_json::from_str(body).unwrap_or_default();
     let places = ["/error/message", "/0/error/message", "/message", "/error"];
@@ -136,4 +145,18 @@ fn provider_message(body: &str) -> String {
 pub fn backoff(failures: u32) -> Duration {
     let seconds = (0.25 * 2f64.powi(failures.min(10) as i32)).min(30.0);
     Duration::from_secs_f64(seconds * (0.75 + 0.25 * fastrand::f64()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_form_of_http_date_is_read() {
+        for text in
+            ["Sun, 06 Nov 1994 08:49:37 GMT", "Sunday, 06-Nov-94 08:49:37 GMT", "Sun Nov  6 08:49:37 1994"]
+        {
+            assert_eq!(http_date(text).map(Timestamp::as_second), Some(784_111_777), "{text}");
+        }
+    }
 }
