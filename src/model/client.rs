@@ -196,14 +196,14 @@ impl Client {
 
 fn body(options: Map<String, Value>, content: impl Serialize) -> Vec<u8> {
     #[derive(Serialize)]
-    struct Body<C> {
+    struct RequestBody<C> {
         #[serde(flatten)]
         options: Map<String, Value>,
         #[serde(flatten)]
         content: C,
     }
     let mut bytes = Vec::with_capacity(16 << 10);
-    let _ = serde_json::to_writer(&mut bytes, &Body { options, content });
+    let _ = serde_json::to_writer(&mut bytes, &RequestBody { options, content });
     bytes
 }
 

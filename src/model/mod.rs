@@ -6,7 +6,7 @@ mod conversation;
 mod failure;
 pub mod probe;
 mod script;
-pub mod wire;
+mod wire;
 
 pub use client::{Client, http_client};
 pub use conversation::*;

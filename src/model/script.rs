@@ -27,21 +27,21 @@ use crate::os::fs::MIB;
 #[serde(deny_unknown_fields)]
 pub struct Script {
     #[serde(default)]
-    rule: Vec<Rule>,
+    rule: Vec<ScriptRule>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Rule {
+struct ScriptRule {
     member: Option<String>,
     #[serde(default)]
     when: String,
-    reply: Vec<Step>,
+    reply: Vec<ScriptStep>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Step {
+struct ScriptStep {
     delay: Option<Span>,
     say: String,
     calls: Vec<ScriptedCall>,
@@ -65,7 +65,8 @@ impl Script {
     }
 
     pub(super) async fn reply(&self, conversation: &Conversation, listener: &mut dyn Listener) -> Reply {
-        let fallback = Step { say: "My script has nothing more for this.".into(), ..Step::default() };
+        let fallback =
+            ScriptStep { say: "My script has nothing more for this.".into(), ..ScriptStep::default() };
         let step = self.step(&conversation.items).unwrap_or(&fallback);
         if let Some(delay) = step.delay {
             tokio::time::sleep(delay.0).await;
@@ -90,9 +91,9 @@ impl Script {
     }
 
     /// The latest message that a rule matches picks the rule; the replies since then pick the step.
-    fn step(&self, items: &[Item]) -> Option<&Step> {
+    fn step(&self, items: &[Item]) -> Option<&ScriptStep> {
         let (_, opening) = user_texts(items).next()?;
-        let is_for_me = |rule: &&Rule| {
+        let is_for_me = |rule: &&ScriptRule| {
             rule.member
                 .as_ref()
                 .is_none_or(|name| opening.starts_with(&format!("<identity>You are '{name}'")))

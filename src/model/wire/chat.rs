@@ -15,8 +15,8 @@ use crate::model::Request;
 use crate::model::StopReason;
 use crate::model::Usage;
 use crate::model::catalog::Facts;
-use crate::model::wire::decoder;
 use crate::model::wire::decoder::CallIds;
+use crate::model::wire::decoder::Decoder;
 use crate::model::wire::decoder::append;
 use crate::model::wire::decoder::replayable_name;
 use crate::model::wire::decoder::string;
@@ -42,19 +42,19 @@ pub fn options(request: &Request, facts: &Facts) -> Value {
 
 pub fn content<'a>(request: &Request<'a>) -> impl Serialize + 'a {
     #[derive(Serialize)]
-    struct Body<'a> {
+    struct ChatBody<'a> {
         #[serde(skip_serializing_if = "Vec::is_empty")]
-        tools: Vec<Tool<'a>>,
-        messages: Vec<Message<'a>>,
+        tools: Vec<ChatTool<'a>>,
+        messages: Vec<ChatMessage<'a>>,
     }
     #[derive(Serialize)]
     #[serde(tag = "type", content = "function", rename_all = "lowercase")]
-    enum Tool<'a> {
+    enum ChatTool<'a> {
         Function { name: &'a str, description: &'a str, parameters: &'a RawValue },
     }
     #[derive(Serialize)]
     #[serde(tag = "role", rename_all = "lowercase")]
-    enum Message<'a> {
+    enum ChatMessage<'a> {
         System {
             content: &'a str,
         },
@@ -71,24 +71,27 @@ pub fn content<'a>(request: &Request<'a>) -> impl Serialize + 'a {
 
     let conversation = request.conversation;
     let messages = conversation.items.iter().map(|item| match item {
-        Item::User(content) => Message::User { content },
-        Item::Assistant(native) => Message::Assistant(native),
-        Item::ToolResult { call_id, content, .. } => Message::Tool { tool_call_id: call_id, content },
+        Item::User(content) => ChatMessage::User { content },
+        Item::Assistant(native) => ChatMessage::Assistant(native),
+        Item::ToolResult { call_id, content, .. } => ChatMessage::Tool { tool_call_id: call_id, content },
     });
     let tools = conversation.tools.iter();
-    Body {
+    ChatBody {
         tools: tools
-            .map(|tool| Tool::Function {
+            .map(|tool| ChatTool::Function {
                 name: &tool.name,
                 description: &tool.description,
                 parameters: &tool.schema,
             })
             .collect(),
-        messages: [Message::System { content: &conversation.system }].into_iter().chain(messages).collect(),
+        messages: [ChatMessage::System { content: &conversation.system }]
+            .into_iter()
+            .chain(messages)
+            .collect(),
     }
 }
 
-pub struct Decoder {
+pub(super) struct ChatDecoder {
     /// Every field of the deltas, because servers want back the reasoning that they put there.
     message: Map<String, Value>,
     calls: Vec<PartialCall>,
@@ -103,7 +106,7 @@ struct PartialCall {
     other: Map<String, Value>,
 }
 
-impl Decoder {
+impl ChatDecoder {
     pub fn new(model: &str) -> Self {
         let mut message =
             Map::from_iter([("role".to_owned(), "assistant".into()), ("content".to_owned(), "".into())]);
@@ -143,7 +146,7 @@ impl Decoder {
     }
 }
 
-impl decoder::Decoder for Decoder {
+impl Decoder for ChatDecoder {
     fn event(&mut self, event: &Value, listener: &mut dyn Listener) -> Result<bool, Failure> {
         if let Some(usage) = event.get("usage").filter(|usage| usage.is_object()) {
             let count = |place| usage.pointer(place).and_then(tokens).unwrap_or(0);

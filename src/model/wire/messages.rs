@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use super::decoder::{self, CallIds, append, is_identifier, replayable_name, string, tokens};
+use super::decoder::{CallIds, Decoder, append, is_identifier, replayable_name, string, tokens};
 use crate::model::catalog::Facts;
 use crate::model::{Call, Failure, Item, Listener, Reply, Request, StopReason, Usage};
 
@@ -24,29 +24,29 @@ pub fn options(request: &Request, facts: &Facts) -> Value {
 
 pub fn content<'a>(request: &Request<'a>) -> impl Serialize + 'a {
     #[derive(Serialize)]
-    struct Body<'a> {
+    struct MessagesBody<'a> {
         system: Value,
         #[serde(skip_serializing_if = "Vec::is_empty")]
-        tools: Vec<Tool<'a>>,
-        messages: Vec<Message<'a>>,
+        tools: Vec<MessagesTool<'a>>,
+        messages: Vec<MessagesEntry<'a>>,
     }
     #[derive(Serialize)]
-    struct Tool<'a> {
+    struct MessagesTool<'a> {
         name: &'a str,
         description: &'a str,
         input_schema: &'a RawValue,
     }
     #[derive(Serialize)]
     #[serde(tag = "role", content = "content", rename_all = "lowercase")]
-    enum Message<'a> {
+    enum MessagesEntry<'a> {
         User(&'a str),
         Assistant(&'a RawValue),
         #[serde(rename = "user")]
-        Results(Vec<ToolResult<'a>>),
+        Results(Vec<ToolResultBlock<'a>>),
     }
     #[derive(Serialize)]
     #[serde(tag = "type", rename = "tool_result")]
-    struct ToolResult<'a> {
+    struct ToolResultBlock<'a> {
         tool_use_id: &'a str,
         content: &'a str,
         #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -57,37 +57,41 @@ pub fn content<'a>(request: &Request<'a>) -> impl Serialize + 'a {
     let mut messages = Vec::new();
     for item in &conversation.items {
         match item {
-            Item::User(text) => messages.push(Message::User(text)),
-            Item::Assistant(native) => messages.push(Message::Assistant(native)),
+            Item::User(text) => messages.push(MessagesEntry::User(text)),
+            Item::Assistant(native) => messages.push(MessagesEntry::Assistant(native)),
             Item::ToolResult { call_id, content, is_error } => {
-                let result = ToolResult { tool_use_id: call_id, content, is_error: *is_error };
+                let result = ToolResultBlock { tool_use_id: call_id, content, is_error: *is_error };
                 match messages.last_mut() {
-                    Some(Message::Results(results)) => results.push(result),
-                    _ => messages.push(Message::Results(vec![result])),
+                    Some(MessagesEntry::Results(results)) => results.push(result),
+                    _ => messages.push(MessagesEntry::Results(vec![result])),
                 }
             }
         }
     }
     let tools = conversation.tools.iter();
-    Body {
+    MessagesBody {
         // This mark is what members of one kind share. The one at the top level follows the conversation.
         system: json!([{"type": "text", "text": conversation.system, "cache_control": {"type": "ephemeral"}}]),
         tools: tools
-            .map(|tool| Tool { name: &tool.name, description: &tool.description, input_schema: &tool.schema })
+            .map(|tool| MessagesTool {
+                name: &tool.name,
+                description: &tool.description,
+                input_schema: &tool.schema,
+            })
             .collect(),
         messages,
     }
 }
 
 #[derive(Default)]
-pub struct Decoder {
+pub(super) struct MessagesDecoder {
     blocks: BTreeMap<u64, Map<String, Value>>,
     usage: Map<String, Value>,
     stop: Value,
     complete: bool,
 }
 
-impl Decoder {
+impl MessagesDecoder {
     /// Counts are cumulative, so later ones replace earlier ones.
     fn count(&mut self, usage: &Value, listener: &mut dyn Listener) {
         let given = usage.as_object().into_iter().flatten().filter(|(_, count)| !count.is_null());
@@ -99,7 +103,7 @@ impl Decoder {
     }
 }
 
-impl decoder::Decoder for Decoder {
+impl Decoder for MessagesDecoder {
     fn event(&mut self, event: &Value, listener: &mut dyn Listener) -> Result<bool, Failure> {
         let (index, delta) = (event["index"].as_u64().unwrap_or(0), &event["delta"]);
         match (string(&event["type"]), self.blocks.get_mut(&index)) {
@@ -134,7 +138,7 @@ impl decoder::Decoder for Decoder {
     }
 }
 
-impl Decoder {
+impl MessagesDecoder {
     fn reply(self, ids: &mut CallIds) -> Result<Reply, Failure> {
         let mut blocks: Vec<Value> =
             self.blocks.into_values().filter(|block| !block.is_empty()).map(Value::Object).collect();

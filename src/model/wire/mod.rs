@@ -1,9 +1,9 @@
 //! The three wire formats, and the way from the bytes of a stream to a reply in any of them.
 
-pub mod chat;
-pub mod decoder;
-pub mod messages;
-pub mod responses;
+pub(super) mod chat;
+mod decoder;
+pub(super) mod messages;
+pub(super) mod responses;
 
 use std::collections::HashSet;
 
@@ -26,9 +26,9 @@ pub(super) async fn decode<B: AsRef<[u8]>, E: std::fmt::Display>(
     listener: &mut dyn Listener,
 ) -> Result<Reply, Failure> {
     let mut decoder: Box<dyn Decoder> = match wire {
-        Wire::Messages => Box::<messages::Decoder>::default(),
-        Wire::Responses => Box::<responses::Decoder>::default(),
-        Wire::Chat => Box::new(chat::Decoder::new(model)),
+        Wire::Messages => Box::<messages::MessagesDecoder>::default(),
+        Wire::Responses => Box::<responses::ResponsesDecoder>::default(),
+        Wire::Chat => Box::new(chat::ChatDecoder::new(model)),
     };
     let mut total = 0;
     let bytes = bytes.map(|chunk| {

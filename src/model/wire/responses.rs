@@ -14,8 +14,8 @@ use crate::model::Request;
 use crate::model::StopReason;
 use crate::model::Usage;
 use crate::model::catalog::Facts;
-use crate::model::wire::decoder;
 use crate::model::wire::decoder::CallIds;
+use crate::model::wire::decoder::Decoder;
 use crate::model::wire::decoder::replayable_name;
 use crate::model::wire::decoder::string;
 use crate::model::wire::decoder::tokens;
@@ -37,15 +37,15 @@ pub fn options(request: &Request, facts: &Facts) -> Value {
 
 pub fn content<'a>(request: &Request<'a>) -> impl Serialize + 'a {
     #[derive(Serialize)]
-    struct Body<'a> {
+    struct ResponsesBody<'a> {
         instructions: &'a str,
         #[serde(skip_serializing_if = "Vec::is_empty")]
-        tools: Vec<Tool<'a>>,
-        input: Vec<Input<'a>>,
+        tools: Vec<ResponsesTool<'a>>,
+        input: Vec<ResponsesInput<'a>>,
     }
     #[derive(Serialize)]
     #[serde(tag = "type", rename = "function")]
-    struct Tool<'a> {
+    struct ResponsesTool<'a> {
         name: &'a str,
         description: &'a str,
         parameters: &'a RawValue,
@@ -53,7 +53,7 @@ pub fn content<'a>(request: &Request<'a>) -> impl Serialize + 'a {
     }
     #[derive(Serialize)]
     #[serde(tag = "type", rename_all = "snake_case")]
-    enum Input<'a> {
+    enum ResponsesInput<'a> {
         FunctionCallOutput {
             call_id: &'a str,
             output: &'a str,
@@ -71,21 +71,21 @@ pub fn content<'a>(request: &Request<'a>) -> impl Serialize + 'a {
     let mut input = Vec::new();
     for item in &conversation.items {
         match item {
-            Item::User(content) => input.push(Input::User { role: "user", content }),
+            Item::User(content) => input.push(ResponsesInput::User { role: "user", content }),
             Item::ToolResult { call_id, content, .. } => {
-                input.push(Input::FunctionCallOutput { call_id, output: content })
+                input.push(ResponsesInput::FunctionCallOutput { call_id, output: content })
             }
             Item::Assistant(native) => {
                 let items: Vec<&RawValue> = serde_json::from_str(native.get()).unwrap_or_default();
-                input.extend(items.into_iter().map(Input::Replayed));
+                input.extend(items.into_iter().map(ResponsesInput::Replayed));
             }
         }
     }
     let tools = conversation.tools.iter();
-    Body {
+    ResponsesBody {
         instructions: &conversation.system,
         tools: tools
-            .map(|tool| Tool {
+            .map(|tool| ResponsesTool {
                 name: &tool.name,
                 description: &tool.description,
                 parameters: &tool.schema,
@@ -97,13 +97,13 @@ pub fn content<'a>(request: &Request<'a>) -> impl Serialize + 'a {
 }
 
 #[derive(Default)]
-pub struct Decoder {
+pub(super) struct ResponsesDecoder {
     items: Vec<Value>,
     /// Set by the last event: empty if the reply is complete, else why it is not.
     incomplete: Option<String>,
 }
 
-impl decoder::Decoder for Decoder {
+impl Decoder for ResponsesDecoder {
     fn event(&mut self, event: &Value, listener: &mut dyn Listener) -> Result<bool, Failure> {
         let response = &event["response"];
         if let Some(usage) = response.get("usage").filter(|usage| usage.is_object()) {

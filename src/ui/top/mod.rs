@@ -1,6 +1,6 @@
 //! `team-lead top`: the whole team on one screen. It reads a file only when that file has changed.
 
-pub mod panes;
+mod panes;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
