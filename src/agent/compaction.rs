@@ -71,11 +71,9 @@ impl Agent {
         // What the model has not answered yet is carried over word for word.
         let answered =
             old.items.iter().rposition(|item| !matches!(item, Item::User(_))).map_or(0, |last| last + 1);
-        let texts = old
-            .items
-            .split_off(answered)
-            .into_iter()
-            .filter_map(|item| if let Item::User(text) = item { Some(text) } else { None });
+        let texts = old.items.split_off(answered).into_iter().filter_map(|item| {
+            if let Item::User(content) = item { Some(content.text().into_owned()) } else { None }
+        });
         let mut unanswered = text::join(texts, "\n\n");
         let halvings = if let CompactionReason::Overflow(tries) = reason { tries } else { 0 };
         if answered == 0 {
@@ -138,7 +136,7 @@ impl Agent {
             .is_some_and(|context| context.size_tokens() < window * 19 / 20);
         // Asking at the end of the conversation as it is reads all of it from the cache.
         let mut as_it_is = reason == CompactionReason::Routine && fits;
-        conversation.items.push(Item::User(ask.clone()));
+        conversation.items.push(Item::User(ask.clone().into()));
         loop {
             if !as_it_is {
                 let room = (window as usize * 3 / 2).min(conversation.bytes() as usize) >> halvings.min(1);
@@ -147,7 +145,7 @@ impl Agent {
                     "{}\n\nA transcript of your work so far:\n{transcript}\n\n{ask}",
                     prompts::identity(&self.member)?
                 );
-                (conversation.tools, conversation.items) = (Vec::new(), vec![Item::User(text)]);
+                (conversation.tools, conversation.items) = (Vec::new(), vec![Item::User(text.into())]);
             }
             loop {
                 match self.ask(&conversation, Streaming::Hidden).await? {

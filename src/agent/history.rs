@@ -29,7 +29,7 @@ pub(super) struct LoadedConversation {
 }
 
 fn extend(conversation: &mut Conversation, record: &Record) {
-    let user = |text: &String| (!text.is_empty()).then(|| Item::User(text.clone()));
+    let user = |text: &String| (!text.is_empty()).then(|| Item::User(text.clone().into()));
     let items = &mut conversation.items;
     if record.effects().iter().any(|effect| matches!(effect, Effect::ForgetThinking)) {
         *items = std::mem::take(items).into_iter().filter_map(Item::without_thinking).collect();
@@ -48,7 +48,7 @@ fn extend(conversation: &mut Conversation, record: &Record) {
         Record::Result { call_id, content, outcome, .. } => {
             items.push(Item::ToolResult {
                 call_id: call_id.clone(),
-                content: content.clone(),
+                content: content.clone().into(),
                 is_error: *outcome != CallOutcome::Ok,
             });
         }

@@ -28,7 +28,7 @@ impl Agent {
         let opening =
             format!("<identity>You are a helper of '{}'.</identity>\n\n{}", member.name(), inert(&prompt));
         let mut conversation =
-            Conversation { system, tools: member.own_tools(true), items: vec![Item::User(opening)] };
+            Conversation { system, tools: member.own_tools(true), items: vec![Item::User(opening.into())] };
         // What the helper reads, the member has not seen, and the other way round.
         let _seen = SetAside { agent: self, seen: member.seen.take() };
         let (mut round, mut is_last) = (0, false);
@@ -49,9 +49,9 @@ impl Agent {
             }
             conversation.items.extend(Item::assistant(&reply.native));
             if reply.stop == StopReason::MaxTokens {
-                conversation.items.push(Item::User(prompts::reminder(
-                    "Your reply hit the output limit. Go on, in smaller steps.",
-                )));
+                conversation.items.push(Item::User(
+                    prompts::reminder("Your reply hit the output limit. Go on, in smaller steps.").into(),
+                ));
             }
             for (index, call) in reply.calls.into_iter().enumerate() {
                 let invocation = Invocation::new(member, id.part(round).part(index), Attempt::First, None);
@@ -63,16 +63,17 @@ impl Agent {
                 }
                 conversation.items.push(Item::ToolResult {
                     call_id: call.id,
-                    content,
+                    content: content.into(),
                     is_error: result.is_err(),
                 });
             }
             is_last = round + 1 >= member.settings.max_rounds
                 || conversation.bytes() / 3 > member.window.get() * 3 / 4;
             if is_last {
-                conversation.items.push(Item::User(prompts::reminder(
-                    "You are out of room. Call no more tools; give your summary now.",
-                )));
+                conversation.items.push(Item::User(
+                    prompts::reminder("You are out of room. Call no more tools; give your summary now.")
+                        .into(),
+                ));
             }
         }
     }

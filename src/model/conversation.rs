@@ -6,15 +6,16 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::config::Effort;
+use crate::model::Content;
 
 #[derive(Clone)]
 pub enum Item {
-    User(String),
+    User(Content),
     /// A reply in its provider's own form, which goes back untouched.
     Assistant(Box<RawValue>),
     ToolResult {
         call_id: String,
-        content: String,
+        content: Content,
         is_error: bool,
     },
 }
@@ -71,7 +72,7 @@ impl Conversation {
         let tools =
             self.tools.iter().map(|tool| tool.name.len() + tool.description.len() + tool.schema.get().len());
         let items = self.items.iter().take(items).map(|item| match item {
-            Item::User(text) | Item::ToolResult { content: text, .. } => text.len(),
+            Item::User(content) | Item::ToolResult { content, .. } => content.weight_bytes(),
             Item::Assistant(native) => native.get().len(),
         });
         (self.system.len() + tools.chain(items).sum::<usize>()) as u64

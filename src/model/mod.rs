@@ -2,6 +2,7 @@
 
 mod catalog;
 mod client;
+mod content;
 mod conversation;
 mod failure;
 pub mod probe;
@@ -9,6 +10,7 @@ mod script;
 mod wire;
 
 pub use client::{Client, http_client};
+pub use content::*;
 pub use conversation::*;
 pub use failure::{Failure, backoff};
 pub use script::Script;

@@ -3,6 +3,7 @@
 //! It keeps no state. Its place in the script follows from the conversation, so it survives a
 //! restart as a real model would.
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use anyhow::Context;
@@ -71,10 +72,10 @@ impl Script {
         if let Some(delay) = step.delay {
             tokio::time::sleep(delay.0).await;
         }
-        let task = user_texts(&conversation.items)
-            .rev()
-            .find_map(|(_, text)| text.split_once("<auto-claimed>Task #")?.1.split(':').next());
-        let fill = |text: &str| text.replace("{task}", task.unwrap_or("0"));
+        let task = user_texts(&conversation.items).rev().find_map(|(_, text)| {
+            text.split_once("<auto-claimed>Task #")?.1.split(':').next().map(str::to_owned)
+        });
+        let fill = |text: &str| text.replace("{task}", task.as_deref().unwrap_or("0"));
         let call = |(index, call): (usize, &ScriptedCall)| Call {
             id: format!("call_{}_{index}", conversation.items.len()),
             name: call.tool.clone(),
@@ -98,7 +99,7 @@ impl Script {
                 .as_ref()
                 .is_none_or(|name| opening.starts_with(&format!("<identity>You are '{name}'")))
         };
-        let matching = |(at, text): (usize, &str)| {
+        let matching = |(at, text): (usize, Cow<str>)| {
             Some((at, self.rule.iter().filter(is_for_me).find(|rule| text.contains(&rule.when))?))
         };
         let (at, rule) = user_texts(items).rev().find_map(matching)?;
@@ -106,9 +107,9 @@ impl Script {
     }
 }
 
-fn user_texts(items: &[Item]) -> impl DoubleEndedIterator<Item = (usize, &str)> {
+fn user_texts(items: &[Item]) -> impl DoubleEndedIterator<Item = (usize, Cow<'_, str>)> {
     items.iter().enumerate().filter_map(|(at, item)| match item {
-        Item::User(text) => Some((at, text.as_str())),
+        Item::User(content) => Some((at, content.text())),
         _ => None,
     })
 }

@@ -1,5 +1,7 @@
 //! Chat Completions, as OpenAI and the many servers that imitate it speak it.
 
+use std::borrow::Cow;
+
 use serde::Serialize;
 use serde_json::Map;
 use serde_json::Value;
@@ -7,7 +9,10 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use crate::model::Call;
+use crate::model::Conversation;
+use crate::model::EncodedContent;
 use crate::model::Failure;
+use crate::model::Image;
 use crate::model::Item;
 use crate::model::Listener;
 use crate::model::Reply;
@@ -52,29 +57,8 @@ pub fn content<'a>(request: &Request<'a>) -> impl Serialize + 'a {
     enum ChatTool<'a> {
         Function { name: &'a str, description: &'a str, parameters: &'a RawValue },
     }
-    #[derive(Serialize)]
-    #[serde(tag = "role", rename_all = "lowercase")]
-    enum ChatMessage<'a> {
-        System {
-            content: &'a str,
-        },
-        User {
-            content: &'a str,
-        },
-        Tool {
-            tool_call_id: &'a str,
-            content: &'a str,
-        },
-        #[serde(untagged)]
-        Assistant(&'a RawValue),
-    }
 
     let conversation = request.conversation;
-    let messages = conversation.items.iter().map(|item| match item {
-        Item::User(content) => ChatMessage::User { content },
-        Item::Assistant(native) => ChatMessage::Assistant(native),
-        Item::ToolResult { call_id, content, .. } => ChatMessage::Tool { tool_call_id: call_id, content },
-    });
     let tools = conversation.tools.iter();
     ChatBody {
         tools: tools
@@ -84,11 +68,76 @@ pub fn content<'a>(request: &Request<'a>) -> impl Serialize + 'a {
                 parameters: &tool.schema,
             })
             .collect(),
-        messages: [ChatMessage::System { content: &conversation.system }]
-            .into_iter()
-            .chain(messages)
-            .collect(),
+        messages: messages(conversation),
     }
+}
+
+#[derive(Serialize)]
+#[serde(tag = "role", rename_all = "lowercase")]
+enum ChatMessage<'a> {
+    System {
+        content: &'a str,
+    },
+    User {
+        content: EncodedContent<'a, ChatPart<'a>>,
+    },
+    Tool {
+        tool_call_id: &'a str,
+        content: Cow<'a, str>,
+    },
+    #[serde(untagged)]
+    Assistant(&'a RawValue),
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum ChatPart<'a> {
+    Text { text: Cow<'a, str> },
+    ImageUrl { image_url: ImageUrl },
+}
+
+#[derive(Serialize)]
+struct ImageUrl {
+    url: String,
+}
+
+impl ChatPart<'_> {
+    fn image(image: &Image) -> Self {
+        Self::ImageUrl { image_url: ImageUrl { url: image.data_url() } }
+    }
+}
+
+/// A tool message takes no image, and nothing may come between the results of one reply. So their
+/// images follow the last of them, in a user message.
+fn messages(conversation: &Conversation) -> Vec<ChatMessage<'_>> {
+    let mut messages = vec![ChatMessage::System { content: &conversation.system }];
+    let mut held_back = Vec::new();
+    let mut items = conversation.items.iter().peekable();
+    while let Some(item) = items.next() {
+        messages.push(match item {
+            Item::User(content) => ChatMessage::User {
+                content: content.encode(|text| ChatPart::Text { text: text.into() }, ChatPart::image),
+            },
+            Item::Assistant(native) => ChatMessage::Assistant(native),
+            Item::ToolResult { call_id, content, .. } => {
+                let mut text = content.text();
+                for image in content.images() {
+                    held_back.push(ChatPart::Text {
+                        text: format!("An image from the tool call {call_id}:").into(),
+                    });
+                    held_back.push(ChatPart::image(image));
+                    text.to_mut().push_str("\n[An image follows the tool results.]");
+                }
+                ChatMessage::Tool { tool_call_id: call_id, content: text }
+            }
+        });
+        let more_results = matches!(items.peek(), Some(Item::ToolResult { .. }));
+        if !more_results && !held_back.is_empty() {
+            messages
+                .push(ChatMessage::User { content: EncodedContent::Parts(std::mem::take(&mut held_back)) });
+        }
+    }
+    messages
 }
 
 pub(super) struct ChatDecoder {

@@ -9,7 +9,9 @@ use serde_json::{Map, Value, json};
 
 use super::decoder::{CallIds, Decoder, append, is_identifier, replayable_name, string, tokens};
 use crate::model::catalog::Facts;
-use crate::model::{Call, Failure, Item, Listener, Reply, Request, StopReason, Usage};
+use crate::model::{
+    Call, Content, EncodedContent, Failure, Item, Listener, Reply, Request, StopReason, Usage,
+};
 
 pub fn options(request: &Request, facts: &Facts) -> Value {
     let mut options = json!({"max_tokens": request.max_tokens, "cache_control": {"type": "ephemeral"}});
@@ -39,7 +41,7 @@ pub fn content<'a>(request: &Request<'a>) -> impl Serialize + 'a {
     #[derive(Serialize)]
     #[serde(tag = "role", content = "content", rename_all = "lowercase")]
     enum MessagesEntry<'a> {
-        User(&'a str),
+        User(EncodedContent<'a, MessagesPart<'a>>),
         Assistant(&'a RawValue),
         #[serde(rename = "user")]
         Results(Vec<ToolResultBlock<'a>>),
@@ -48,7 +50,7 @@ pub fn content<'a>(request: &Request<'a>) -> impl Serialize + 'a {
     #[serde(tag = "type", rename = "tool_result")]
     struct ToolResultBlock<'a> {
         tool_use_id: &'a str,
-        content: &'a str,
+        content: EncodedContent<'a, MessagesPart<'a>>,
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         is_error: bool,
     }
@@ -57,10 +59,11 @@ pub fn content<'a>(request: &Request<'a>) -> impl Serialize + 'a {
     let mut messages = Vec::new();
     for item in &conversation.items {
         match item {
-            Item::User(text) => messages.push(MessagesEntry::User(text)),
+            Item::User(content) => messages.push(MessagesEntry::User(encode(content))),
             Item::Assistant(native) => messages.push(MessagesEntry::Assistant(native)),
             Item::ToolResult { call_id, content, is_error } => {
-                let result = ToolResultBlock { tool_use_id: call_id, content, is_error: *is_error };
+                let result =
+                    ToolResultBlock { tool_use_id: call_id, content: encode(content), is_error: *is_error };
                 match messages.last_mut() {
                     Some(MessagesEntry::Results(results)) => results.push(result),
                     _ => messages.push(MessagesEntry::Results(vec![result])),
@@ -81,6 +84,29 @@ pub fn content<'a>(request: &Request<'a>) -> impl Serialize + 'a {
             .collect(),
         messages,
     }
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+enum MessagesPart<'a> {
+    Text { text: &'a str },
+    Image { source: ImageSource<'a> },
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "base64")]
+struct ImageSource<'a> {
+    media_type: &'static str,
+    data: &'a str,
+}
+
+fn encode(content: &Content) -> EncodedContent<'_, MessagesPart<'_>> {
+    content.encode(
+        |text| MessagesPart::Text { text },
+        |image| MessagesPart::Image {
+            source: ImageSource { media_type: image.media_type.as_str(), data: &image.base64 },
+        },
+    )
 }
 
 #[derive(Default)]

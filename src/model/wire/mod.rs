@@ -2,6 +2,8 @@
 
 pub(super) mod chat;
 mod decoder;
+#[cfg(test)]
+mod encoding_tests;
 pub(super) mod messages;
 pub(super) mod responses;
 

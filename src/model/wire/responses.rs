@@ -6,6 +6,8 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use crate::model::Call;
+use crate::model::Content;
+use crate::model::EncodedContent;
 use crate::model::Failure;
 use crate::model::Item;
 use crate::model::Listener;
@@ -56,12 +58,12 @@ pub fn content<'a>(request: &Request<'a>) -> impl Serialize + 'a {
     enum ResponsesInput<'a> {
         FunctionCallOutput {
             call_id: &'a str,
-            output: &'a str,
+            output: EncodedContent<'a, ResponsesPart<'a>>,
         },
         #[serde(untagged)]
         User {
             role: &'static str,
-            content: &'a str,
+            content: EncodedContent<'a, ResponsesPart<'a>>,
         },
         #[serde(untagged)]
         Replayed(&'a RawValue),
@@ -71,9 +73,11 @@ pub fn content<'a>(request: &Request<'a>) -> impl Serialize + 'a {
     let mut input = Vec::new();
     for item in &conversation.items {
         match item {
-            Item::User(content) => input.push(ResponsesInput::User { role: "user", content }),
+            Item::User(content) => {
+                input.push(ResponsesInput::User { role: "user", content: encode(content) })
+            }
             Item::ToolResult { call_id, content, .. } => {
-                input.push(ResponsesInput::FunctionCallOutput { call_id, output: content })
+                input.push(ResponsesInput::FunctionCallOutput { call_id, output: encode(content) })
             }
             Item::Assistant(native) => {
                 let items: Vec<&RawValue> = serde_json::from_str(native.get()).unwrap_or_default();
@@ -94,6 +98,20 @@ pub fn content<'a>(request: &Request<'a>) -> impl Serialize + 'a {
             .collect(),
         input,
     }
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum ResponsesPart<'a> {
+    InputText { text: &'a str },
+    InputImage { image_url: String, detail: &'static str },
+}
+
+fn encode(content: &Content) -> EncodedContent<'_, ResponsesPart<'_>> {
+    content.encode(
+        |text| ResponsesPart::InputText { text },
+        |image| ResponsesPart::InputImage { image_url: image.data_url(), detail: "auto" },
+    )
 }
 
 #[derive(Default)]

@@ -1,0 +1,130 @@
+//! How each wire sends text and images.
+
+use serde_json::Value;
+use serde_json::json;
+
+use super::{chat, messages, responses};
+use crate::model::{Content, ContentPart, Conversation, Image, Item, MediaType, Request};
+
+fn text(text: &str) -> Content {
+    text.to_owned().into()
+}
+
+fn with_image(text: &str, media_type: MediaType) -> Content {
+    vec![ContentPart::Text(text.into()), ContentPart::Image(Image { media_type, base64: "QUJD".into() })]
+        .into()
+}
+
+/// A question, and a reply with the two calls `a` and `b`. Only the first result varies.
+fn conversation(question: Content, first_result: Content) -> Conversation {
+    let items = vec![
+        Item::User(question),
+        Item::assistant(&json!(["reply"])).unwrap(),
+        Item::ToolResult { call_id: "a".into(), content: first_result, is_error: false },
+        Item::ToolResult { call_id: "b".into(), content: text("no"), is_error: true },
+    ];
+    Conversation { system: "rules".into(), tools: Vec::new(), items }
+}
+
+fn illustrated() -> Conversation {
+    conversation(with_image("look", MediaType::Png), with_image("shot", MediaType::Jpeg))
+}
+
+fn request(conversation: &Conversation) -> Request<'_> {
+    Request { conversation, max_tokens: 1, effort: None }
+}
+
+fn bytes(body: impl serde::Serialize) -> String {
+    serde_json::to_string(&body).unwrap()
+}
+
+fn parsed(body: impl serde::Serialize) -> Value {
+    serde_json::from_str(&bytes(body)).unwrap()
+}
+
+#[test]
+fn text_alone_is_a_bare_string() {
+    let conversation = conversation(text("hi"), text(""));
+    let request = request(&conversation);
+    assert_eq!(
+        bytes(messages::content(&request)),
+        concat!(
+            r#"{"system":[{"type":"text","text":"rules","cache_control":{"type":"ephemeral"}}],"#,
+            r#""messages":[{"role":"user","content":"hi"},{"role":"assistant","content":["reply"]},"#,
+            r#"{"role":"user","content":[{"type":"tool_result","tool_use_id":"a","content":""},"#,
+            r#"{"type":"tool_result","tool_use_id":"b","content":"no","is_error":true}]}]}"#,
+        )
+    );
+    assert_eq!(
+        bytes(responses::content(&request)),
+        concat!(
+            r#"{"instructions":"rules","input":[{"role":"user","content":"hi"},"reply","#,
+            r#"{"type":"function_call_output","call_id":"a","output":""},"#,
+            r#"{"type":"function_call_output","call_id":"b","output":"no"}]}"#,
+        )
+    );
+    assert_eq!(
+        bytes(chat::content(&request)),
+        concat!(
+            r#"{"messages":[{"role":"system","content":"rules"},{"role":"user","content":"hi"},["reply"],"#,
+            r#"{"role":"tool","tool_call_id":"a","content":""},"#,
+            r#"{"role":"tool","tool_call_id":"b","content":"no"}]}"#,
+        )
+    );
+}
+
+#[test]
+fn messages_takes_images_as_blocks() {
+    let image =
+        |kind| json!({"type": "image", "source": {"type": "base64", "media_type": kind, "data": "QUJD"}});
+    let sent = &parsed(messages::content(&request(&illustrated())))["messages"];
+    assert_eq!(sent[0]["content"], json!([{"type": "text", "text": "look"}, image("image/png")]));
+    assert_eq!(
+        sent[2]["content"][0]["content"],
+        json!([{"type": "text", "text": "shot"}, image("image/jpeg")])
+    );
+}
+
+#[test]
+fn responses_takes_images_as_data_urls() {
+    let image = |url| json!({"type": "input_image", "image_url": url, "detail": "auto"});
+    let sent = &parsed(responses::content(&request(&illustrated())))["input"];
+    assert_eq!(
+        sent[0]["content"],
+        json!([{"type": "input_text", "text": "look"}, image("data:image/png;base64,QUJD")])
+    );
+    assert_eq!(
+        sent[2]["output"],
+        json!([{"type": "input_text", "text": "shot"}, image("data:image/jpeg;base64,QUJD")])
+    );
+}
+
+#[test]
+fn chat_sends_the_images_of_tools_after_the_last_result() {
+    let image = |url| json!({"type": "image_url", "image_url": {"url": url}});
+    let mut conversation = illustrated();
+    conversation.items.push(Item::User(text("go on")));
+    assert_eq!(
+        parsed(chat::content(&request(&conversation)))["messages"],
+        json!([
+            {"role": "system", "content": "rules"},
+            {"role": "user", "content": [{"type": "text", "text": "look"}, image("data:image/png;base64,QUJD")]},
+            ["reply"],
+            {"role": "tool", "tool_call_id": "a", "content": "shot\n[An image follows the tool results.]"},
+            {"role": "tool", "tool_call_id": "b", "content": "no"},
+            {"role": "user", "content": [
+                {"type": "text", "text": "An image from the tool call a:"},
+                image("data:image/jpeg;base64,QUJD"),
+            ]},
+            {"role": "user", "content": "go on"},
+        ])
+    );
+}
+
+#[test]
+fn blank_text_beside_an_image_is_left_out() {
+    let conversation = conversation(with_image("", MediaType::Gif), with_image(" \n", MediaType::Webp));
+    let sent = &parsed(messages::content(&request(&conversation)))["messages"];
+    assert_eq!(sent[0]["content"][0]["source"]["media_type"], "image/gif");
+    assert_eq!(sent[2]["content"][0]["content"][0]["source"]["media_type"], "image/webp");
+}
