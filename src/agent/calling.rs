@@ -217,22 +217,17 @@ impl Agent {
             .answered
             .contains(&text::Digest::of(caller.client.base_url()).to_string());
         let (message, wait) = match failure {
-            Failure::Fatal(message)
-                if max_tokens > 4096
-                    && ["max_tokens", "max_completion_tokens", "max_output_tokens"]
-                        .iter()
-                        .any(|name| message.contains(name)) =>
-            {
+            _ if max_tokens > 4096 && failure.refuses_max_tokens() => {
                 caller.max_tokens.set(max_tokens / 2);
                 return Ok(Attempted::TryAgain);
             }
             Failure::Unreachable(message) if !has_answered && failures >= TRIES_IF_NEVER_ANSWERED => {
-                return Ok(Attempted::Failed(Failure::Fatal(format!(
+                return Ok(Attempted::Failed(Failure::fatal(format!(
                     "{message}. It has never answered; check the base URL and that the server runs"
                 ))));
             }
             Failure::Unreachable(message) => (message, None),
-            Failure::Transient { message, wait } => (message, wait),
+            Failure::Transient { message, wait, .. } => (message, wait),
             other => return Ok(Attempted::Failed(other)),
         };
         let provider = caller.client.model.provider.clone();

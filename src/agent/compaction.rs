@@ -154,7 +154,7 @@ impl Agent {
                     Attempted::Failed(Failure::Overflow(_) | Failure::StaleThinking(_)) if halvings < 5 => {
                         break;
                     }
-                    Attempted::Failed(failure @ Failure::Fatal(_)) => return Ok(Err(failure)),
+                    Attempted::Failed(failure @ Failure::Fatal { .. }) => return Ok(Err(failure)),
                     _ => {
                         return Ok(Ok(format!(
                             "No summary could be had. The last steps:\n{}",

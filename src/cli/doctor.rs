@@ -11,7 +11,6 @@ use crate::cli::Code;
 use crate::cli::output;
 use crate::config;
 use crate::config::Loaded;
-use crate::config::ModelId;
 use crate::config::WorkspaceMode;
 use crate::config::trust;
 use crate::lead;
@@ -157,13 +156,11 @@ async fn check_model(team: &Team, mut loaded: Loaded, report: &mut Report) -> Re
             keys.get(&model.provider).map_or("no key".into(), |key| format!("the key in {}", key.variable));
         let listed = probe::models(&client).await;
         let (level, result) = match &listed {
-            _ if model.provider == ModelId::SCRIPT => (Level::Ok, Ok(format!("{model} is a valid script"))),
+            _ if model.is_script() => (Level::Ok, Ok(format!("{model} is a valid script"))),
             Err(Failure::Unreachable(message)) => {
                 (Level::Problem, Err(anyhow!("{message}. Check the base URL, and that the server runs")))
             }
-            Err(failure)
-                if ["HTTP 401", "HTTP 403"].iter().any(|status| failure.message().starts_with(status)) =>
-            {
+            Err(failure) if failure.refuses_key() => {
                 (Level::Problem, Err(anyhow!("{url} refuses {source}: {}", keys.redact(failure.message()))))
             }
             Ok(ids) if ids.iter().any(|id| id.starts_with(&model.id)) => {

@@ -19,6 +19,10 @@ struct BuiltIn {
     url_variable: &'static str,
     default_url: &'static str,
     key_variables: &'static [&'static str],
+    /// Whether a server at another address than the default needs a key too.
+    needs_key_elsewhere: bool,
+    /// Makes a base URL of what `url_variable` holds.
+    base_url: fn(&str) -> String,
 }
 
 const OPENAI: BuiltIn = BuiltIn {
@@ -27,6 +31,8 @@ const OPENAI: BuiltIn = BuiltIn {
     url_variable: "OPENAI_BASE_URL",
     default_url: "https://api.openai.com/v1",
     key_variables: &["OPENAI_API_KEY"],
+    needs_key_elsewhere: true,
+    base_url: str::to_owned,
 };
 
 const BUILT_IN: [BuiltIn; 4] = [
@@ -36,15 +42,19 @@ const BUILT_IN: [BuiltIn; 4] = [
         url_variable: "ANTHROPIC_BASE_URL",
         default_url: "https://api.anthropic.com",
         key_variables: &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"],
+        needs_key_elsewhere: true,
+        base_url: str::to_owned,
     },
     OPENAI,
-    BuiltIn { name: "openai-chat", wire: Wire::Chat, ..OPENAI },
+    BuiltIn { name: "openai-chat", wire: Wire::Chat, needs_key_elsewhere: false, ..OPENAI },
     BuiltIn {
-        name: "ollama",
+        name: ModelId::OLLAMA,
         wire: Wire::Chat,
         url_variable: "OLLAMA_HOST",
         default_url: "127.0.0.1",
         key_variables: &[],
+        needs_key_elsewhere: false,
+        base_url: ollama_url,
     },
 ];
 
@@ -78,11 +88,11 @@ pub(super) fn connect(settings: &mut Settings, dotenv: &DotEnv) -> Result<(Keys,
             }
             (url, _) => (url, own_key.or(file_key)),
         };
-        let needs_key = built_in.name != "openai-chat" || url.is_none();
+        let needs_key = built_in.needs_key_elsewhere || url.is_none();
         let url = url.unwrap_or_else(|| built_in.default_url.to_owned());
         let provider = Provider {
             wire: built_in.wire,
-            base_url: if built_in.name == "ollama" { ollama_url(&url) } else { url },
+            base_url: (built_in.base_url)(&url),
             key_env: built_in.key_variables.first().filter(|_| needs_key).map(|name| (*name).to_owned()),
         };
         settings.providers.insert(built_in.name.to_owned(), provider);

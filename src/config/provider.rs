@@ -34,6 +34,15 @@ pub struct ModelId {
 impl ModelId {
     /// The provider whose replies come from a file.
     pub const SCRIPT: &str = "script";
+    pub const OLLAMA: &str = "ollama";
+
+    pub fn is_script(&self) -> bool {
+        self.provider == Self::SCRIPT
+    }
+
+    pub fn is_ollama(&self) -> bool {
+        self.provider == Self::OLLAMA
+    }
 }
 
 impl fmt::Display for ModelId {

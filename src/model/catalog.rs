@@ -35,7 +35,7 @@ impl Facts {
         let bare = model.id.rsplit('/').next().unwrap_or_default();
         let undated = bare.split_once("-20").map_or(bare, |(name, _)| name);
         let known = catalog.remove(undated).unwrap_or_default();
-        let is_local = model.provider == "ollama" || model.provider == ModelId::SCRIPT;
+        let is_local = model.is_ollama() || model.is_script();
         let id = bare.to_owned();
         match settings.prices.get(&model.to_string()).or(settings.prices.get(&model.id)) {
             Some(price) => Self { id, price: Some(*price), long: None, ..known },

@@ -94,7 +94,7 @@ impl Client {
                 http: OnceCell::new(),
                 // Ollama ignores this one without a word.
                 refused: RefCell::new(
-                    (model.provider == "ollama").then_some("max_completion_tokens").into_iter().collect(),
+                    model.is_ollama().then_some("max_completion_tokens").into_iter().collect(),
                 ),
             }),
         };
@@ -137,14 +137,12 @@ impl Client {
                 Wire::Chat => ("/chat/completions", body(options, chat::content(request))),
             };
             match server.send(path, Some(body)).await {
-                Err(Failure::Fatal(message))
-                    if message.starts_with("HTTP 400") || message.starts_with("HTTP 422") =>
-                {
-                    let named = |name: &&str| {
-                        message.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == *name)
+                Err(failure) if failure.is_bad_request() => {
+                    let words = || failure.message().split(|c: char| !c.is_alphanumeric() && c != '_');
+                    let Some(refused) = offered.into_iter().find(|name| words().any(|word| word == *name))
+                    else {
+                        return Err(self.with_hint(wire, failure));
                     };
-                    let refused =
-                        offered.into_iter().find(named).ok_or_else(|| self.explain(wire, &message))?;
                     server.refused.borrow_mut().insert(refused);
                 }
                 other => break other?,
@@ -152,7 +150,7 @@ impl Client {
         };
         if response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"))
         {
-            return Err(Failure::Fatal(format!(
+            return Err(Failure::fatal(format!(
                 "{} answers with a web page. Check the base URL",
                 server.provider.base_url
             )));
@@ -182,15 +180,15 @@ impl Client {
         options
     }
 
-    fn explain(&self, wire: Wire, message: &str) -> Failure {
-        let needs_responses =
-            wire == Wire::Chat && self.facts.id.starts_with("gpt-") && message.contains("reasoning");
-        let hint = if needs_responses {
-            format!(". Use openai:{}, which speaks the Responses API", self.model.id)
-        } else {
-            String::new()
-        };
-        Failure::Fatal(format!("{message}{hint}"))
+    fn with_hint(&self, wire: Wire, mut failure: Failure) -> Failure {
+        if let Failure::Fatal { message, .. } = &mut failure
+            && wire == Wire::Chat
+            && self.facts.id.starts_with("gpt-")
+            && message.contains("reasoning")
+        {
+            *message += &format!(". Use openai:{}, which speaks the Responses API", self.model.id);
+        }
+        failure
     }
 }
 
@@ -214,7 +212,7 @@ impl Server {
     }
 
     pub async fn send_to(&self, url: &str, body: Option<Vec<u8>>) -> Result<reqwest::Response, Failure> {
-        let request = self.prepare(url, body).map_err(|error| Failure::Fatal(format!("{error:#}")))?;
+        let request = self.prepare(url, body).map_err(|error| Failure::fatal(format!("{error:#}")))?;
         // A server may close a kept connection just as we use it. That is no outage.
         let spare = request.try_clone();
         let sent = match (request.send().await, spare) {
@@ -227,7 +225,7 @@ impl Server {
             return Ok(response);
         }
         let text = read_some(&mut response).await;
-        Err(Failure::from_status(response.status().as_u16(), response.headers(), &text))
+        Err(Failure::from_status(response.status(), response.headers(), &text))
     }
 
     fn prepare(&self, url: &str, body: Option<Vec<u8>>) -> Result<reqwest::RequestBuilder> {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::tz::Offset;
+use reqwest::StatusCode;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
@@ -14,15 +15,13 @@ pub enum Failure {
     /// Nothing answered.
     Unreachable(String),
     /// Worth another try, after `wait` if the provider named one.
-    Transient {
-        message: String,
-        wait: Option<Duration>,
-    },
+    Transient { message: String, wait: Option<Duration>, status: Option<StatusCode> },
     /// The conversation does not fit the model's window.
     Overflow(String),
     /// The provider no longer accepts the thinking that was sent back.
     StaleThinking(String),
-    Fatal(String),
+    /// Another try would fail too. `status` is there if this was the status of an HTTP answer.
+    Fatal { message: String, status: Option<StatusCode> },
 }
 
 const OVERFLOW: [&str; 8] = [
@@ -53,19 +52,25 @@ const PERMANENT: [&str; 6] = [
     "not_found_error",
     "invalid_prompt",
 ];
+const MAX_TOKENS_NAMES: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
 impl Failure {
     pub(super) fn transient(message: impl Into<String>) -> Self {
-        Self::Transient { message: message.into(), wait: None }
+        Self::Transient { message: message.into(), wait: None, status: None }
     }
 
-    pub(super) fn from_status(status: u16, headers: &HeaderMap, body: &str) -> Self {
+    pub fn fatal(message: impl Into<String>) -> Self {
+        Self::Fatal { message: message.into(), status: None }
+    }
+
+    pub(super) fn from_status(status: StatusCode, headers: &HeaderMap, body: &str) -> Self {
+        let code = status.as_u16();
         let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
         let retry = match header("x-should-retry") {
             Some("true") => true,
             Some("false") => false,
-            _ => matches!(status, 408 | 409 | 429 | 500..),
+            _ => matches!(code, 408 | 409 | 429 | 500..),
         };
         let seconds = |text: &str, per_second| {
             Duration::try_from_secs_f64(text.trim().parse::<f64>().ok()? / per_second).ok()
@@ -74,18 +79,21 @@ impl Failure {
         let wait = header("retry-after-ms").and_then(|text| seconds(text, 1000.0));
         let wait = wait
             .or_else(|| header("retry-after").and_then(|text| seconds(text, 1.0).or_else(|| until(text))));
-        let hint = match status {
+        let hint = match code {
             401 | 403 => ". Check the provider's key",
             404 => ". Check the model's id and the base URL",
             300..=399 => ". Use the address that it redirects to as the base URL",
             _ => "",
         };
-        let message = format!("HTTP {status}: {}{hint}", provider_message(body));
+        let message = format!("HTTP {code}: {}{hint}", provider_message(body));
         match Self::classify(body, message, retry) {
-            Self::Transient { message, .. } => {
-                Self::Transient { message, wait: wait.map(|wait| wait.min(LONGEST_WAIT)) }
-            }
-            Self::Fatal(message) if status == 413 => Self::Overflow(message),
+            Self::Transient { message, .. } => Self::Transient {
+                message,
+                wait: wait.map(|wait| wait.min(LONGEST_WAIT)),
+                status: Some(status),
+            },
+            Self::Fatal { message, .. } if status == StatusCode::PAYLOAD_TOO_LARGE => Self::Overflow(message),
+            Self::Fatal { message, .. } => Self::Fatal { message, status: Some(status) },
             other => other,
         }
     }
@@ -103,7 +111,7 @@ impl Failure {
         let body = body.to_lowercase();
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| body.contains(phrase));
         if says(&SPENT) {
-            Self::Fatal(format!("{message}. The account's quota or credit is spent"))
+            Self::fatal(format!("{message}. The account's quota or credit is spent"))
         } else if says(&OVERFLOW) {
             Self::Overflow(message)
         } else if says(&STALE_THINKING) {
@@ -111,7 +119,7 @@ impl Failure {
         } else if retry && !says(&["--jinja"]) {
             Self::transient(message)
         } else {
-            Self::Fatal(message)
+            Self::fatal(message)
         }
     }
 
@@ -121,8 +129,24 @@ impl Failure {
             | Self::Transient { message, .. }
             | Self::Overflow(message)
             | Self::StaleThinking(message)
-            | Self::Fatal(message) => message,
+            | Self::Fatal { message, .. } => message,
         }
+    }
+
+    pub fn refuses_key(&self) -> bool {
+        let (Self::Fatal { status, .. } | Self::Transient { status, .. }) = self else { return false };
+        matches!(*status, Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN))
+    }
+
+    /// Whether a lower limit on the reply's tokens may be accepted. No provider has a code for that.
+    pub fn refuses_max_tokens(&self) -> bool {
+        matches!(self, Self::Fatal { message, .. } if MAX_TOKENS_NAMES.iter().any(|name| message.contains(name)))
+    }
+
+    /// Whether the server objects to something in the request's body.
+    pub(super) fn is_bad_request(&self) -> bool {
+        let Self::Fatal { status, .. } = self else { return false };
+        matches!(*status, Some(StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY))
     }
 }
 
@@ -150,6 +174,24 @@ pub fn backoff(failures: u32) -> Duration {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn answer(status: StatusCode, body: &str) -> Failure {
+        Failure::from_status(status, &HeaderMap::new(), body)
+    }
+
+    #[test]
+    fn the_status_decides_and_not_the_wording() {
+        assert!(answer(StatusCode::FORBIDDEN, "no").refuses_key());
+        assert!(answer(StatusCode::UNPROCESSABLE_ENTITY, "no").is_bad_request());
+        assert!(!answer(StatusCode::NOT_FOUND, "no").is_bad_request());
+        assert!(!Failure::fatal("HTTP 401: no").refuses_key());
+    }
+
+    #[test]
+    fn only_a_lasting_failure_refuses_max_tokens() {
+        assert!(answer(StatusCode::BAD_REQUEST, "max_tokens is too large").refuses_max_tokens());
+        assert!(!answer(StatusCode::TOO_MANY_REQUESTS, "lower max_tokens").refuses_max_tokens());
+    }
 
     #[test]
     fn every_form_of_http_date_is_read() {

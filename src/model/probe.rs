@@ -32,7 +32,7 @@ pub async fn models(client: &Client) -> Result<Vec<String>, Failure> {
 
 /// The window that Ollama gives the model. It drops whatever does not fit, without a word.
 pub async fn ollama_window(client: &Client) -> Option<u64> {
-    let server = client.server().filter(|_| client.model.provider == "ollama")?;
+    let server = client.server().filter(|_| client.model.is_ollama())?;
     let id = &client.model.id;
     let loaded = async || {
         let running = ollama(server, "ps", None, PATIENCE).await?;

@@ -219,7 +219,7 @@ impl Decoder for ChatDecoder {
             }
         }
         if self.calls.len() > MAX_CALLS {
-            return Err(Failure::Fatal(format!("the reply has more than {MAX_CALLS} tool calls")));
+            return Err(Failure::fatal(format!("the reply has more than {MAX_CALLS} tool calls")));
         }
         if let Some(reason) = choice["finish_reason"].as_str().filter(|reason| !reason.is_empty()) {
             self.finish_reason = Some(reason.to_owned());

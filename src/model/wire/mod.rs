@@ -162,7 +162,7 @@ mod tests {
     fn recorded_errors_are_sorted() {
         let sort = |file, status| {
             Failure::from_status(
-                status,
+                reqwest::StatusCode::from_u16(status).unwrap(),
                 &Default::default(),
                 &std::fs::read_to_string(fixtures().join(file)).unwrap(),
             )
@@ -170,10 +170,10 @@ mod tests {
         assert!(matches!(sort("llama-server/openai-error-context-overflow.json", 400), Failure::Overflow(_)));
         assert!(matches!(sort("llama-server/anthropic-error-loading.json", 503), Failure::Transient { .. }));
         assert!(
-            matches!(sort("ollama/anthropic-error-unknown-model.json", 404), Failure::Fatal(text) if text.contains("not found"))
+            matches!(sort("ollama/anthropic-error-unknown-model.json", 404), Failure::Fatal { message, .. } if message.contains("not found"))
         );
         assert!(
-            matches!(sort("ollama/openai-error-no-tool-support.json", 400), Failure::Fatal(text) if text.contains("does not support tools"))
+            matches!(sort("ollama/openai-error-no-tool-support.json", 400), Failure::Fatal { message, .. } if message.contains("does not support tools"))
         );
     }
 

@@ -57,11 +57,29 @@ pub(super) enum Mode {
     Browse,
     Message(Editor),
     /// Asks before this verb is run on the selected member.
-    Confirm(&'static str),
+    Confirm(MemberVerb),
     Approve {
         request: Approval,
         scroll: u16,
     },
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum MemberVerb {
+    Stop,
+    Kill,
+    Restart,
+}
+
+impl MemberVerb {
+    /// As on the command line.
+    fn name(self) -> &'static str {
+        match self {
+            Self::Stop => "stop",
+            Self::Kill => "kill",
+            Self::Restart => "restart",
+        }
+    }
 }
 
 enum Next {
@@ -175,7 +193,7 @@ impl Top {
                 Some(text) => self.start(&["send", &name, "--", &text]),
                 None => self.mode = Mode::Message(editor),
             },
-            (Mode::Confirm(verb), Some(KeyCode::Char('y'))) => self.start(&[verb, &name]),
+            (Mode::Confirm(verb), Some(KeyCode::Char('y'))) => self.start(&[verb.name(), &name]),
             (Mode::Confirm(_), Some(_)) => {}
             (Mode::Approve { request, .. }, Some(KeyCode::Char('y'))) => {
                 self.start(&["approve", &request.id.0])
@@ -204,9 +222,9 @@ impl Top {
             KeyCode::Home => self.step(isize::MIN)?,
             KeyCode::End => self.step(isize::MAX)?,
             KeyCode::Char('m') => self.mode = Mode::Message(Editor::default()),
-            KeyCode::Char('s') => self.mode = Mode::Confirm("stop"),
-            KeyCode::Char('k') => self.mode = Mode::Confirm("kill"),
-            KeyCode::Char('r') => self.mode = Mode::Confirm("restart"),
+            KeyCode::Char('s') => self.mode = Mode::Confirm(MemberVerb::Stop),
+            KeyCode::Char('k') => self.mode = Mode::Confirm(MemberVerb::Kill),
+            KeyCode::Char('r') => self.mode = Mode::Confirm(MemberVerb::Restart),
             KeyCode::Char('a') => match self
                 .view
                 .approvals

@@ -171,7 +171,7 @@ impl Top {
         let name = &self.follower.name;
         let line = match &self.mode {
             Mode::Browse => span(KEYS, DIM),
-            Mode::Confirm(verb) => span(format!("{verb} {name}? [y/N]"), NOTICE),
+            Mode::Confirm(verb) => span(format!("{} {name}? [y/N]", verb.name()), NOTICE),
             Mode::Approve { .. } => span("y approve  n deny  ↑↓ scroll  esc decide later", NOTICE),
             Mode::Message(editor) => {
                 let prompt = format!("to {name}> ");
