@@ -1,4 +1,4 @@
-//! `approvals`, `approve` and `deny`.
+//! `approvals`.
 
 use anyhow::Result;
 use ratatui::text::Line;
@@ -7,12 +7,10 @@ use serde_json::json;
 use super::output::{self, Format};
 use crate::config::Boss;
 use crate::store::Team;
-use crate::store::approvals::{self, Approval, Verdict};
-use crate::store::ids::{ActionId, RequestId};
-use crate::team::asking;
+use crate::store::approvals::{self, Approval};
 use crate::ui::style::{self, BOLD, DIM, span};
 
-pub fn list(team: &Team, format: Format) -> Result<()> {
+pub fn run(team: &Team, format: Format) -> Result<()> {
     let queue = approvals::open(team)?;
     let requests: Vec<&Approval> = queue.state().open_for(Boss::User).collect();
     if format.json {
@@ -37,24 +35,4 @@ pub fn list(team: &Team, format: Format) -> Result<()> {
     } else {
         "Answer with `approve ID` or `deny ID [REASON]`."
     })
-}
-
-#[derive(clap::Args)]
-pub struct Answer {
-    /// As `approvals` shows it
-    id: String,
-    /// Passed on to the member
-    reason: Vec<String>,
-}
-
-impl Answer {
-    pub fn run(self, team: &Team, approve: bool) -> Result<()> {
-        let verdict = Verdict { approve, feedback: self.reason.join(" "), answer_id: ActionId::random() };
-        let Approval { member, detail, .. } = asking::answer(team, Boss::User, &RequestId(self.id), verdict)?;
-        output::say(format_args!(
-            "{} for {member}: {}",
-            if approve { "Approved" } else { "Denied" },
-            crate::text::one_line(&detail, 60)
-        ))
-    }
 }

@@ -1,4 +1,4 @@
-//! `cost` and `budget`.
+//! `cost`.
 
 use anyhow::Result;
 use serde_json::Value;
@@ -7,12 +7,10 @@ use serde_json::json;
 use crate::cli::output;
 use crate::config;
 use crate::config::Flags;
-use crate::config::Usd;
 use crate::store::Team;
 use crate::store::ledger;
 use crate::store::ledger::Breakdown;
 use crate::store::ledger::LedgerRecord;
-use crate::store::roster::Roster;
 use crate::text;
 use crate::ui::listing;
 use crate::ui::listing::short_count;
@@ -79,13 +77,4 @@ fn as_json(cost: &ledger::Cost, key: &str, label: Value) -> Value {
         value["usd"] = Value::Null;
     }
     value
-}
-
-pub fn budget(team: &Team, usd: Usd) -> Result<()> {
-    Roster::create(team)?;
-    ledger::append_synced(team, &[LedgerRecord::Limited { usd: Some(usd) }])?;
-    output::say(format_args!(
-        "The budget is {usd}, of which {} is spent.",
-        ledger::open(team)?.state().spent.price()
-    ))
 }

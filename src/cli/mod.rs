@@ -1,17 +1,29 @@
 //! The command line: one file for each verb, or for a pair that mirror each other.
 
 mod approvals;
+mod approve;
 mod attach;
+mod broadcast;
+mod budget;
+mod compact;
+mod completions;
 mod cost;
 mod demo;
+mod diff;
 mod doctor;
 mod down;
+mod gc;
 mod import;
 mod inbox;
 mod init;
+mod input;
+mod interrupt;
 mod logs;
 mod merge;
 mod output;
+mod remove;
+mod reset;
+mod restart;
 mod run;
 mod send;
 mod spawn;
@@ -19,7 +31,6 @@ mod status;
 mod stop;
 mod task;
 mod teammate;
-mod tidy;
 mod trust;
 mod up;
 mod wait;
@@ -88,7 +99,7 @@ enum Verb {
     Kill { name: Name },
     /// Start a teammate again, with its conversation and its task
     #[command(after_help = "Example:\n  team-lead restart alice --model openai:gpt-6.2-sol")]
-    Restart(spawn::Restart),
+    Restart(restart::Restart),
     /// Stop a teammate, take it off the roster and archive its files
     #[command(after_help = "Example:\n  team-lead remove alice")]
     Remove { name: Name },
@@ -141,13 +152,13 @@ enum Verb {
     Approvals(output::Format),
     /// Approve a plan or a tool call
     #[command(after_help = "Example:\n  team-lead approve 3fa9c1d2")]
-    Approve(approvals::Answer),
+    Approve(approve::Answer),
     /// Refuse a plan or a tool call
     #[command(after_help = "Example:\n  team-lead deny 3fa9c1d2 \"keep the old API\"")]
-    Deny(approvals::Answer),
+    Deny(approve::Answer),
     /// Show what merging the team's branch would bring
     #[command(after_help = "Example:\n  team-lead diff --stat")]
-    Diff(merge::Diff),
+    Diff(diff::Diff),
     /// Merge the team's branch into yours
     #[command(after_help = "Example:\n  team-lead merge")]
     Merge,
@@ -245,35 +256,28 @@ async fn dispatch(dir: Option<PathBuf>, options: LeadOptions, verb: Option<Verb>
         Verb::Restart(restart) => restart.run(team).await,
         Verb::Stop { name } => stop::run(team, &name, Signal::TERM),
         Verb::Kill { name } => stop::run(team, &name, Signal::KILL),
-        Verb::Remove { name } => tidy::remove(team, &name).await,
+        Verb::Remove { name } => remove::run(team, &name).await,
         Verb::Send(send) => send.run(team),
-        Verb::Broadcast(text) => send::broadcast(team, text),
-        Verb::Interrupt { name } => send::interrupt(team, &name),
-        Verb::Compact { name } => send::compact(team, &name),
+        Verb::Broadcast(text) => broadcast::run(team, text),
+        Verb::Interrupt { name } => interrupt::run(team, &name),
+        Verb::Compact { name } => compact::run(team, &name),
         Verb::Inbox(inbox) => inbox.run(team),
         Verb::Status(format) => status::run(team, format),
         Verb::Top => attach::top(team).await,
         Verb::Logs(logs) => logs.run(team).await,
         Verb::Task(verb) => verb.run(team),
         Verb::Cost(cost) => cost.run(team),
-        Verb::Budget { usd } => cost::budget(team, usd),
-        Verb::Approvals(format) => approvals::list(team, format),
-        Verb::Approve(answer) => answer.run(team, true),
-        Verb::Deny(answer) => answer.run(team, false),
+        Verb::Budget { usd } => budget::run(team, usd),
+        Verb::Approvals(format) => approvals::run(team, format),
+        Verb::Approve(answer) => answer.approve(team),
+        Verb::Deny(answer) => answer.deny(team),
         Verb::Diff(diff) => diff.run(team).await,
-        Verb::Merge => merge::merge(team).await,
+        Verb::Merge => merge::run(team).await,
         Verb::Init => init::run(team),
         Verb::Trust => trust::run(team),
-        Verb::Gc => tidy::gc(team).await,
-        Verb::Reset => tidy::reset(team).await,
-        Verb::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Arguments::command(), "team-lead", &mut script);
-            // Its bash script spells the hyphen in our name in two ways, so that no verb would match.
-            output::raw(
-                String::from_utf8_lossy(&script).replace("team__subcmd__lead", "team__lead").as_bytes(),
-            )
-        }
+        Verb::Gc => gc::run(team).await,
+        Verb::Reset => reset::run(team).await,
+        Verb::Completions { shell } => completions::run(shell),
     };
     done.map(|()| Code::Done)
 }

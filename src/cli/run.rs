@@ -8,9 +8,9 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::cli::Code;
+use crate::cli::input;
 use crate::cli::logs;
 use crate::cli::output;
-use crate::cli::send;
 use crate::cli::wait;
 use crate::cli::wait::WaitResult;
 use crate::config::Keys;
@@ -75,7 +75,7 @@ struct Progress {
 impl Run {
     pub async fn run(self, team: &Team, options: LeadOptions) -> Result<Code> {
         let (began, since) = (Instant::now(), Timestamp::now());
-        let goal = (!self.goal.is_empty()).then(|| send::read_text(&self.goal)).transpose()?;
+        let goal = (!self.goal.is_empty()).then(|| input::read_text(&self.goal)).transpose()?;
         if goal.is_none() && !team.dir().exists() && !team.tasks_dir().exists() {
             return Err(invalid("there is no team here to resume. Give a goal: team-lead run \"…\""));
         }

@@ -1,4 +1,4 @@
-//! `spawn` and `restart`.
+//! `spawn`.
 
 use std::time::Duration;
 
@@ -7,18 +7,18 @@ use anyhow::Result;
 use super::output;
 use crate::config::{Boss, Name, Permissions, invalid};
 use crate::lead::options::LeadOptions;
-use crate::lead::{self, background, stopping};
+use crate::lead::{self, background};
 use crate::store::ids::ActionId;
 use crate::store::inbox::Attempt;
 use crate::store::inbox::message::{Message, MessageKind};
-use crate::store::roster::{Roster, RosterEntry};
+use crate::store::roster::RosterEntry;
 use crate::store::terms::{SettingsInForce, Terms};
 use crate::store::{Team, member_lock};
 use crate::team::spawn;
 use crate::team::view::MemberView;
 use crate::text;
 
-const START_PATIENCE: Duration = Duration::from_secs(30);
+pub const START_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Spawn {
@@ -49,7 +49,7 @@ impl Spawn {
         let prompt = self
             .prompt
             .filter(|prompt| !prompt.trim().is_empty())
-            .map(|prompt| super::send::read_text(&[prompt]))
+            .map(|prompt| super::input::read_text(&[prompt]))
             .transpose()?;
         let in_force = lead_for(team, model.as_deref()).await?;
         in_force.settings.resolve_model(
@@ -69,50 +69,8 @@ impl Spawn {
     }
 }
 
-#[derive(clap::Args)]
-pub struct Restart {
-    name: Name,
-    /// Start a new conversation
-    #[arg(long)]
-    fresh: bool,
-    /// Go on with another model, as PROVIDER:ID
-    #[arg(long)]
-    model: Option<String>,
-}
-
-impl Restart {
-    pub async fn run(self, team: &Team) -> Result<()> {
-        let name = &self.name;
-        Roster::read(team)?.entry(name)?;
-        let in_force = lead_for(team, self.model.as_deref()).await?;
-        self.model
-            .as_deref()
-            .map(|model| in_force.settings.resolve_model(Some(model), &in_force.keys))
-            .transpose()?;
-        // Looked up first: once the roster is written, the holder may be its successor already.
-        let old = member_lock::holder(team, name);
-        let entry = Roster::update(team, |roster| {
-            let entry = roster.entry_mut(name)?;
-            if self.model.is_some() {
-                let terms = Terms::read(team, name)?
-                    .unwrap_or(Terms { role: entry.role.clone(), ..Terms::default() });
-                Terms { model: self.model, ..terms }.write(team, name)?;
-            }
-            entry.ask_for_restart();
-            if self.fresh {
-                entry.fresh_generation = entry.generation;
-            }
-            Ok(entry.clone())
-        })?;
-        let grace = stopping::grace(team);
-        // The supervisor signals it too. Ours is the kind that cannot be taken for a person's stop.
-        stopping::end(old.as_slice(), crate::os::signal::OBEY_ROSTER, grace)?;
-        report(team, &entry, "Restarted", START_PATIENCE + grace).await
-    }
-}
-
 /// If the team has no model of its own, a lead that has to be started gets the member's.
-async fn lead_for(team: &Team, model: Option<&str>) -> Result<SettingsInForce> {
+pub async fn lead_for(team: &Team, model: Option<&str>) -> Result<SettingsInForce> {
     let mut options = LeadOptions::default();
     if model.is_some() && !lead::is_running(team) {
         options = options.resuming(team)?;
@@ -128,7 +86,7 @@ async fn lead_for(team: &Team, model: Option<&str>) -> Result<SettingsInForce> {
     LeadOptions::default().apply_to_running(team)
 }
 
-async fn report(team: &Team, entry: &RosterEntry, verb: &str, patience: Duration) -> Result<()> {
+pub async fn report(team: &Team, entry: &RosterEntry, verb: &str, patience: Duration) -> Result<()> {
     MemberView::await_start(team, entry, patience).await?;
     let pid = member_lock::holder(team, &entry.name)
         .map(|process| format!(" (pid {})", process.pid))

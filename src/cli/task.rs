@@ -91,7 +91,7 @@ impl Fields {
     /// Reads stdin, which must not happen under the board's lock.
     fn read(mut self, team: &Team) -> Result<Self> {
         if self.description.as_deref() == Some("-") {
-            self.description = Some(super::send::read_text(&["-".into()])?);
+            self.description = Some(super::input::read_text(&["-".into()])?);
         }
         let roster = Roster::read(team)?;
         let is_unknown = |assignee: &&str| {

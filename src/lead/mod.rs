@@ -3,6 +3,7 @@
 pub mod background;
 pub mod options;
 pub mod stopping;
+pub mod tidying;
 
 use std::sync::Arc;
 use std::thread::JoinHandle;

@@ -1,0 +1,34 @@
+//! `gc`.
+
+use anyhow::Result;
+
+use crate::cli::output;
+use crate::config::Name;
+use crate::lead::tidying;
+use crate::store::Team;
+use crate::store::member_lock;
+use crate::store::roster::Roster;
+use crate::team::archive::Archive;
+use crate::text;
+
+pub async fn run(team: &Team) -> Result<()> {
+    let Some(_place) = tidying::hold_stopped_team(team, "gc")? else {
+        return output::say("There is no team here.");
+    };
+    let (archive, names) = (Archive::new(team), member_lock::names(team));
+    let tasks = archive.finished_tasks()?;
+    let messages = names.iter().map(|name| archive.read_mail(name)).sum::<Result<usize>>()?;
+    let roster = Roster::read(team)?;
+    let left: Vec<Name> = Name::all_in(&team.worktrees_dir())
+        .into_iter()
+        .filter(|name| roster.check_member(name).is_err())
+        .collect();
+    tidying::remove_worktrees(team, &left, output::say).await?;
+    tidying::prune_branches(team, output::say).await?;
+    let place = if tasks + messages > 0 { format!(" to {}", archive.dir.display()) } else { String::new() };
+    output::say(format_args!(
+        "Archived {} and {}{place}.",
+        text::count(tasks, "task"),
+        text::count(messages, "message")
+    ))
+}

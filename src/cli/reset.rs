@@ -1,0 +1,29 @@
+//! `reset`.
+
+use anyhow::Result;
+
+use crate::cli::output;
+use crate::config::Name;
+use crate::lead::tidying;
+use crate::store::Team;
+use crate::store::member_lock;
+use crate::store::roster::Roster;
+use crate::team::archive::Archive;
+
+pub async fn run(team: &Team) -> Result<()> {
+    let Some(_place) = tidying::hold_stopped_team(team, "reset")? else {
+        return output::say("There is no team here.");
+    };
+    tidying::remove_worktrees(team, &Name::all_in(&team.worktrees_dir()), output::say).await?;
+    tidying::prune_branches(team, output::say).await?;
+    let archive = Archive::new(team);
+    archive.all_tasks()?;
+    archive.logs()?;
+    Roster::update(team, |roster| {
+        let names: std::collections::BTreeSet<Name> =
+            roster.names().chain(member_lock::names(team)).collect();
+        roster.members.clear();
+        names.iter().try_for_each(|name| archive.member(name))
+    })?;
+    output::say(format_args!("Archived the team to {}.", archive.dir.display()))
+}
