@@ -5,6 +5,7 @@ pub mod board;
 pub mod events;
 pub mod feed;
 pub mod ids;
+pub mod import;
 pub mod inbox;
 pub mod journal;
 pub mod ledger;
