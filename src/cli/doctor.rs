@@ -1,42 +1,21 @@
-//! `doctor`: every finding comes with its remedy.
+//! `doctor`.
 
 use anyhow::Result;
-use anyhow::anyhow;
-use anyhow::bail;
-use anyhow::ensure;
 use ratatui::text::Line;
-use serde::Serialize;
 
 use crate::cli::Code;
 use crate::cli::output;
-use crate::config;
-use crate::config::Loaded;
-use crate::config::WorkspaceMode;
-use crate::config::trust;
-use crate::lead;
+use crate::lead::checkup;
+use crate::lead::checkup::Finding;
+use crate::lead::checkup::Level;
 use crate::lead::options::LeadOptions;
-use crate::model::Client;
-use crate::model::Failure;
-use crate::model::Usage;
-use crate::model::probe;
-use crate::os::sandbox;
 use crate::store::Team;
-use crate::store::inbox;
-use crate::store::journal::Journal;
-use crate::store::roster::Roster;
-use crate::supervisor;
-use crate::team::board_view::BoardView;
-use crate::text;
-use crate::tools;
 use crate::ui::style::BAD;
 use crate::ui::style::BOLD;
 use crate::ui::style::GOOD;
 use crate::ui::style::NOTICE;
 use crate::ui::style::PLAIN;
 use crate::ui::style::span;
-use crate::workspace::Git;
-use crate::workspace::Shell;
-use crate::workspace::git::repo::Repo;
 
 #[derive(clap::Args)]
 pub struct Doctor {
@@ -46,72 +25,13 @@ pub struct Doctor {
     options: LeadOptions,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Level {
-    Ok,
-    Warning,
-    Problem,
-}
-
-#[derive(Serialize)]
-struct Finding {
-    check: &'static str,
-    level: Level,
-    detail: String,
-}
-
-#[derive(Default)]
-struct Report(Vec<Finding>);
-
-impl Report {
-    /// `level` is what it counts as if it is not well.
-    fn add(&mut self, check: &'static str, level: Level, result: Result<String>) {
-        let (level, detail) =
-            result.map_or_else(|error| (level, format!("{error:#}")), |detail| (Level::Ok, detail));
-        self.0.push(Finding { check, level, detail });
-    }
-}
-
 impl Doctor {
     pub async fn run(self, team: &Team, options: LeadOptions) -> Result<Code> {
-        let mut report = Report::default();
-        let loaded = config::load_untrusted(team.root(), &self.options.or(options).flags);
-        let needs_git =
-            loaded.as_ref().is_ok_and(|loaded| loaded.settings.workspace == WorkspaceMode::Worktree);
-        match loaded.and_then(|loaded| trusted(team, loaded)) {
-            Ok(loaded) => {
-                report.add("settings", Level::Problem, Ok("valid".into()));
-                let settings = &loaded.settings;
-                for doubt in settings
-                    .members
-                    .iter()
-                    .filter_map(|member| settings.doubt_about_role(member.role.as_ref()?))
-                {
-                    report.add("roles", Level::Warning, Err(anyhow!(doubt)));
-                }
-                for (name, server) in &settings.mcp_servers {
-                    report.add("mcp", Level::Problem, check_mcp(team, name, server));
-                }
-                check_model(team, loaded, &mut report).await?;
-            }
-            Err(error) => report.add("settings", Level::Problem, Err(error)),
-        }
-        report.add("teammate", Level::Problem, check_teammate());
-        report.add(
-            "git",
-            if needs_git { Level::Problem } else { Level::Warning },
-            check_git(team, needs_git).await,
-        );
-        report.add("landlock", Level::Warning, check_landlock());
-        report.add("inotify", Level::Warning, check_inotify());
-        report.add("filesystem", Level::Problem, check_filesystem(team));
-        report.add("team files", Level::Problem, check_files(team));
-
+        let findings = checkup::run(team, &self.options.or(options).flags).await?;
         if self.format.json {
-            output::json(&report.0)?;
+            output::json(&findings)?;
         }
-        for Finding { check, level, detail } in report.0.iter().filter(|_| !self.format.json) {
+        for Finding { check, level, detail } in findings.iter().filter(|_| !self.format.json) {
             let mark = match level {
                 Level::Ok => span("ok       ", GOOD),
                 Level::Warning => span("warning  ", NOTICE),
@@ -123,215 +43,10 @@ impl Doctor {
                 span(detail.replace('\n', &format!("\n{:21}", "")), PLAIN),
             ])])?;
         }
-        Ok(if report.0.iter().any(|finding| finding.level == Level::Problem) {
+        Ok(if findings.iter().any(|finding| finding.level == Level::Problem) {
             Code::Failed
         } else {
             Code::Done
         })
     }
-}
-
-fn trusted(team: &Team, loaded: Loaded) -> Result<Loaded> {
-    tools::check_roles(&loaded.settings)?;
-    trust::require(team.root(), &loaded.sensitive).map(|()| loaded)
-}
-
-async fn check_model(team: &Team, mut loaded: Loaded, report: &mut Report) -> Result<()> {
-    lead::choose_model(team, &mut loaded).await?;
-    let Loaded { settings, keys, .. } = &loaded;
-    let own = settings.roles.values().chain(&settings.members).filter_map(|role| role.model.as_deref());
-    for wanted in std::collections::BTreeSet::from_iter([None].into_iter().chain(own.map(Some))) {
-        let client = match settings
-            .resolve_model(wanted, keys)
-            .and_then(|model| Client::new(model, settings, keys, team.root()))
-        {
-            Ok(client) => client,
-            Err(error) => {
-                report.add("model", Level::Problem, Err(error));
-                continue;
-            }
-        };
-        let (model, url) = (&client.model, client.base_url());
-        let source =
-            keys.get(&model.provider).map_or("no key".into(), |key| format!("the key in {}", key.variable));
-        let listed = probe::models(&client).await;
-        let (level, result) = match &listed {
-            _ if model.is_script() => (Level::Ok, Ok(format!("{model} is a valid script"))),
-            Err(Failure::Unreachable(message)) => {
-                (Level::Problem, Err(anyhow!("{message}. Check the base URL, and that the server runs")))
-            }
-            Err(failure) if failure.refuses_key() => {
-                (Level::Problem, Err(anyhow!("{url} refuses {source}: {}", keys.redact(failure.message()))))
-            }
-            Ok(ids) if ids.iter().any(|id| id.starts_with(&model.id)) => {
-                (Level::Ok, Ok(format!("{model} at {url}, with {source}")))
-            }
-            Ok(ids) if !ids.is_empty() => {
-                let suggestion = text::suggestion(&model.id, ids.iter().map(String::as_str));
-                (
-                    Level::Problem,
-                    Err(anyhow!(
-                        "{url} does not list {}.{suggestion} Set `model` to one that it has",
-                        model.id
-                    )),
-                )
-            }
-            _ => (
-                Level::Warning,
-                Err(anyhow!(
-                    "{url} answers but lists no models, so {model} with {source} is unchecked. Try a small `team-lead run`"
-                )),
-            ),
-        };
-        report.add("model", level, result);
-        if client.facts.usd(Usage::default()).is_none() {
-            report.add(
-                "price",
-                Level::Warning,
-                Err(anyhow!("the price of {model} is unknown. Add it under [prices], or set budget.tokens")),
-            );
-        }
-    }
-    Ok(())
-}
-
-fn check_mcp(team: &Team, name: &str, server: &config::McpServer) -> Result<String> {
-    let values = server
-        .command
-        .iter()
-        .chain(&server.url)
-        .chain(&server.args)
-        .chain(server.env.values())
-        .chain(server.headers.values());
-    let expanded = values.map(|text| config::expand(text, config::variable)).collect::<Result<Vec<_>>>()?;
-    if let Some(program) = expanded.first().filter(|_| server.command.is_some()) {
-        let path = config::variable("PATH").unwrap_or_default();
-        let mut places = std::env::split_paths(&path).chain([team.root().to_owned()]);
-        ensure!(
-            places.any(|dir| dir.join(program).is_file()),
-            "the server '{name}' needs {program}, which is not on PATH. Install it"
-        );
-    }
-    Ok(format!("'{name}' is set up; it starts when a member needs it"))
-}
-
-fn check_teammate() -> Result<String> {
-    let path = supervisor::find_teammate()?;
-    let version = std::process::Command::new(&path)
-        .arg("--version")
-        .output()
-        .map(|output| output.stdout)
-        .unwrap_or_default();
-    let expected = concat!("teammate ", env!("CARGO_PKG_VERSION"));
-    ensure!(
-        version.trim_ascii() == expected.as_bytes(),
-        "{} is not {expected}. Install both programs together",
-        path.display()
-    );
-    Ok(path.display().to_string())
-}
-
-async fn check_git(team: &Team, needs_git: bool) -> Result<String> {
-    let shell = Shell::plain(config::Keys::default());
-    let git = Git::trusted(&shell, team.root());
-    let version = git
-        .run(&["--version"])
-        .await
-        .map_err(|_| anyhow!("git is not installed, and worktrees need it. Install git 2.38 or later"))?;
-    let numbers: Vec<u32> = version.split([' ', '.']).filter_map(|part| part.parse().ok()).collect();
-    ensure!(numbers[..] >= [2, 38][..], "{version} is too old for worktrees. Install git 2.38 or later");
-    if needs_git {
-        Repo::find(&shell, team.root()).await?;
-        ensure!(git.commit_id("HEAD").await?.is_some(), "worktrees need a commit to start from. Make one");
-    }
-    Ok(version)
-}
-
-fn check_landlock() -> Result<String> {
-    ensure!(
-        sandbox::is_available(),
-        "not available, so every command asks first. Use Linux 6.2 or later with landlock in its lsm= list"
-    );
-    ensure!(
-        sandbox::can_confine_signals(),
-        "confines writes, but commands can signal other processes. Linux 6.12 confines those too"
-    );
-    Ok("confines writes and signals".into())
-}
-
-fn check_inotify() -> Result<String> {
-    let limit = |name| {
-        std::fs::read_to_string(format!("/proc/sys/fs/inotify/max_user_{name}"))
-            .ok()
-            .and_then(|text| text.trim().parse().ok())
-            .unwrap_or(0u64)
-    };
-    let (instances, watches) = (limit("instances"), limit("watches"));
-    let has_one = rustix::fs::inotify::init(rustix::fs::inotify::CreateFlags::CLOEXEC).is_ok();
-    let remedy = "so members may have to poll. Run `sysctl fs.inotify.max_user_instances=1024 fs.inotify.max_user_watches=65536`";
-    ensure!(has_one, "all {instances} instances are in use, {remedy}");
-    ensure!(instances >= 64 && watches >= 1024, "only {instances} instances and {watches} watches, {remedy}");
-    Ok(format!("{instances} instances; each running member takes one"))
-}
-
-fn check_filesystem(team: &Team) -> Result<String> {
-    const REMOTE: [(i64, &str); 5] = [
-        (0x6969, "NFS"),
-        (0xfe53_4d42, "SMB"),
-        (0xff53_4d42, "CIFS"),
-        (0x0102_1997, "9p"),
-        (0x6573_5546, "FUSE"),
-    ];
-    let stats = nix::sys::statfs::statfs(team.root())?;
-    if let Some((_, kind)) =
-        REMOTE.iter().find(|(magic, _)| i128::from(*magic) == i128::from(stats.filesystem_type().0))
-    {
-        bail!(
-            "the project is on {kind}, where locks, appends and inotify cannot be relied on. Move it to a local disk"
-        );
-    }
-    for dir in [team.root(), team.state_dir().ancestors().find(|dir| dir.exists()).unwrap_or(team.root())] {
-        ensure!(
-            nix::unistd::access(dir, nix::unistd::AccessFlags::W_OK).is_ok(),
-            "{} is not writable. Check its owner and mode",
-            dir.display()
-        );
-    }
-    let free_mib = (i128::from(stats.blocks_available()) * i128::from(stats.block_size())) >> 20;
-    ensure!(free_mib >= 16, "only {free_mib} MiB are free. Free some space");
-    Ok(format!("local, with {free_mib} MiB free"))
-}
-
-fn check_files(team: &Team) -> Result<String> {
-    let (roster, board) = (Roster::read(team)?, BoardView::read(team)?);
-    let mut problems: Vec<String> = board.problems.values().cloned().collect();
-    for (id, summary) in board.summaries().filter(|(_, summary)| summary.status.is_open()) {
-        let missing = summary.blocked_by.iter().filter(|other| board.status(**other).is_none());
-        problems.extend(missing.map(|other| {
-            format!(
-                "task {id} waits for {other}, which does not exist. Change that with `task edit {} --after`",
-                id.0
-            )
-        }));
-        let gone = summary.owner.as_ref().filter(|owner| roster.check_member(owner).is_err());
-        problems.extend(gone.map(|owner| {
-            format!("task {id} belongs to {owner}, who is not on the team. Run `task release {}`", id.0)
-        }));
-    }
-    for name in roster.names() {
-        let cursor = Journal::open(team.journal(&name))?.state().conversation.cursor;
-        let bad = inbox::unread(team, &name, cursor)?
-            .map_while(Result::ok)
-            .filter_map(|line| Some((line.message.err()?, line.start)));
-        problems.extend(bad.take(5).map(|(problem, start)| {
-            inbox::describe(team, &name, &problem, start) + ". Correct or delete the line"
-        }));
-        problems.extend(inbox::unfinished_line(team, &name));
-    }
-    ensure!(problems.is_empty(), "{}", text::join(problems.iter().take(20), "\n"));
-    Ok(format!(
-        "{} and {}",
-        text::count(roster.members.len(), "teammate"),
-        text::count(board.summaries().count(), "task")
-    ))
 }

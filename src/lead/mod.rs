@@ -1,6 +1,7 @@
 //! Becoming the lead.
 
 pub mod background;
+pub mod checkup;
 pub mod options;
 pub mod stopping;
 pub mod tidying;
