@@ -15,12 +15,15 @@ use crate::text;
 
 /// The lead is left out: a team that is driven from the command line never calls its model.
 pub fn run(team: &Team, text: Text) -> Result<()> {
-    let (roster, message) = (Roster::read(team)?, text.message(MessageKind::Broadcast)?);
+    let roster = Roster::read(team)?;
+    let message = text.message(MessageKind::Broadcast)?;
     if roster.members.is_empty() {
         return Err(invalid("there are no teammates to mail. `team-lead spawn NAME` adds one"));
     }
     Roster::create(team)?;
-    roster.members.iter().try_for_each(|entry| inbox::send(team, &entry.name, &message, Attempt::First))?;
+    for entry in &roster.members {
+        inbox::send(team, &entry.name, &message, Attempt::First)?;
+    }
     let queued =
         roster.members.iter().filter(|entry| MemberView::why_queued(team, &roster, &entry.name).is_some());
     let queued = text::join(queued.map(|entry| &entry.name), ", ");

@@ -33,7 +33,8 @@ impl CostArguments {
         if self.reset {
             ledger::append_synced(team, &[LedgerRecord::Reset])?;
         }
-        let (ledger, mut breakdown) = (ledger::open(team)?, Breakdown::default());
+        let ledger = ledger::open(team)?;
+        let mut breakdown = Breakdown::default();
         let account = ledger.state();
         breakdown.refresh(team, account)?;
         let settings = config::load_untrusted(team.root(), &Flags::default())
@@ -61,7 +62,9 @@ impl CostArguments {
         let mut rows = vec![listing::header(&["WHO", "COST", "REQUESTS", "INPUT", "CACHED", "OUTPUT"])];
         rows.extend(breakdown.members.iter().map(|(name, cost)| row(style::member(name.as_str()), cost)));
         rows.push(row(span("total", BOLD), &account.spent));
-        rows.extend((!breakdown.tasks.is_empty()).then(Vec::new));
+        if !breakdown.tasks.is_empty() {
+            rows.push(Vec::new());
+        }
         rows.extend(breakdown.tasks.iter().map(|(id, cost)| row(span(format!("task {id}"), PLAIN), cost)));
         output::lines(&style::table(&rows, output::look().columns))?;
         let tokens = budget.tokens.map(|tokens| format!(" and {tokens} tokens")).unwrap_or_default();

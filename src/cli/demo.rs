@@ -31,7 +31,8 @@ impl Demo {
         let dir = tempfile::Builder::new().prefix("team-lead-demo-").disable_cleanup(self.keep).tempdir();
         let dir = dir.context("cannot make a folder for the demo; check TMPDIR")?;
         let (project, home) = (dir.path().join("wordfreq"), dir.path().join("home"));
-        [&project, &home].into_iter().try_for_each(|dir| fs::create_private_dir(dir))?;
+        fs::create_private_dir(&project)?;
+        fs::create_private_dir(&home)?;
         std::fs::write(dir.path().join("script.toml"), include_str!("demo.toml"))?;
         text::warn(
             "The model in this demo is a script, so it needs no key. The processes, tools and files are real.\n",
@@ -58,10 +59,15 @@ impl Demo {
         signal::catch_stop(Duration::from_secs(20), Code::Interrupted as i32)?;
         let mut child = run.spawn().context("cannot start the demo")?;
         let handle = Pid::of(&child).handle().context("cannot watch the demo")?;
-        let (team, stop) = (Team::find(Some(&project))?, signal::StopSignal::listen()?);
+        let team = Team::find(Some(&project))?;
+        let stop = signal::StopSignal::listen()?;
         tokio::select! {
             () = handle.exited() => {}
-            () = stop.requested() => Pid::of(&child).handle().iter().for_each(|child| child.signal(signal::OBEY_ROSTER)),
+            () = stop.requested() => {
+                if let Some(child) = Pid::of(&child).handle() {
+                    child.signal(signal::OBEY_ROSTER);
+                }
+            }
             _ = kill_bob(&team) => {}
         }
         let status = child.wait()?;

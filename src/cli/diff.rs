@@ -35,7 +35,8 @@ impl Diff {
         let mut child = git.stdout(Stdio::piped()).spawn().context("cannot run git")?;
         // A pipe gets a patch that applies. A terminal is kept safe from what members wrote.
         let is_terminal = std::io::stdout().is_terminal();
-        for line in child.stdout.take().into_iter().flat_map(|stdout| BufReader::new(stdout).split(b'\n')) {
+        let patch = child.stdout.take().context("cannot read what git prints")?;
+        for line in BufReader::new(patch).split(b'\n') {
             let line = line?;
             if !is_terminal {
                 output::raw(&[&line[..], b"\n"].concat())?;

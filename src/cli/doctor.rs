@@ -30,23 +30,23 @@ impl Doctor {
         let findings = checkup::run(team, &self.options.or(options).flags).await?;
         if self.format.json {
             output::json(&findings)?;
-        }
-        for Finding { check, level, detail } in findings.iter().filter(|_| !self.format.json) {
-            let mark = match level {
-                Level::Ok => span("ok       ", GOOD),
-                Level::Warning => span("warning  ", NOTICE),
-                Level::Problem => span("problem  ", BAD),
-            };
-            output::lines(&[Line::from(vec![
-                mark,
-                span(format!("{check:<12}"), BOLD),
-                span(detail.replace('\n', &format!("\n{:21}", "")), PLAIN),
-            ])])?;
-        }
-        Ok(if findings.iter().any(|finding| finding.level == Level::Problem) {
-            Code::Failed
         } else {
-            Code::Done
-        })
+            output::lines(&findings.iter().map(show).collect::<Vec<_>>())?;
+        }
+        let has_problem = findings.iter().any(|finding| finding.level == Level::Problem);
+        Ok(if has_problem { Code::Failed } else { Code::Done })
     }
+}
+
+fn show(Finding { check, level, detail }: &Finding) -> Line<'static> {
+    let mark = match level {
+        Level::Ok => span("ok       ", GOOD),
+        Level::Warning => span("warning  ", NOTICE),
+        Level::Problem => span("problem  ", BAD),
+    };
+    Line::from(vec![
+        mark,
+        span(format!("{check:<12}"), BOLD),
+        span(detail.replace('\n', &format!("\n{:21}", "")), PLAIN),
+    ])
 }

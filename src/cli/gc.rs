@@ -15,7 +15,8 @@ pub async fn run(team: &Team) -> Result<()> {
     let Some(_place) = tidying::hold_stopped_team(team, "gc")? else {
         return output::say("There is no team here.");
     };
-    let (archive, names) = (Archive::new(team), member_lock::names(team));
+    let archive = Archive::new(team);
+    let names = member_lock::names(team);
     let tasks = archive.finished_tasks()?;
     let messages = names.iter().map(|name| archive.read_mail(name)).sum::<Result<usize>>()?;
     let roster = Roster::read(team)?;

@@ -18,12 +18,7 @@ use crate::text;
 const MAX_FILE_BYTES: usize = 16 * MIB;
 
 pub fn run(team: &Team, file: &Path) -> Result<()> {
-    let read = || match file == Path::new("-") {
-        true => fs::decode(&fs::take(std::io::stdin().lock(), MAX_FILE_BYTES)?),
-        false => fs::read_text(file, MAX_FILE_BYTES)?
-            .with_context(|| format!("there is no file {}", file.display())),
-    };
-    let text = read().map_err(invalid)?;
+    let text = read(file).map_err(invalid)?;
     let in_file =
         |error: anyhow::Error| invalid(format!("{}:{error:#}. Nothing was imported", file.display()));
     let tasks = import::parse(&text).map_err(in_file)?;
@@ -35,4 +30,11 @@ pub fn run(team: &Team, file: &Path) -> Result<()> {
         count,
     )?;
     output::say(text::join(tasks.iter().map(|task| task.id.0), "\n"))
+}
+
+fn read(file: &Path) -> Result<String> {
+    if file == Path::new("-") {
+        return fs::decode(&fs::take(std::io::stdin().lock(), MAX_FILE_BYTES)?);
+    }
+    fs::read_text(file, MAX_FILE_BYTES)?.with_context(|| format!("there is no file {}", file.display()))
 }

@@ -56,7 +56,9 @@ impl Inbox {
             }
             count += 1;
         }
-        inbox::unfinished_line(team, name).into_iter().for_each(text::warn);
+        if let Some(problem) = inbox::unfinished_line(team, name) {
+            text::warn(problem);
+        }
         match (self.format.json, count) {
             (true, 0) => output::say("[]"),
             (true, _) => output::say("]"),

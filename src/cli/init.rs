@@ -34,9 +34,10 @@ pub fn run(team: &Team) -> Result<()> {
         .and_then(|mut file| file.write_all(text.as_bytes()))
         .map_err(|error| write_error(&path, error))?;
     output::say(format_args!("Wrote {}.", path.display()))?;
-    check.map_or(Ok(()), |check| {
+    if let Some(check) = check {
         output::say(format_args!(
             "To have every task pass `{check}`, uncomment `check` there and run `team-lead trust`."
-        ))
-    })
+        ))?;
+    }
+    Ok(())
 }

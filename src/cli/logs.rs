@@ -37,9 +37,13 @@ pub fn show_progress(event: &Event, name_width: usize) {
 
 impl Logs {
     pub async fn run(self, team: &Team) -> Result<()> {
-        self.name.as_ref().map(|name| Roster::read(team)?.check_member(name)).transpose()?;
-        let watch = self.follow.then(|| Watch::new([team.dir()]));
-        let (mut feed, mut last, look) = (Feed::default(), self.last, output::look());
+        if let Some(name) = &self.name {
+            Roster::read(team)?.check_member(name)?;
+        }
+        let watch = if self.follow { Some(Watch::new([team.dir()])) } else { None };
+        let mut feed = Feed::default();
+        let mut last = self.last;
+        let look = output::look();
         let is_wanted = |event: &Event| self.name.as_ref().is_none_or(|name| event.member == *name);
         feed.add_team(team, History::All);
         loop {
@@ -48,13 +52,24 @@ impl Logs {
                 .filter(|name| self.name.as_ref().is_none_or(|only| only == name))
                 .collect();
             let width = names.iter().map(|name| name.as_str().len()).max().unwrap_or(0);
-            watch.iter().for_each(|watch| names.iter().for_each(|name| watch.add(team.member_dir(name))));
+            if let Some(watch) = &watch {
+                for name in &names {
+                    watch.add(team.member_dir(name));
+                }
+            }
             feed.add_journals(team, names, History::All);
-            let print = |event: &Event| match self.format.json {
-                true => output::json(event),
-                false => output::raw(look.paint_all(&render::for_log(event, width, look)).as_bytes()),
+            let print = |event: &Event| {
+                if self.format.json {
+                    output::json(event)
+                } else {
+                    output::raw(look.paint_all(&render::for_log(event, width, look)).as_bytes())
+                }
             };
-            last.take().map(|count| feed.last(count, is_wanted)?.iter().try_for_each(print)).transpose()?;
+            if let Some(count) = last.take() {
+                for event in &feed.last(count, is_wanted)? {
+                    print(event)?;
+                }
+            }
             while let Some(event) = feed.pop()? {
                 if is_wanted(&event) {
                     print(&event)?;

@@ -28,10 +28,9 @@ impl Restart {
         let name = &self.name;
         Roster::read(team)?.entry(name)?;
         let in_force = lead_for(team, self.model.as_deref()).await?;
-        self.model
-            .as_deref()
-            .map(|model| in_force.settings.resolve_model(Some(model), &in_force.keys))
-            .transpose()?;
+        if let Some(model) = &self.model {
+            in_force.settings.resolve_model(Some(model), &in_force.keys)?;
+        }
         // Looked up first: once the roster is written, the holder may be its successor already.
         let old = member_lock::holder(team, name);
         let entry = Roster::update(team, |roster| {

@@ -46,20 +46,18 @@ impl Spawn {
         if name.is_reserved() {
             return Err(invalid(format!("the name '{name}' is reserved; choose another")));
         }
-        let prompt = self
-            .prompt
-            .filter(|prompt| !prompt.trim().is_empty())
-            .map(|prompt| super::input::read_text(&[prompt]))
-            .transpose()?;
+        let prompt = match self.prompt {
+            Some(prompt) if !prompt.trim().is_empty() => Some(super::input::read_text(&[prompt])?),
+            _ => None,
+        };
         let in_force = lead_for(team, model.as_deref()).await?;
         in_force.settings.resolve_model(
             model.as_deref().or(in_force.settings.profile(&name, &role).model.as_deref()),
             &in_force.keys,
         )?;
-        in_force
-            .settings
-            .doubt_about_role(&role)
-            .inspect(|doubt| text::warn(format_args!("warning: {doubt}")));
+        if let Some(doubt) = in_force.settings.doubt_about_role(&role) {
+            text::warn(format_args!("warning: {doubt}"));
+        }
         let prompt = prompt.map(|prompt| Message::new(MessageKind::Message, &Name::user(), prompt));
         let terms = Terms { role, model, permissions, require_plan, by_user: true };
         let request =

@@ -9,9 +9,9 @@ use crate::os::process::Signal;
 use crate::store::Team;
 
 pub fn run(team: &Team, name: &Name, signal: Signal) -> Result<()> {
-    output::say(match stopping::stop_member(team, name, signal)? {
-        true if signal == Signal::KILL => format!("Killed {name}."),
-        true => format!("Stopped {name}."),
-        false => format!("{name} was not running, and stays down."),
-    })
+    if !stopping::stop_member(team, name, signal)? {
+        return output::say(format_args!("{name} was not running, and stays down."));
+    }
+    let done = if signal == Signal::KILL { "Killed" } else { "Stopped" };
+    output::say(format_args!("{done} {name}."))
 }

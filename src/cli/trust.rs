@@ -14,9 +14,10 @@ use crate::text;
 pub fn run(team: &Team) -> Result<()> {
     let sensitive = config::load_untrusted(team.root(), &Flags::default())?.sensitive;
     trust::grant(team.root(), &sensitive)?;
-    match sensitive.is_empty() {
-        true => output::say("Nothing in this project's settings needs trust."),
-        false => output::say(format_args!("Trusted, until they change:\n  {}", sensitive.join("\n  "))),
+    if sensitive.is_empty() {
+        output::say("Nothing in this project's settings needs trust.")
+    } else {
+        output::say(format_args!("Trusted, until they change:\n  {}", sensitive.join("\n  ")))
     }
 }
 

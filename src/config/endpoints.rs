@@ -69,7 +69,9 @@ pub(super) fn connect(settings: &mut Settings, dotenv: &DotEnv) -> Result<(Keys,
     for (name, provider) in &settings.providers {
         let names: Vec<&str> = provider.key_env.as_deref().into_iter().collect();
         let key = first(&names, &variable).or_else(|| first(&names, &|name| dotenv.get(name)));
-        keys.by_provider.extend(key.map(|key| (name.clone(), key)));
+        if let Some(key) = key {
+            keys.by_provider.insert(name.clone(), key);
+        }
         keys.variables.extend(provider.key_env.clone());
     }
     for built_in in BUILT_IN {
@@ -82,8 +84,9 @@ pub(super) fn connect(settings: &mut Settings, dotenv: &DotEnv) -> Result<(Keys,
         let (url, key) = match (variable(built_in.url_variable), dotenv.get(built_in.url_variable)) {
             (None, Some(url)) if file_key.is_some() => (Some(url), file_key),
             (None, Some(url)) => {
-                redirects
-                    .extend(own_key.as_ref().map(|_| format!(".env: {} = {url:?}", built_in.url_variable)));
+                if own_key.is_some() {
+                    redirects.push(format!(".env: {} = {url:?}", built_in.url_variable));
+                }
                 (Some(url), own_key)
             }
             (url, _) => (url, own_key.or(file_key)),
@@ -96,7 +99,9 @@ pub(super) fn connect(settings: &mut Settings, dotenv: &DotEnv) -> Result<(Keys,
             key_env: built_in.key_variables.first().filter(|_| needs_key).map(|name| (*name).to_owned()),
         };
         settings.providers.insert(built_in.name.to_owned(), provider);
-        keys.by_provider.extend(key.map(|key| (built_in.name.to_owned(), key)));
+        if let Some(key) = key {
+            keys.by_provider.insert(built_in.name.to_owned(), key);
+        }
     }
     for name in &keys.variables {
         keys.secrets.extend([variable(name), dotenv.get(name)].into_iter().flatten());

@@ -57,7 +57,9 @@ impl DotEnv {
         let mut variables = BTreeMap::new();
         for item in dotenvy::from_read_iter(text.as_bytes()) {
             match item {
-                Ok((name, value)) => drop(variables.insert(name, value.trim().to_owned())),
+                Ok((name, value)) => {
+                    variables.insert(name, value.trim().to_owned());
+                }
                 Err(error) => Self::bad_line(&path, &text, &error)?,
             }
         }

@@ -54,7 +54,10 @@ pub fn load(root: &Path, flags: &Flags) -> Result<Loaded> {
 /// For looking at settings. Nothing may be run or sent with the result.
 pub fn load_untrusted(root: &Path, flags: &Flags) -> Result<Loaded> {
     let user_file = xdg_dir("XDG_CONFIG_HOME", ".config").map(|dir| dir.join("config.toml"));
-    let mut table = user_file.map(|path| read_toml(&path)).transpose()?.unwrap_or_default();
+    let mut table = match user_file {
+        Some(path) => read_toml(&path)?,
+        None => toml::Table::new(),
+    };
     let users: Settings = table.clone().try_into().map_err(invalid)?;
     merge(&mut table, read_toml(&root.join("team.toml"))?);
     let mut settings: Settings = table.try_into().map_err(invalid)?;
@@ -117,7 +120,9 @@ fn merge(base: &mut toml::Table, over: toml::Table) {
     for (key, value) in over {
         match (base.get_mut(&key), value) {
             (Some(toml::Value::Table(base)), toml::Value::Table(over)) => merge(base, over),
-            (_, value) => drop(base.insert(key, value)),
+            (_, value) => {
+                base.insert(key, value);
+            }
         }
     }
 }

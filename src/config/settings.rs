@@ -253,8 +253,11 @@ impl TryFrom<f64> for Usd {
     type Error = String;
 
     fn try_from(amount: f64) -> Result<Self, String> {
-        let valid = amount.is_finite() && amount >= 0.0;
-        valid.then_some(Self(amount)).ok_or_else(|| format!("{amount} is not an amount of dollars"))
+        if amount.is_finite() && amount >= 0.0 {
+            Ok(Self(amount))
+        } else {
+            Err(format!("{amount} is not an amount of dollars"))
+        }
     }
 }
 
@@ -317,7 +320,10 @@ impl TryFrom<serde_json::Value> for Limit {
     type Error = String;
 
     fn try_from(value: serde_json::Value) -> Result<Self, String> {
-        (value != "never").then(|| value.try_into()).transpose().map(Self)
+        if value == "never" {
+            return Ok(Self(None));
+        }
+        Ok(Self(Some(value.try_into()?)))
     }
 }
 

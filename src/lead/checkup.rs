@@ -50,9 +50,10 @@ struct Report(Vec<Finding>);
 impl Report {
     /// `level` is what it counts as if it is not well.
     fn add(&mut self, check: &'static str, level: Level, result: Result<String>) {
-        let (level, detail) =
-            result.map_or_else(|error| (level, format!("{error:#}")), |detail| (Level::Ok, detail));
-        self.0.push(Finding { check, level, detail });
+        self.0.push(match result {
+            Ok(detail) => Finding { check, level: Level::Ok, detail },
+            Err(error) => Finding { check, level, detail: format!("{error:#}") },
+        });
     }
 }
 
@@ -261,7 +262,8 @@ fn check_filesystem(team: &Team) -> Result<String> {
 }
 
 fn check_files(team: &Team) -> Result<String> {
-    let (roster, board) = (Roster::read(team)?, BoardView::read(team)?);
+    let roster = Roster::read(team)?;
+    let board = BoardView::read(team)?;
     let mut problems: Vec<String> = board.problems.values().cloned().collect();
     for (id, summary) in board.summaries().filter(|(_, summary)| summary.status.is_open()) {
         let missing = summary.blocked_by.iter().filter(|other| board.status(**other).is_none());

@@ -171,8 +171,9 @@ impl Client {
             options.extend(own);
         }
         for refused in server.refused.borrow().iter() {
-            if let Some(limit) =
-                options.shift_remove(*refused).filter(|_| *refused == "max_completion_tokens")
+            let removed = options.shift_remove(*refused);
+            if *refused == "max_completion_tokens"
+                && let Some(limit) = removed
             {
                 options.insert("max_tokens".into(), limit);
             }

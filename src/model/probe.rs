@@ -20,8 +20,8 @@ pub async fn models(client: &Client) -> Result<Vec<String>, Failure> {
     let path = if server.provider.wire == Wire::Messages { "/v1/models?limit=1000" } else { "/models" };
     let ask = async { Ok(read_some(&mut server.send(path, None).await?).await) };
     let silent = |_| Failure::Unreachable(format!("{} does not answer", server.provider.base_url));
-    let list: Value = serde_json::from_str(&tokio::time::timeout(PATIENCE, ask).await.map_err(silent)??)
-        .unwrap_or_default();
+    let body = tokio::time::timeout(PATIENCE, ask).await.map_err(silent)??;
+    let list: Value = serde_json::from_str(&body).unwrap_or_default();
     Ok(list["data"]
         .as_array()
         .into_iter()
@@ -61,7 +61,8 @@ pub async fn ollama_window(client: &Client) -> Option<u64> {
 async fn ollama(server: &Server, verb: &str, body: Option<Value>, patience: Duration) -> Option<Value> {
     let url = format!("{}/api/{verb}", server.provider.base_url.trim_end_matches("/v1"));
     let ask = async {
-        Some(read_some(&mut server.send_to(&url, body.map(|body| body.to_string().into())).await.ok()?).await)
+        let mut response = server.send_to(&url, body.map(|body| body.to_string().into())).await.ok()?;
+        Some(read_some(&mut response).await)
     };
     serde_json::from_str(&tokio::time::timeout(patience, ask).await.ok()??).ok()
 }

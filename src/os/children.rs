@@ -81,7 +81,12 @@ pub fn end_strays() {
 pub(super) fn end(children: &[Pid]) -> usize {
     let pids = children.iter().map(|pid| nix::unistd::Pid::from_raw(pid.0));
     // One that runs as another user cannot be killed, so it must not be waited for.
-    let killed: Vec<_> = pids.filter(|pid| kill(*pid, SIGKILL).is_ok()).collect();
+    let mut killed = Vec::new();
+    for pid in pids {
+        if kill(pid, SIGKILL).is_ok() {
+            killed.push(pid);
+        }
+    }
     for pid in &killed {
         let _ = waitpid(*pid, None);
     }

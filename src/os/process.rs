@@ -64,7 +64,8 @@ impl Process {
         let threads = fields.nth(16)?;
         let start_ticks = fields.nth(1)?.parse().ok()?;
         // A zombie's files, and so its locks, stay open until its last thread has gone.
-        (!zombie || threads != "1").then_some(Self { pid, start_ticks })
+        let is_gone = zombie && threads == "1";
+        if is_gone { None } else { Some(Self { pid, start_ticks }) }
     }
 
     pub fn is_alive(self) -> bool {

@@ -40,13 +40,22 @@ fn is_json(text: &str) -> bool {
 
 /// A nested box is a task that its parent waits for. Other nested text is description.
 fn from_checklist(text: &str) -> Result<Vec<Task>> {
-    let (mut tasks, mut open) = (Vec::<Task>::new(), Vec::<(usize, usize)>::new());
-    let (mut in_code, mut in_comment, mut first_boxed, mut first_bare) = (false, false, None, None);
+    let mut tasks: Vec<Task> = Vec::new();
+    // The indent and the index of each task that the current line may be nested in.
+    let mut open: Vec<(usize, usize)> = Vec::new();
+    let mut in_code = false;
+    let mut in_comment = false;
+    let mut has_boxes = false;
+    let mut first_bare_line = None;
     for (line, number) in text.lines().zip(1..) {
         let content = line.trim();
         let indent = line[..line.len() - line.trim_start().len()].replace('\t', "    ").chars().count();
-        in_code ^= content.starts_with("```") || content.starts_with("~~~");
-        in_comment |= !in_code && content.starts_with("<!--");
+        if content.starts_with("```") || content.starts_with("~~~") {
+            in_code = !in_code;
+        }
+        if !in_code && content.starts_with("<!--") {
+            in_comment = true;
+        }
         if in_comment {
             in_comment = !content.contains("-->");
             continue;
@@ -63,12 +72,16 @@ fn from_checklist(text: &str) -> Result<Vec<Task>> {
         match (item, parent) {
             (Some((ticked, subject)), _) if ticked.is_some() || parent.is_none() => {
                 ensure!(!subject.is_empty(), "{number}: this item has no text");
-                if ticked.is_some() { &mut first_boxed } else { &mut first_bare }.get_or_insert(number);
-                let (id, status) = (
-                    TaskId(tasks.len() as u32 + 1),
-                    if ticked == Some(true) { TaskStatus::Completed } else { TaskStatus::Pending },
-                );
-                parent.into_iter().for_each(|parent| tasks[parent].blocked_by.push(id));
+                if ticked.is_some() {
+                    has_boxes = true;
+                } else if first_bare_line.is_none() {
+                    first_bare_line = Some(number);
+                }
+                let id = TaskId(tasks.len() as u32 + 1);
+                let status = if ticked == Some(true) { TaskStatus::Completed } else { TaskStatus::Pending };
+                if let Some(parent) = parent {
+                    tasks[parent].blocked_by.push(id);
+                }
                 open.push((indent, tasks.len()));
                 tasks.push(Task { id, subject: subject.to_owned(), status, ..Task::default() });
             }
@@ -80,7 +93,7 @@ fn from_checklist(text: &str) -> Result<Vec<Task>> {
             _ => {}
         }
     }
-    if let (Some(_), Some(number)) = (first_boxed, first_bare) {
+    if has_boxes && let Some(number) = first_bare_line {
         bail!(
             "{number}: this item has no box while others do, so it may be a task or a remark. Give it `[ ]`, or take its bullet away"
         );
@@ -144,7 +157,8 @@ pub fn renumber(
     let has_ids = tasks.iter().any(|task| task.id != TaskId(0));
     let mut new_ids = BTreeMap::new();
     for (task, index) in tasks.iter_mut().zip(0..) {
-        let (own, new) = (if has_ids { task.id } else { TaskId(index + 1) }, TaskId(first.0 + index));
+        let own = if has_ids { task.id } else { TaskId(index + 1) };
+        let new = TaskId(first.0 + index);
         ensure!(
             own == TaskId(0) || new_ids.insert(own, new).is_none(),
             " item {}: the id {} is there twice",
@@ -167,11 +181,14 @@ pub fn renumber(
             };
         }
         if task.status == TaskStatus::InProgress {
-            (task.status, task.owner) = (TaskStatus::Pending, None);
+            task.status = TaskStatus::Pending;
+            task.owner = None;
         }
         task.other.shift_remove("ready");
-        (task.creator, task.on_behalf_of, task.create_id, task.change_ids) =
-            (Some(Name::user()), Default::default(), None, BTreeMap::new());
+        task.creator = Some(Name::user());
+        task.on_behalf_of = Default::default();
+        task.create_id = None;
+        task.change_ids.clear();
     }
     check_acyclic(&tasks, first)?;
     Ok(tasks)
@@ -187,17 +204,22 @@ fn check_acyclic(tasks: &[Task], first: TaskId) -> Result<()> {
             .collect::<BTreeSet<_>>()
     };
     let mut waiters = vec![0; tasks.len()];
-    tasks.iter().flat_map(dependencies).for_each(|index| waiters[index] += 1);
+    for index in tasks.iter().flat_map(dependencies) {
+        waiters[index] += 1;
+    }
     let mut free: Vec<usize> = (0..tasks.len()).filter(|index| waiters[*index] == 0).collect();
     while let Some(index) = free.pop() {
         for dependency in dependencies(&tasks[index]) {
             waiters[dependency] -= 1;
-            free.extend((waiters[dependency] == 0).then_some(dependency));
+            if waiters[dependency] == 0 {
+                free.push(dependency);
+            }
         }
     }
-    waiters.iter().position(|waiters| *waiters > 0).map_or(Ok(()), |index| {
-        bail!(" item {}: it is in a cycle of dependencies, or a cycle waits for it", index + 1)
-    })
+    if let Some(index) = waiters.iter().position(|waiters| *waiters > 0) {
+        bail!(" item {}: it is in a cycle of dependencies, or a cycle waits for it", index + 1);
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -63,7 +63,11 @@ impl Editor {
                 (KeyCode::Char('d'), KeyModifiers::CONTROL) => {
                     self.input.handle(InputRequest::DeleteNextChar);
                 }
-                _ => drop(to_input_request(event).map(|request| self.input.handle(request))),
+                _ => {
+                    if let Some(request) = to_input_request(event) {
+                        self.input.handle(request);
+                    }
+                }
             },
             _ => {}
         }
@@ -137,8 +141,13 @@ impl Editor {
             _ => text::printable(c.encode_utf8(&mut [0; 4])).chars().next().unwrap_or(' '),
         };
         let fit = |chars: &mut dyn Iterator<Item = char>, mut room: usize| {
-            let fits = |c: &char| room.checked_sub(c.width().unwrap_or(0)).map(|left| room = left).is_some();
-            chars.map(shown).take_while(fits).collect::<Vec<char>>()
+            let mut fitting = Vec::new();
+            for c in chars.map(shown) {
+                let Some(left) = room.checked_sub(c.width().unwrap_or(0)) else { break };
+                room = left;
+                fitting.push(c);
+            }
+            fitting
         };
         let (before, after) = self.halves();
         let before: String =

@@ -32,11 +32,13 @@ impl Markdown {
             return span(heading, BOLD).into();
         }
         // Only emphasis and code are styled. All else stays exactly as it was written.
-        let (mut line, mut done, mut styles) = (Line::default(), 0, vec![PLAIN]);
+        let mut line = Line::default();
+        let mut done = 0;
+        let mut styles = vec![PLAIN];
         let indent = text.len() - text.trim_start().len();
         for (event, range) in Parser::new(&text[indent..]).into_offset_iter() {
-            let (start, end, style) =
-                (indent + range.start, indent + range.end, *styles.last().unwrap_or(&PLAIN));
+            let (start, end) = (indent + range.start, indent + range.end);
+            let style = *styles.last().unwrap_or(&PLAIN);
             let mark = match &event {
                 Event::Start(Tag::Strong) => start..start + 2,
                 Event::Start(Tag::Emphasis) => start..start + 1,
@@ -55,7 +57,9 @@ impl Markdown {
                 Event::Start(Tag::Strong) => styles.push(style.bold()),
                 Event::Start(_) => styles.push(style.italic()),
                 Event::Code(text) => line.push_span(span(&*text, style.patch(code))),
-                _ => drop(styles.pop()),
+                _ => {
+                    styles.pop();
+                }
             }
         }
         line.push_span(span(text.get(done..).unwrap_or_default(), PLAIN));

@@ -72,7 +72,9 @@ fn news(what: &EventKind, room: usize) -> Option<Vec<Line<'static>>> {
     };
     let whole = |verb: &str, style: Style, detail: &str| {
         let mut lines = head(detail, MAX_MAIL_LINES, PLAIN, "");
-        lines.iter_mut().take(1).for_each(|line| line.spans.insert(0, span(format!("{verb} "), style)));
+        if let Some(first) = lines.first_mut() {
+            first.spans.insert(0, span(format!("{verb} "), style));
+        }
         lines
     };
     Some(match what {
@@ -199,11 +201,10 @@ fn tool_call(tool: &str, arguments: &Value, room: usize) -> Vec<Line<'static>> {
             );
             lines.extend(style::wrap(&line.into(), room).into_iter().take(1));
         }
-        lines.extend(
-            Some(changes.count())
-                .filter(|more| *more > 0)
-                .map(|more| span(format!("  … {} more", text::count(more, "line")), DIM).into()),
-        );
+        let more = changes.count();
+        if more > 0 {
+            lines.push(span(format!("  … {} more", text::count(more, "line")), DIM).into());
+        }
     }
     lines
 }

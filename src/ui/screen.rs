@@ -14,8 +14,10 @@ pub struct Screen {
     is_live: bool,
     /// Finished lines that are not written yet.
     pending: String,
-    /// The width of each live row above the cursor's, and the cursor's column.
-    drawn: (Vec<usize>, usize),
+    /// The width of each live row above the cursor's, as last drawn.
+    drawn_widths: Vec<usize>,
+    /// The column where the cursor was left.
+    drawn_cursor: usize,
 }
 
 /// What is redrawn in place.
@@ -30,7 +32,13 @@ pub struct Live {
 
 impl Screen {
     pub fn new(is_live: bool) -> Self {
-        Self { look: Look::of(io::stdout()), is_live, pending: String::new(), drawn: Default::default() }
+        Self {
+            look: Look::of(io::stdout()),
+            is_live,
+            pending: String::new(),
+            drawn_widths: Vec::new(),
+            drawn_cursor: 0,
+        }
     }
 
     pub fn resize(&mut self) {
@@ -58,10 +66,10 @@ impl Screen {
         let mut out = std::mem::take(&mut self.pending);
         if self.is_live {
             let columns = self.look.width();
-            let (widths, cursor) = &self.drawn;
             // A terminal that has become narrower has folded what we drew.
-            let up: usize =
-                widths.iter().map(|width| width.div_ceil(columns).max(1)).sum::<usize>() + cursor / columns;
+            let rows_above: usize =
+                self.drawn_widths.iter().map(|width| width.div_ceil(columns).max(1)).sum();
+            let up = rows_above + self.drawn_cursor / columns;
             let one_row = |line: &Line| {
                 style::wrap(line, columns - 1).first().map(|row| self.look.paint(row)).unwrap_or_default()
             };
@@ -73,7 +81,8 @@ impl Screen {
                 one_row(&live.status)
             );
             out = format!("\r{up}\x1b[J{}\x1b[A\x1b[{}G", rows.replace('\n', "\r\n"), live.cursor + 1);
-            self.drawn = (live.above.iter().map(Line::width).collect(), live.cursor);
+            self.drawn_widths = live.above.iter().map(Line::width).collect();
+            self.drawn_cursor = live.cursor;
         }
         let mut stdout = io::stdout().lock();
         stdout.write_all(out.as_bytes()).and_then(|()| stdout.flush())

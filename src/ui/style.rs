@@ -53,7 +53,8 @@ impl Look {
 
     pub fn paint(self, line: &Line) -> String {
         let paint = |span: &Span| {
-            let (text, style) = (text::printable(&span.content), line.style.patch(span.style));
+            let text = text::printable(&span.content);
+            let style = line.style.patch(span.style);
             if self.has_colour && style != PLAIN {
                 style.into_crossterm().apply(text).to_string()
             } else {
@@ -102,7 +103,9 @@ pub fn wrap(line: &Line, columns: usize) -> Vec<Line<'static>> {
         text.chars().map(|c| (c, line.style.patch(span.style))).collect::<Vec<_>>()
     });
     let width = |cells: &[(char, Style)]| cells.iter().map(|(c, _)| c.width().unwrap_or(0)).sum::<usize>();
-    let (mut rows, mut row, mut used) = (Vec::new(), Vec::new(), 0);
+    let mut rows = Vec::new();
+    let mut row = Vec::new();
+    let mut used = 0;
     for cell in cells {
         used += width(&[cell]);
         if used > columns && !row.is_empty() {

@@ -47,9 +47,10 @@ impl Terminal {
         execute!(io::stdout(), EnableBracketedPaste)?;
         std::thread::spawn(move || {
             while let Ok(event) = event::read() {
-                if !matches!(event, Event::Key(key) if key.kind == KeyEventKind::Release)
-                    && sender.blocking_send(event).is_err()
-                {
+                if matches!(event, Event::Key(key) if key.kind == KeyEventKind::Release) {
+                    continue;
+                }
+                if sender.blocking_send(event).is_err() {
                     break;
                 }
             }

@@ -212,7 +212,9 @@ impl Decoder for ChatDecoder {
             match key.as_str() {
                 "role" => {}
                 "tool_calls" => {
-                    piece.as_array().into_iter().flatten().for_each(|piece| self.add_to_call(piece))
+                    for piece in piece.as_array().into_iter().flatten() {
+                        self.add_to_call(piece);
+                    }
                 }
                 "function_call" if piece.is_object() => self.add_to_call(&json!({"function": piece})),
                 _ => append(&mut self.message, key, piece),
@@ -265,7 +267,8 @@ impl PartialCall {
         let replayed = if serde_json::from_str::<Map<_, _>>(&arguments).is_ok() { &arguments } else { "{}" };
         let mut native = Value::Object(self.other);
         let id = ids.unique(&native["id"]);
-        (native["id"], native["type"]) = (id.as_str().into(), "function".into());
+        native["id"] = id.as_str().into();
+        native["type"] = "function".into();
         native["function"] = json!({"name": replayable_name(&self.name), "arguments": replayed});
         (Call { id, name: self.name, arguments }, native)
     }

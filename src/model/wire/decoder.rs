@@ -67,6 +67,8 @@ pub(super) fn append(object: &mut serde_json::Map<String, Value>, key: &str, pie
         (_, Value::Null) => {}
         (Some(Value::String(text)), Value::String(more)) => text.push_str(more),
         (Some(Value::Array(items)), Value::Array(more)) => items.extend_from_slice(more),
-        _ => drop(object.insert(key.to_owned(), piece.clone())),
+        _ => {
+            object.insert(key.to_owned(), piece.clone());
+        }
     }
 }

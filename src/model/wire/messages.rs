@@ -131,7 +131,8 @@ impl MessagesDecoder {
 
 impl Decoder for MessagesDecoder {
     fn event(&mut self, event: &Value, listener: &mut dyn Listener) -> Result<bool, Failure> {
-        let (index, delta) = (event["index"].as_u64().unwrap_or(0), &event["delta"]);
+        let index = event["index"].as_u64().unwrap_or(0);
+        let delta = &event["delta"];
         match (string(&event["type"]), self.blocks.get_mut(&index)) {
             ("message_start", _) => self.count(&event["message"]["usage"], listener),
             ("content_block_start", _) => {
@@ -143,9 +144,9 @@ impl Decoder for MessagesDecoder {
                 for key in ["text", "thinking", "partial_json"] {
                     append(block, key, &delta[key]);
                 }
-                block.extend(
-                    delta.get("signature").map(|signature| ("signature".to_owned(), signature.clone())),
-                );
+                if let Some(signature) = delta.get("signature") {
+                    block.insert("signature".to_owned(), signature.clone());
+                }
             }
             ("message_delta", _) => {
                 self.count(&event["usage"], listener);
@@ -160,7 +161,7 @@ impl Decoder for MessagesDecoder {
     }
 
     fn finish(self: Box<Self>, ids: &mut CallIds) -> Option<Result<Reply, Failure>> {
-        self.complete.then(|| self.reply(ids))
+        if self.complete { Some(self.reply(ids)) } else { None }
     }
 }
 
@@ -198,7 +199,8 @@ impl MessagesDecoder {
             .filter(|block| block["type"] == "tool_use")
             .map(|block| close_call(block, ids))
             .collect();
-        let is_empty = stop == StopReason::Done && text.is_empty() && calls.is_empty() || blocks.is_empty();
+        let says_nothing = stop == StopReason::Done && text.is_empty() && calls.is_empty();
+        let is_empty = says_nothing || blocks.is_empty();
         Ok(Reply { text, calls, native: if is_empty { Value::Null } else { blocks.into() }, stop })
     }
 }
@@ -215,6 +217,7 @@ fn close_call(block: &mut Value, ids: &mut CallIds) -> Call {
     let id = ids.unique(if is_identifier(string(&block["id"])) { &block["id"] } else { &Value::Null });
     let name = string(&block["name"]).to_owned();
     block["input"] = serde_json::from_str::<Map<_, _>>(&arguments).unwrap_or_default().into();
-    (block["id"], block["name"]) = (id.as_str().into(), replayable_name(&name).into());
+    block["id"] = id.as_str().into();
+    block["name"] = replayable_name(&name).into();
     Call { id, name, arguments }
 }

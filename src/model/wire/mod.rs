@@ -104,7 +104,8 @@ mod tests {
     fn parse(name: &str, chunks: Vec<&[u8]>) -> (Result<Reply, Failure>, Heard) {
         let wire = if name.contains("anthropic") { Wire::Messages } else { Wire::Chat };
         let bytes = futures_util::stream::iter(chunks.into_iter().map(Ok::<_, String>));
-        let (mut heard, conversation) = (Heard::default(), Conversation::default());
+        let mut heard = Heard::default();
+        let conversation = Conversation::default();
         let reply =
             futures_util::FutureExt::now_or_never(decode(wire, "model", bytes, &conversation, &mut heard));
         (reply.unwrap(), heard)

@@ -169,8 +169,10 @@ impl Decoder for ResponsesDecoder {
             other => return refused(format!("the provider stopped the reply: {other}")),
         }
         let close = |item: &mut Value| {
-            let (id, name) = (ids.unique(&item["call_id"]), string(&item["name"]).to_owned());
-            (item["call_id"], item["name"]) = (id.as_str().into(), replayable_name(&name).into());
+            let id = ids.unique(&item["call_id"]);
+            let name = string(&item["name"]).to_owned();
+            item["call_id"] = id.as_str().into();
+            item["name"] = replayable_name(&name).into();
             let arguments =
                 Some(string(&item["arguments"])).filter(|text| !text.trim().is_empty()).unwrap_or("{}");
             Call { id, name, arguments: arguments.to_owned() }

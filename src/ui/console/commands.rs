@@ -43,7 +43,9 @@ impl Console<'_> {
         let words: Vec<String> =
             self.view.roster.names().map(|name| name.to_string()).chain(requests).collect();
         let choices = self.editor.complete(&commands, &words);
-        self.screen.print((!choices.is_empty()).then(|| span(choices.join("  "), DIM).into()));
+        if !choices.is_empty() {
+            self.screen.print([span(choices.join("  "), DIM).into()]);
+        }
     }
 
     pub(super) async fn obey(&mut self, line: &str) -> Option<ConsoleEnd> {
@@ -67,12 +69,7 @@ impl Console<'_> {
                 self.complain("this attachment is read-only");
             }
             (Some("top"), _) => self.complain("run `team-lead top` in another terminal"),
-            (Some("logs"), _)
-                if rest.split(' ').any(|word| {
-                    word == "--follow"
-                        || word.starts_with('-') && !word.starts_with("--") && word.contains('f')
-                }) =>
-            {
+            (Some("logs"), _) if rest.split(' ').any(is_follow_flag) => {
                 self.complain("to follow a member, use /attach NAME");
             }
             (Some(command), _) => self.start_verb(command, rest).await,
@@ -211,5 +208,13 @@ impl Console<'_> {
             self.screen.print_painted(&earlier.await.unwrap_or_default());
         }
         self.verb = Some(verbs::start(&self.view.team, arguments, self.screen.look));
+    }
+}
+
+/// `--follow`, or `-f` alone or among other short flags.
+fn is_follow_flag(word: &str) -> bool {
+    match word.strip_prefix("--") {
+        Some(long) => long == "follow",
+        None => word.starts_with('-') && word.contains('f'),
     }
 }

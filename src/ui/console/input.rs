@@ -1,6 +1,7 @@
 //! Where a console's input comes from: a terminal's keys, or the lines of a pipe.
 
 use std::io::BufRead;
+use std::io::Read;
 
 use ratatui::crossterm::event::Event;
 use tokio::sync::mpsc;
@@ -19,23 +20,12 @@ pub enum Typed {
 }
 
 impl Input<'_> {
-    /// A line that is too long to send is cut just past the limit, so that sending refuses it.
     pub fn piped() -> Self {
         let (sender, lines) = mpsc::channel(16);
         std::thread::spawn(move || {
             let mut stdin = std::io::stdin().lock();
-            loop {
-                let mut line = Vec::new();
-                let read = std::io::Read::take(&mut stdin, MAX_CONTENT_BYTES as u64 + 2)
-                    .read_until(b'\n', &mut line);
-                let rest = if line.len() > MAX_CONTENT_BYTES && !line.ends_with(b"\n") {
-                    stdin.skip_until(b'\n')
-                } else {
-                    Ok(0)
-                };
-                if !matches!((read, rest), (Ok(1..), Ok(_)))
-                    || sender.blocking_send(encoding_rs::UTF_8.decode(&line).0.into_owned()).is_err()
-                {
+            while let Some(line) = read_line(&mut stdin) {
+                if sender.blocking_send(line).is_err() {
                     break;
                 }
             }
@@ -49,4 +39,17 @@ impl Input<'_> {
             Self::Lines(lines) => lines.recv().await.map(Typed::Line),
         }
     }
+}
+
+/// A line that is too long to send is cut just past the limit, so that sending refuses it.
+fn read_line(reader: &mut impl BufRead) -> Option<String> {
+    let mut line = Vec::new();
+    reader.by_ref().take(MAX_CONTENT_BYTES as u64 + 2).read_until(b'\n', &mut line).ok()?;
+    if line.is_empty() {
+        return None;
+    }
+    if line.len() > MAX_CONTENT_BYTES && !line.ends_with(b"\n") {
+        reader.skip_until(b'\n').ok()?;
+    }
+    Some(encoding_rs::UTF_8.decode(&line).0.into_owned())
 }

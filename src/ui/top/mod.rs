@@ -92,7 +92,9 @@ pub async fn run(team: &Team, verbs: &Verbs) -> Result<()> {
     if !terminal::is_interactive() {
         return Err(invalid("top needs a terminal; in a script, use `team-lead status --json`"));
     }
-    let (mut top, stop, mut keys) = (Top::new(team)?, StopSignal::listen()?, Terminal::open()?);
+    let mut top = Top::new(team)?;
+    let stop = StopSignal::listen()?;
+    let mut keys = Terminal::open()?;
     loop {
         keys.set_full_screen(true)?;
         let mut screen = ratatui::Terminal::new(CrosstermBackend::new(std::io::stdout()))?;
@@ -109,10 +111,13 @@ pub async fn run(team: &Team, verbs: &Verbs) -> Result<()> {
                     changes = changed;
                     tokio::time::sleep(FRAME).await;
                 }
-                event = keys.next() => match event.map(|event| top.press(&event)).transpose()? {
-                    Some(Next::Stay) => {}
-                    next => break next.unwrap_or(Next::Quit),
-                },
+                event = keys.next() => {
+                    let Some(event) = event else { break Next::Quit };
+                    match top.press(&event)? {
+                        Next::Stay => {}
+                        next => break next,
+                    }
+                }
             }
         };
         keys.set_full_screen(false)?;
@@ -130,8 +135,18 @@ impl Top {
         // The pane wraps lines itself, so only what is cut depends on this width.
         let look = Look { columns: None, ..Look::of(std::io::stdout()) };
         let (follower, pane) = Follower::new(team, Name::lead(), look)?;
-        let (spending, unread, tasks, notice, commands) = Default::default();
-        Ok(Self { view, spending, unread, tasks, follower, pane, mode: Mode::Browse, notice, look, commands })
+        Ok(Self {
+            view,
+            spending: Breakdown::default(),
+            unread: BTreeMap::new(),
+            tasks: BTreeMap::new(),
+            follower,
+            pane,
+            mode: Mode::Browse,
+            notice: String::new(),
+            look,
+            commands: JoinSet::new(),
+        })
     }
 
     fn refresh(&mut self, changes: &Changes) -> Result<()> {
@@ -165,7 +180,10 @@ impl Top {
     fn step(&mut self, rows: isize) -> Result<()> {
         let index = self.selected().saturating_add_signed(rows);
         let name = self.view.members().take(index + 1).last().map(|member| member.name().clone());
-        name.filter(|name| *name != self.follower.name).map_or(Ok(()), |name| self.select(name))
+        match name {
+            Some(name) if name != self.follower.name => self.select(name),
+            _ => Ok(()),
+        }
     }
 
     fn start(&mut self, arguments: &[&str]) {

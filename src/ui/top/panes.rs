@@ -36,7 +36,8 @@ impl Top {
     pub fn draw(&mut self, frame: &mut Frame) {
         let area = frame.area();
         let members = (self.view.teammates.len() + 2).min(usize::from(area.height) * 9 / 20) as u16;
-        let (one, notice) = (Constraint::Length(1), Constraint::Length(u16::from(!self.notice.is_empty())));
+        let one = Constraint::Length(1);
+        let notice = Constraint::Length(u16::from(!self.notice.is_empty()));
         let [title, members, panes, notice, footer] =
             Layout::vertical([one, Constraint::Length(members), Constraint::Fill(1), notice, one])
                 .areas(area);
@@ -64,7 +65,9 @@ impl Top {
         }
         self.draw_footer(frame, footer);
         if !self.look.has_colour {
-            frame.buffer_mut().content.iter_mut().for_each(|cell| cell.fg = Color::Reset);
+            for cell in &mut frame.buffer_mut().content {
+                cell.fg = Color::Reset;
+            }
         }
     }
 
@@ -95,11 +98,13 @@ impl Top {
     }
 
     fn members(&self, area: Rect) -> Vec<Line<'static>> {
-        let (visible, selected) = (usize::from(area.height).saturating_sub(1).max(1), self.selected());
+        let visible = usize::from(area.height).saturating_sub(1).max(1);
+        let selected = self.selected();
         let first =
             selected.saturating_sub(visible / 2).min((self.view.teammates.len() + 1).saturating_sub(visible));
         let cells = |member: &MemberView| {
-            let (row, state) = (Row::new(&self.view, member), member.state());
+            let row = Row::new(&self.view, member);
+            let state = member.state();
             let context = state
                 .conversation
                 .head
@@ -125,7 +130,9 @@ impl Top {
             [titles].into_iter().chain(self.view.members().skip(first).take(visible).map(cells)).collect();
         // In a narrow terminal the figures go, from the right, so that names and activity stay.
         let dropped = (80usize.saturating_sub(area.width.into()).div_ceil(7)).min(5);
-        rows.iter_mut().for_each(|row| drop(row.drain(9 - dropped..9)));
+        for row in &mut rows {
+            row.drain(9 - dropped..9);
+        }
         style::table(&rows, Some(area.width.into()))
     }
 
@@ -143,8 +150,10 @@ impl Top {
         let mut tasks = Vec::new();
         for (_, id) in order.iter().take(area.height.into()) {
             let task = self.tasks.get(id).cloned().or_else(|| Task::read(team, *id).ok());
-            self.tasks.extend(task.clone().map(|task| (*id, task)));
-            tasks.extend(task);
+            if let Some(task) = task {
+                self.tasks.insert(*id, task.clone());
+                tasks.push(task);
+            }
         }
         let done = board.summaries().filter(|(_, summary)| summary.status == TaskStatus::Completed).count();
         let title = vec![span(format!("Tasks: {done} of {} done", order.len()), BOLD)];
@@ -155,8 +164,8 @@ impl Top {
     }
 
     fn draw_live(&self, frame: &mut Frame, area: Rect) {
-        let (partial, height) =
-            (self.follower.partial(self.look), usize::from(area.height).saturating_sub(1));
+        let partial = self.follower.partial(self.look);
+        let height = usize::from(area.height).saturating_sub(1);
         let recent = &self.pane[self.pane.len().saturating_sub(height)..];
         let mut rows: Vec<_> =
             recent.iter().chain(&partial).flat_map(|line| style::wrap(line, area.width.into())).collect();
