@@ -6,8 +6,9 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, PipeWriter};
+use std::io::{self, PipeWriter, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, RawFd};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitCode};
 use std::time::Duration;
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use super::children::{self, KEEPER_NAME};
 use super::process::{self, Pid};
 use super::sandbox::Confinement;
+use super::signal;
 use crate::text;
 
 /// Long enough for git to remove its lock files.
@@ -87,15 +89,14 @@ fn keep(mut arguments: impl Iterator<Item = OsString>) -> Result<u8> {
     if let Confinement::WritesOnlyTo(writable) = &orders.confinement {
         super::sandbox::confine(&mut command, writable)?;
     }
+    let exits = signal::child_exits()?;
     let mut child = command.spawn().with_context(|| format!("cannot run {}", program.display()))?;
 
-    let handle = Pid::of(&child).handle().context("cannot open a pidfd; Linux 5.3 or later is needed")?;
-    let mut events = [PollFd::new(&handle.0, PollFlags::IN), PollFd::new(&lifeline, PollFlags::IN)];
-    rustix::io::retry_on_intr(|| poll(&mut events, None))?;
+    reap_orphans_until_end(Pid::of(&child), &lifeline, &exits)?;
     let abandoned = child.try_wait()?.is_none();
     if abandoned {
         let _ = killpg(nix::unistd::Pid::from_raw(Pid::of(&child).0), SIGTERM);
-        if !handle.exits_within(TERM_GRACE) {
+        if !Pid::of(&child).handle().is_some_and(|handle| handle.exits_within(TERM_GRACE)) {
             child.kill()?;
         }
     }
@@ -108,6 +109,28 @@ fn keep(mut arguments: impl Iterator<Item = OsString>) -> Result<u8> {
         ));
     }
     Ok(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8)
+}
+
+/// Returns when the command has exited or the member has let go. A daemon that the command stops
+/// meanwhile has to vanish as it would under init, or `kill -0` would find it for ever.
+fn reap_orphans_until_end(command: Pid, lifeline: &File, mut exits: &UnixStream) -> Result<()> {
+    let handle = command.handle().context("cannot open a pidfd; Linux 5.3 or later is needed")?;
+    loop {
+        let mut events = [
+            PollFd::new(&handle.0, PollFlags::IN),
+            PollFd::new(lifeline, PollFlags::IN),
+            PollFd::new(exits, PollFlags::IN),
+        ];
+        rustix::io::retry_on_intr(|| poll(&mut events, None))?;
+        if events[..2].iter().any(|event| !event.revents().is_empty()) {
+            return Ok(());
+        }
+        // Drained first: an exit from here on rings again.
+        let _ = exits.read(&mut [0; 1024]);
+        for orphan in children::list().into_iter().filter(|pid| *pid != command) {
+            children::reap_if_dead(orphan);
+        }
+    }
 }
 
 fn end_descendants() -> usize {

@@ -101,15 +101,20 @@ impl StopSignal {
     }
 }
 
+/// Gets a byte for each SIGCHLD.
+pub(super) fn child_exits() -> io::Result<UnixStream> {
+    let (reader, writer) = UnixStream::pair()?;
+    reader.set_nonblocking(true)?;
+    low_level::pipe::register(SIGCHLD, writer)?;
+    Ok(reader)
+}
+
 /// SIGCHLD as something to await. It costs one descriptor however many children there are.
 pub struct ChildExits(AsyncFd<UnixStream>);
 
 impl ChildExits {
     pub fn listen() -> io::Result<Self> {
-        let (reader, writer) = UnixStream::pair()?;
-        reader.set_nonblocking(true)?;
-        low_level::pipe::register(SIGCHLD, writer)?;
-        Ok(Self(super::readable(reader)?))
+        Ok(Self(super::readable(child_exits()?)?))
     }
 
     pub async fn next(&self) {

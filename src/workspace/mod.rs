@@ -24,10 +24,10 @@ pub fn walk(dir: &Path) -> impl Iterator<Item = ignore::DirEntry> + use<> {
             && matches!(entry.file_name().to_str(), Some(".git" | ".team" | ".tasks" | ".worktrees"))
     };
     // Inside a repository, ignore files count only from its top down. Outside one, they all do.
-let is_in_repository = dir.ancestors().any(|dir| dir.join(".git").exists());
-let mut walk = ignore::WalkBuilder::new(dir);
-walk.hidden(false)
-.require_git(is_in_repository)
+    let is_in_repository = dir.ancestors().any(|dir| dir.join(".git").exists());
+    let mut walk = ignore::WalkBuilder::new(dir);
+    walk.hidden(false)
+        .require_git(is_in_repository)
         .sort_by_file_name(Ord::cmp)
         .filter_entry(move |entry| !is_ours(entry));
     walk.build().flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()))
