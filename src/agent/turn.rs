@@ -14,6 +14,7 @@ use crate::store::inbox::Attempt;
 use crate::store::journal::{
     CallOutcome, CallRecord, Effect, PendingCalls, Record, ReplyRecord, TurnEnd, Waiting,
 };
+use crate::store::log::Unreadable;
 use crate::store::task::TaskId;
 use crate::team::{asking, exit, tasks};
 use crate::text::Digest;
@@ -164,15 +165,18 @@ impl Agent {
             .map(|call| CallRecord { id: call.id, tool: call.name, arguments: call.arguments })
             .collect();
         crash::point("reply.received");
-        self.record(Record::Reply(ReplyRecord {
-            text,
-            calls,
-            native,
-            context_tokens,
-            window: self.member.window.get(),
-            follow_up,
-        }))
-        .await?;
+        let window = self.member.window.get();
+        let reply = ReplyRecord { text, calls, native, context_tokens, window, follow_up };
+        match self.record(Record::Reply(reply)).await {
+            Err(error) if error.is::<Unreadable>() => {
+                let follow_up = Some(prompts::reminder(
+                    "Your reply was too long or too deeply nested to be kept, and none of its tool calls ran. Go on, more simply.",
+                ));
+                self.record(Record::Reply(ReplyRecord { window, follow_up, ..ReplyRecord::default() }))
+                    .await?;
+            }
+            recorded => recorded?,
+        }
         crash::point("reply.journalled");
         Ok(Flow::Continue)
     }
@@ -237,6 +241,9 @@ impl Agent {
     /// Why this call must not run, if it must not.
     fn excuse(&self, calls: &PendingCalls, call: &CallRecord) -> Option<String> {
         let state = self.member.state();
+        if calls.in_doubt {
+            return Some(format!("the record of this call was lost. {UNKNOWN_OUTCOME}"));
+        }
         if calls.running.is_some() {
             let had_not_begun = matches!(state.protocol.waiting, Some(Waiting::Approval(_)))
                 && call.tool != "subagent"

@@ -126,6 +126,7 @@ impl Teammate {
 
     fn join_roster(&self, team: &Team) -> Result<RosterEntry> {
         Roster::update(team, |roster| {
+            roster.upgrade();
             let entry = roster.entry_mut(&self.name)?;
             entry.ask_for();
             Ok(entry.clone())

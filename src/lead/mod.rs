@@ -9,46 +9,22 @@ pub mod tidying;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use anyhow::Result;
-use anyhow::anyhow;
+use anyhow::{Result, anyhow};
 
-use crate::agent;
-use crate::config;
-use crate::config::Flags;
-use crate::config::Keys;
-use crate::config::Loaded;
-use crate::config::ModelId;
-use crate::config::Name;
-use crate::config::Permissions;
-use crate::config::Settings;
-use crate::config::WorkspaceMode;
-use crate::lead::options::LeadOptions;
-use crate::model::Client;
-use crate::model::probe;
-use crate::os;
-use crate::os::children;
-use crate::os::fs;
-use crate::os::signal;
-use crate::store::Team;
-use crate::store::board;
-use crate::store::events;
-use crate::store::ledger;
-use crate::store::ledger::LedgerRecord;
-use crate::store::member_lock;
-use crate::store::member_lock::MemberLock;
-use crate::store::roster::Roster;
-use crate::store::roster::RosterEntry;
+use crate::config::{self, Flags, Keys, Loaded, ModelId, Name, Permissions, Settings, WorkspaceMode};
+use crate::model::{Client, probe};
+use crate::os::{self, children, fs, signal};
+use crate::store::ledger::{self, LedgerRecord};
+use crate::store::member_lock::{self, MemberLock};
+use crate::store::roster::{Roster, RosterEntry};
 use crate::store::terms::SettingsInForce;
-use crate::supervisor;
-use crate::supervisor::Hooks;
-use crate::supervisor::LEAVING_TIME;
-use crate::supervisor::Launcher;
-use crate::supervisor::Settling;
+use crate::store::{Team, approvals, board, events};
+use crate::supervisor::{self, Hooks, LEAVING_TIME, Launcher, Settling};
 use crate::team::spawn;
-use crate::tools;
-use crate::workspace::Bounds;
-use crate::workspace::Shell;
 use crate::workspace::git::repo::Repo;
+use crate::workspace::{Bounds, Shell};
+use crate::{agent, tools};
+use options::LeadOptions;
 
 pub fn is_running(team: &Team) -> bool {
     member_lock::holder(team, &Name::lead()).is_some()
@@ -142,6 +118,9 @@ impl PreparedLead {
             team,
             &[&[LedgerRecord::Configured { budget: settings.budget }], records, flag.as_slice()].concat(),
         )?;
+        for damage in [ledger::open(team)?.damage(), approvals::open(team)?.damage()].into_iter().flatten() {
+            events::warn(team, &Name::lead(), damage);
+        }
         board::recover(team)?;
         spawn::add_declared_members(team, settings)?;
         let declared =

@@ -23,7 +23,7 @@ use crate::config::{Keys, Name, Role, Settings};
 use crate::os::fs::{self, Durability, Obstacle};
 use crate::os::signal::{self, StopSignal};
 use crate::store::ids::ActionId;
-use crate::store::journal::{Journal, MemberState, Record};
+use crate::store::journal::{self, Journal, MemberState, Record};
 use crate::store::member_lock::MemberLock;
 use crate::store::roster::RosterEntry;
 use crate::store::task::TaskId;
@@ -74,7 +74,7 @@ impl Member {
         Ok(Self {
             profile: profile::of(&team, &settings, &entry)?,
             shell: Shell { member: name.clone(), temp: Some(team.temp_dir(name)), keys, lock: commands_lock },
-            journal: RefCell::new(Journal::open(team.journal(name))?),
+            journal: RefCell::new(journal::open_whole(team.journal(name))?),
             window: Cell::new(settings.context_tokens),
             seen: RefCell::default(),
             unsynced_claim: Cell::default(),

@@ -1,21 +1,13 @@
 //! Reading files with a limit, and replacing them in one step.
 
-use std::fs;
-use std::fs::File;
-use std::fs::OpenOptions;
-use std::io;
-use std::io::ErrorKind;
-use std::io::Read;
-use std::io::Write;
-use std::os::unix::fs::DirBuilderExt;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
-use std::path::PathBuf;
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use anyhow::Context;
-use anyhow::Result;
-use anyhow::anyhow;
-use anyhow::ensure;
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::{Deserialize, Serialize};
 
 use crate::text::Digest;
 
@@ -76,26 +68,68 @@ pub fn decode(bytes: &[u8]) -> Result<String> {
 /// Replaces a file by rename and keeps its mode: whenever the writer dies, readers see all of
 /// the old or all of the new. The caller holds a lock that covers `path`.
 pub fn replace(path: &Path, bytes: &[u8], durability: Durability) -> Result<()> {
-    // A fixed name, so that the next writer clears away what a killed one left.
-    let draft = path.with_file_name(format!(".new-{}", Digest::of(path.as_os_str().as_encoded_bytes())));
-    let write = || {
-        if_present(fs::remove_file(&draft))?;
-        let mut file = File::create_new(&draft)?;
-        if let Some(old) = if_present(fs::metadata(path))? {
-            file.set_permissions(old.permissions())?;
-        }
-        file.write_all(bytes)?;
-        if durability == Durability::Synced {
-            file.sync_all()?;
-        }
+    Draft::write(path, bytes, durability)?.commit()
+}
+
+/// The first half of [`replace`]: all that a full disk can refuse is done, and nothing shows yet.
+pub struct Draft<'a> {
+    path: &'a Path,
+    draft: Option<PathBuf>,
+    durability: Durability,
+}
+
+impl<'a> Draft<'a> {
+    pub fn write(path: &'a Path, mut content: impl Read, durability: Durability) -> Result<Self> {
+        // A fixed name, so that the next writer clears away what a killed one left.
+        let draft = path.with_file_name(format!(".new-{}", Digest::of(path.as_os_str().as_encoded_bytes())));
+        let mut write = || {
+            if_present(fs::remove_file(&draft))?;
+            let mut file = File::create_new(&draft)?;
+            if let Some(old) = if_present(fs::metadata(path))? {
+                file.set_permissions(old.permissions())?;
+            }
+            io::copy(&mut content, &mut file)?;
+            if durability == Durability::Synced { file.sync_all() } else { Ok(()) }
+        };
+        let written = write();
+        let draft = Self { path, draft: Some(draft), durability };
+        written.map(|()| draft).map_err(|error| write_error(path, error))
+    }
+
+    pub fn commit(mut self) -> Result<()> {
         super::crash::point("replace.drafted");
-        fs::rename(&draft, path)?;
-        if durability == Durability::Synced { sync_parent(path) } else { Ok(()) }
-    };
-    write().map_err(|error| {
-        let _ = fs::remove_file(&draft);
-        write_error(path, error)
-    })
+        if let Some(draft) = &self.draft {
+            fs::rename(draft, self.path).map_err(|error| write_error(self.path, error))?;
+        }
+        self.draft = None;
+        if self.durability == Durability::Synced {
+            sync_parent(self.path).map_err(|error| write_error(self.path, error))?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        if let Some(draft) = &self.draft {
+            let _ = fs::remove_file(draft);
+        }
+    }
+}
+
+/// Which file or folder is at a path. It stays the same through a rename, and a copy has another.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileId {
+    inode: u64,
+    /// Inode numbers are used again at once.
+    created: Option<SystemTime>,
+}
+
+impl FileId {
+    pub fn of(path: &Path) -> Option<Self> {
+        let meta = path.metadata().ok()?;
+        Some(Self { inode: meta.ino(), created: meta.created().ok() })
+    }
 }
 
 /// Puts a file that was written as `Cached` on disk, with its name.

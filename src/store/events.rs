@@ -174,6 +174,7 @@ impl EventKind {
             .collect();
         seen.extend(record.effects().iter().filter_map(|effect| match effect {
             Effect::Wait(Waiting::Retry { reason }) => Some(Self::Waiting { reason: reason.clone() }),
+            Effect::Hole { message } => Some(Self::Warning { message: message.clone() }),
             _ => None,
         }));
         match record {

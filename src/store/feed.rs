@@ -1,23 +1,18 @@
 //! The team's events and any number of journals, merged into one stream in order of time.
 
-use std::collections::BTreeSet;
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::Team;
+use super::events::{Event, EventKind};
+use super::journal::{CallRecord, Effect, Record};
+use super::lines::{self, Line, Lines};
+use super::log::{self, Timed};
 use crate::config::Name;
 use crate::os::fs::MIB;
 use crate::os::watch::Changes;
-use crate::store::Team;
-use crate::store::events::Event;
-use crate::store::events::EventKind;
-use crate::store::journal::CallRecord;
-use crate::store::journal::Record;
-use crate::store::lines;
-use crate::store::lines::Line;
-use crate::store::lines::Lines;
-use crate::store::log::Timed;
 
 /// How much of each file a new feed goes back over.
 #[derive(Clone, Copy)]
@@ -115,7 +110,7 @@ impl Feed {
 impl FollowedFile {
     fn read_chunk(&mut self) -> Result<()> {
         if lines::len(&self.path) < self.offset {
-            self.offset = 0;
+            self.offset = self.last_line_if_cut()?.unwrap_or(0);
         }
         let limit = self.offset + CHUNK_BYTES;
         for line in Lines::new(lines::open(&self.path)?, self.offset, 128 * MIB)? {
@@ -128,6 +123,19 @@ impl FollowedFile {
         }
         self.may_have_more = false;
         Ok(())
+    }
+
+    /// A journal that was ended at a hole has been shown up to there. The note on that is news.
+    fn last_line_if_cut(&self) -> Result<Option<u64>> {
+        let records = log::entries::<Record>(&self.path, 0)?.map_while(Result::ok);
+        let (mut start, mut note) = (0, None);
+        for (record, end) in records {
+            if record.event.effects().iter().any(|effect| matches!(effect, Effect::Hole { .. })) {
+                note = Some(start);
+            }
+            start = end;
+        }
+        Ok(note)
     }
 
     fn parse(&mut self, line: &Line) {

@@ -27,6 +27,7 @@ pub struct Appender<'a> {
     file: &'a File,
     path: &'a Path,
     pub len: u64,
+    pub inode: u64,
 }
 
 /// Locks the file, creating it if need be, and runs `work`.
@@ -39,7 +40,7 @@ pub fn locked<T>(path: &Path, work: impl FnOnce(&mut Appender) -> Result<T>) -> 
             let meta = file.metadata()?;
             // Replaced while we waited for the lock: a line written here would reach nobody.
             let Some(work) = work.take_if(|_| meta.nlink() > 0) else { return Ok(None) };
-            let mut appender = Appender { file: &file, path, len: meta.len() };
+            let mut appender = Appender { file: &file, path, len: meta.len(), inode: meta.ino() };
             appender.end_torn_line()?;
             work(&mut appender).map(Some)
         })?;

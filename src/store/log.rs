@@ -3,17 +3,21 @@
 //! Every few kilobytes a checkpoint line repeats the state so far, so opening a log costs the
 //! same whatever its age. A checkpoint is only a shortcut: losing one loses nothing.
 
+use std::fmt;
 use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::lines::{self, Line, Lines};
+use super::lines::{self, Appender, Line, Lines};
 use crate::os::clock::Timestamp;
-use crate::os::fs::{self, Durability, MIB};
+use crate::os::fs::{self, Draft, Durability, MIB};
+use crate::text;
 
 const MAX_LINE_BYTES: usize = 128 * MIB;
 const CHECKPOINT_EVERY_BYTES: u64 = 8 << 10;
@@ -21,6 +25,10 @@ const CHECKPOINT_PREFIX: &[u8] = b"{\"checkpoint\":";
 
 pub trait Fold: Clone + Default + Serialize + DeserializeOwned {
     type Event: Serialize + DeserializeOwned;
+
+    /// Set for a log whose records build on each other, and which therefore ends at a hole. It
+    /// makes the record that says so. Other logs go on after a hole.
+    const AFTER_HOLE: Option<fn(String) -> Self::Event> = None;
 
     fn apply(&mut self, entry: &Timed<Self::Event>, offset: u64);
 }
@@ -33,10 +41,57 @@ pub struct Timed<E> {
 }
 
 impl<E: DeserializeOwned> Timed<E> {
-    /// `None` for a checkpoint, and for a line that a killed writer tore.
+    /// `None` for any line that is not a record.
     pub fn parse(line: &Line) -> Option<Self> {
-        serde_json::from_slice(line.bytes.as_ref().filter(|bytes| !bytes.starts_with(CHECKPOINT_PREFIX))?)
-            .ok()
+        match LogLine::parse(line.bytes.as_deref()) {
+            LogLine::Record(entry) => Some(entry),
+            _ => None,
+        }
+    }
+}
+
+enum LogLine<E> {
+    Record(Timed<E>),
+    Checkpoint,
+    /// The start of a record whose writer was killed. Nothing was built on it.
+    Torn,
+    /// Records are missing here: a page never reached the disk, or somebody edited the file.
+    Hole,
+    /// A whole record that this version does not know, with its name and what is strange about it.
+    Unknown(String),
+}
+
+impl<E: DeserializeOwned> LogLine<E> {
+    fn parse(bytes: Option<&[u8]>) -> Self {
+        let Some(bytes) = bytes.filter(|bytes| bytes.len() <= MAX_LINE_BYTES && !bytes.contains(&0)) else {
+            return Self::Hole;
+        };
+        if bytes.starts_with(CHECKPOINT_PREFIX) {
+            return Self::Checkpoint;
+        }
+        let error = match serde_json::from_slice(bytes) {
+            Ok(entry) => return Self::Record(entry),
+            Err(error) => error,
+        };
+        match serde_json::from_slice::<Value>(bytes.trim_ascii_end()) {
+            Ok(json) if json["record"].is_string() && json["time"].is_number() => {
+                Self::Unknown(text::one_line(&format!("{} ({error})", json["record"]), 120))
+            }
+            Err(error) if error.is_eof() => Self::Torn,
+            _ => Self::Hole,
+        }
+    }
+}
+
+/// A record was not written, because no reader could have read it: it is too long, or nested too deeply.
+#[derive(Debug)]
+pub struct Unreadable;
+
+impl std::error::Error for Unreadable {}
+
+impl fmt::Display for Unreadable {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a record is too long or too deeply nested to be read back")
     }
 }
 
@@ -53,6 +108,8 @@ pub struct Log<S> {
     offset: u64,
     inode: u64,
     next_checkpoint: u64,
+    /// Where the first hole is that reading has met.
+    hole: Option<u64>,
 }
 
 impl<S: Fold> Log<S> {
@@ -63,7 +120,14 @@ impl<S: Fold> Log<S> {
     }
 
     fn unread(path: PathBuf) -> Self {
-        Self { path, state: S::default(), offset: 0, inode: 0, next_checkpoint: CHECKPOINT_EVERY_BYTES }
+        Self {
+            path,
+            state: S::default(),
+            offset: 0,
+            inode: 0,
+            next_checkpoint: CHECKPOINT_EVERY_BYTES,
+            hole: None,
+        }
     }
 
     pub fn state(&self) -> &S {
@@ -82,6 +146,7 @@ impl<S: Fold> Log<S> {
             *self = Self { inode, ..Self::unread(self.path.clone()) };
         }
         if len > self.offset
+            && self.end_hole().is_none()
             && let Some(file) = lines::open(&self.path)?
         {
             self.read(file, len).with_context(|| format!("cannot read {}", self.path.display()))?;
@@ -107,10 +172,20 @@ impl<S: Fold> Log<S> {
         }
         for line in Lines::new(Some(file), self.offset, MAX_LINE_BYTES)? {
             let line = line?;
-            if let Some(entry) = Timed::parse(&line) {
-                self.state.apply(&entry, line.start);
-            } else if line.bytes.is_some_and(|bytes| bytes.starts_with(CHECKPOINT_PREFIX)) {
-                self.pass_checkpoint(line.start, line.end);
+            match LogLine::parse(line.bytes.as_deref()) {
+                LogLine::Record(entry) => self.state.apply(&entry, line.start),
+                LogLine::Checkpoint => self.pass_checkpoint(line.start, line.end),
+                LogLine::Torn => {}
+                LogLine::Hole => {
+                    self.hole.get_or_insert(line.start);
+                    if S::AFTER_HOLE.is_some() {
+                        break;
+                    }
+                }
+                LogLine::Unknown(record) => bail!(
+                    "the record {record} at byte {} is of a newer format than this team-lead's. Upgrade it",
+                    line.start
+                ),
             }
             self.offset = line.end;
         }
@@ -136,28 +211,97 @@ impl<S: Fold> Log<S> {
         durability: Durability,
         decide: impl FnOnce(&S) -> Result<(Option<S::Event>, T)>,
     ) -> Result<T> {
-        lines::locked(&self.path.clone(), |file| {
-            if file.len != self.offset || self.offset == 0 {
-                self.refresh()?;
-            }
-            let (event, answer) = decide(&self.state)?;
-            let Some(event) = event else { return Ok(answer) };
-            let entry = Timed { time: Timestamp::now(), event };
-            let start = file.len;
-            file.write(&lines::encode(&entry)?, durability)?;
-            self.state.apply(&entry, start);
-            self.offset = file.len;
-            if self.offset >= self.next_checkpoint {
-                let start = file.len;
-                if file
-                    .write(&lines::encode(&Checkpoint { checkpoint: &self.state })?, Durability::Cached)
-                    .is_ok()
-                {
-                    self.pass_checkpoint(start, file.len);
+        let (path, mut decide) = (self.path.clone(), Some(decide));
+        loop {
+            let answer = lines::locked(&path, |file| {
+                if file.len != self.offset || file.inode != self.inode {
+                    self.refresh()?;
                 }
+                if let Some(hole) = self.end_hole() {
+                    // That replaces the file, so the lock has to be taken again.
+                    return self.cut_at(hole).map(|()| None);
+                }
+                let Some(decide) = decide.take() else { return Ok(None) };
+                let (event, answer) = decide(&self.state)?;
+                if let Some(event) = event {
+                    self.write(file, event, durability)?;
+                }
+                Ok(Some(answer))
+            })?;
+            if let Some(answer) = answer {
+                return Ok(answer);
             }
-            Ok(answer)
-        })
+        }
+    }
+
+    fn write(&mut self, file: &mut Appender, event: S::Event, durability: Durability) -> Result<()> {
+        let line = lines::encode(&Timed { time: Timestamp::now(), event })?;
+        // Our state comes from the line too, so that it is what every reader will find.
+        let LogLine::Record(entry) = LogLine::parse(Some(&line)) else { bail!(Unreadable) };
+        let start = file.len;
+        file.write(&line, durability)?;
+        self.state.apply(&entry, start);
+        self.offset = file.len;
+
+        if self.offset >= self.next_checkpoint {
+            let (start, checkpoint) = (file.len, lines::encode(&Checkpoint { checkpoint: &self.state })?);
+            if file.write(&checkpoint, Durability::Cached).is_ok() {
+                self.pass_checkpoint(start, file.len);
+            }
+        }
+        Ok(())
+    }
+
+    /// The hole that this log ends at, if it does.
+    fn end_hole(&self) -> Option<u64> {
+        self.hole.filter(|_| S::AFTER_HOLE.is_some())
+    }
+
+    /// For a log that goes on after a hole: says that it had to.
+    pub fn damage(&self) -> Option<String> {
+        let hole = self.hole?;
+        Some(format!(
+            "{} is damaged at byte {hole}, so what was recorded there does not count",
+            self.path.display()
+        ))
+    }
+
+    /// Looks for a hole from `offset` on, where a checkpoint may have led past one, and ends the log
+    /// there. Says whether it did.
+    pub fn end_at_hole_after(&mut self, offset: u64) -> Result<bool> {
+        let (path, mut hole) = (self.path.clone(), self.end_hole());
+        for line in Lines::new(lines::open(&path)?, offset, MAX_LINE_BYTES)? {
+            let line = line?;
+            if matches!(LogLine::<S::Event>::parse(line.bytes.as_deref()), LogLine::Hole) {
+                hole = Some(line.start);
+                break;
+            }
+        }
+        let Some(hole) = hole else { return Ok(false) };
+        lines::locked(&path, |file| {
+            // Otherwise somebody else has cut it meanwhile.
+            if file.inode == self.inode { self.cut_at(hole) } else { self.refresh().map(drop) }
+        })?;
+        Ok(true)
+    }
+
+    /// Under the file's lock. If we die before the rename, the next writer finds the hole again.
+    fn cut_at(&mut self, hole: u64) -> Result<()> {
+        let (Some(note), Some(mut file)) = (S::AFTER_HOLE, lines::open(&self.path)?) else { return Ok(()) };
+        let rest = self.path.with_added_extension(format!("cut-{}-{hole}", Timestamp::now().0 as u64));
+        file.seek(SeekFrom::Start(hole))?;
+        Draft::write(&rest, &file, Durability::Synced)?.commit()?;
+
+        let message = format!(
+            "{} is damaged at byte {hole}, as after a power cut, and now ends there. What followed is kept in {}",
+            self.path.display(),
+            rest.display()
+        );
+        let note = lines::encode(&Timed { time: Timestamp::now(), event: note(message) })?;
+        file.rewind()?;
+        Draft::write(&self.path, file.take(hole).chain(note.as_slice()), Durability::Synced)?.commit()?;
+        *self = Self::open(self.path.clone())?;
+        Ok(())
     }
 
     pub fn sync(&self) -> Result<()> {

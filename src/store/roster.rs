@@ -20,7 +20,7 @@ use crate::store::is_default;
 use crate::text;
 
 /// The version of everything under `.team/`.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -146,6 +146,11 @@ impl Roster {
     pub fn create(team: &Team) -> Result<()> {
         team.create()?;
         if team.roster().exists() { Ok(()) } else { Self::update(team, |_| Ok(())) }
+    }
+
+    /// Before a member of this version writes anything: from then on, older versions refuse the team.
+    pub fn upgrade(&mut self) {
+        self.format = FORMAT;
     }
 
     /// Until the next lead starts.

@@ -132,6 +132,7 @@ fn merge_terms(settings: &Settings, request: &SpawnRequest, old: Option<&Terms>)
 /// As a lead starts: seats the members that `team.toml` declares, and wants the paused again.
 pub fn add_declared_members(team: &Team, settings: &Settings) -> Result<()> {
     Roster::update(team, |roster| {
+        roster.upgrade();
         for (name, declared) in
             settings.members.iter().filter_map(|member| Some((member.name.as_ref()?, member)))
         {

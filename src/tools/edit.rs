@@ -215,7 +215,8 @@ impl Invocation<'_> {
             .into_iter()
             .for_each(|hash| self.see(&path, hash));
         let workspace = member.bounds().workspace;
-        self.effect(Effect::Change { path: path.strip_prefix(workspace).unwrap_or(&path).to_owned() });
+        let shown = path.strip_prefix(workspace).unwrap_or(&path).to_string_lossy();
+        self.effect(Effect::Change { path: shown.as_ref().into() });
         Ok(())
     }
 }

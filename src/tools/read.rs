@@ -62,7 +62,10 @@ impl Invocation<'_> {
 
     pub(super) fn see(&self, path: &Path, hash: Digest) {
         self.member.seen.borrow_mut().insert(path.to_owned(), hash);
-        self.effect(Effect::See { path: path.to_owned(), hash });
+        // JSON has no place for other paths. After a restart such a file has to be read again.
+        if path.to_str().is_some() {
+            self.effect(Effect::See { path: path.to_owned(), hash });
+        }
     }
 }
 

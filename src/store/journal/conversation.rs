@@ -74,6 +74,8 @@ pub struct PendingCalls {
     pub running: Option<String>,
     /// The member was stopped since, so those not yet begun are out of date.
     pub cancelled: bool,
+    /// Records were lost since, so any of them may have run.
+    pub in_doubt: bool,
     pub has_text: bool,
 }
 
@@ -217,6 +219,11 @@ impl ConversationState {
             Effect::Claim { .. } => self.last_text_at = None,
             Effect::Compact { focus } => self.compaction = Some(focus.clone()),
             Effect::SkipCompaction => self.compaction = None,
+            Effect::Hole { .. } => {
+                if let Some(calls) = &mut self.calls {
+                    calls.in_doubt = true;
+                }
+            }
             _ => {}
         }
         let Some(turn) = &mut self.turn else { return };

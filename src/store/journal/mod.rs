@@ -6,7 +6,7 @@ mod protocol;
 mod state;
 
 pub use conversation::{PendingCalls, Turn};
-pub use state::{Journal, MemberState};
+pub use state::{Journal, MemberState, open_whole};
 
 use std::path::PathBuf;
 
@@ -199,6 +199,10 @@ pub enum Effect {
     /// The member was asked to shut down, and has not answered.
     Dismiss(RequestId),
     Decline,
+    /// The journal was ended at a hole, and records that stood here are lost.
+    Hole {
+        message: String,
+    },
 }
 
 /// Why a turn is closing.

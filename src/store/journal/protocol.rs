@@ -97,7 +97,7 @@ impl ProtocolState {
             }
 
             (Effect::Wait(waiting), _) => self.waiting = Some(waiting.clone()),
-            (Effect::Resume | Effect::SkipCompaction, _) => self.waiting = None,
+            (Effect::Resume | Effect::SkipCompaction | Effect::Hole { .. }, _) => self.waiting = None,
             (Effect::Halt(halt), _) => {
                 self.halt = Some(halt.clone());
                 self.waiting = None;

@@ -1,5 +1,8 @@
 //! A member's state: the fold of its journal, in three parts that each apply every record.
 
+use std::path::PathBuf;
+
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::conversation::ConversationState;
@@ -50,6 +53,8 @@ impl MemberState {
 impl Fold for MemberState {
     type Event = Record;
 
+    const AFTER_HOLE: Option<fn(String) -> Record> = Some(|message| Record::note([Effect::Hole { message }]));
+
     fn apply(&mut self, Timed { time, event: record }: &Timed<Record>, at: u64) {
         self.since = *time;
         match record {
@@ -91,6 +96,17 @@ impl MemberState {
             if asks_for_answer {
                 self.conversation.receive(message, self.protocol.boss, at);
             }
+        }
+    }
+}
+
+/// Opens a journal for its own member, who has to send all of the conversation again.
+pub fn open_whole(path: PathBuf) -> Result<Journal> {
+    let mut journal = Journal::open(path)?;
+    loop {
+        let start = journal.state().conversation.head.as_ref().map_or(journal.offset(), |head| head.start_at);
+        if !journal.end_at_hole_after(start)? {
+            return Ok(journal);
         }
     }
 }
