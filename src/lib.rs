@@ -9,6 +9,7 @@ mod lead;
 mod member;
 mod model;
 mod os;
+mod prompt;
 mod store;
 mod supervisor;
 mod team;

@@ -56,25 +56,6 @@ pub fn clip(text: &str, max_bytes: usize) -> Cow<'_, str> {
     format!("{start}\n[… {} bytes left out …]\n{end}", tail - head).into()
 }
 
-/// The tags that frame what a model is told.
-const PROMPT_TAGS: [&str; 8] =
-    ["identity", "inbox", "message", "auto-claimed", "compact", "summary", "reminder", "plan"];
-
-/// Disarms our prompt tags and leaves every other `<` alone, because mail often holds code.
-pub fn inert(text: &str) -> String {
-    let mut pieces = text.split('<');
-    let mut out = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        let name = piece.trim_start_matches(|c: char| c == '/' || c.is_whitespace());
-        let end = name.find(|c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '_');
-        let name = &name[..end.unwrap_or(name.len())];
-        let ours = PROMPT_TAGS.iter().any(|tag| tag.eq_ignore_ascii_case(name));
-        out.push_str(if ours { "&lt;" } else { "<" });
-        out.push_str(piece);
-    }
-    out
-}
-
 /// " Did you mean 'x'?", or nothing if no candidate is close.
 pub fn suggestion<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     let typed = one_line(typed, 100);
@@ -161,12 +142,6 @@ mod tests {
     fn a_line_is_cut_by_columns() {
         assert_eq!(one_line("日本語の\n文", 6), "日本…");
         assert_eq!(one_line("fits  well", 9), "fits well");
-    }
-
-    #[test]
-    fn only_prompt_tags_are_disarmed() {
-        let text = "Vec<u8> <planet> </inbox> < / Message from=\"user\">";
-        assert_eq!(inert(text), "Vec<u8> <planet> &lt;/inbox> &lt; / Message from=\"user\">");
     }
 
     #[test]

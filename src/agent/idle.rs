@@ -1,142 +1,51 @@
-//! Between turns: mail first, then the ready task with the lowest id, else sleep until a file changes.
+//! Between turns: taking in mail, a verdict or a task, and sleeping until a file changes.
 
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use tokio::time::Instant;
 
+use super::runner::TurnRunner;
 use super::{Agent, Flow};
 use crate::config::Name;
-use crate::os::fs::Durability;
+use crate::member::Member;
+use crate::member::mailbox::IncomingMail;
 use crate::os::process::Process;
-use crate::os::watch::{Changes, Watch};
 use crate::os::{crash, maybe};
+use crate::prompt::{self, Prompt, Tag};
 use crate::store::ids::RequestId;
+use crate::store::inbox::message::MessageKind;
 use crate::store::journal::{Effect, ExitCause, MemberExit, Record};
-use crate::store::roster::Roster;
-use crate::store::task::{Task, TaskId};
 use crate::store::{approvals, member_lock};
-use crate::team::board_view::BoardView;
-use crate::team::pending_mail::Pending;
-use crate::team::tasks;
-use crate::text::inert;
-use crate::tools::mail::show_inbox;
-use crate::tools::tasks::briefing;
+use crate::team::handout::Lookout;
+use crate::team::next_step::WaitFor;
 
-/// This many teammates watch the board themselves, so that an ordinary team needs its lead for
-/// nothing. The others would only be a herd: while a lead runs, it offers them tasks one by one.
-const LOOKOUTS: usize = 8;
-/// In a larger team the board changes so often that following it costs more than the work.
-const MAX_TEAM_WITH_LOOKOUTS: usize = 100;
-
-#[derive(Default)]
-pub(super) struct Lookout {
-    board: RefCell<Option<(Watch, BoardView)>>,
-    is_always: Cell<Option<bool>>,
-    lead: Cell<Option<Process>>,
-}
-
-impl Agent {
-    pub(super) async fn idle(&self) -> Result<Flow> {
-        let member = &self.member;
-        let timeout = member
-            .settings
-            .idle_timeout
-            .0
-            .filter(|_| !member.name().is_lead() && member.state().protocol.jobs.is_empty());
-        let deadline = timeout.map(|timeout| Instant::now() + timeout.0);
-        let mut is_overdue = false;
-        self.caller.spending.flush()?;
-        loop {
-            if let Some(flow) = self.attend().await? {
-                return Ok(flow);
-            }
-            if self.claim_next().await? {
-                return Ok(Flow::Continue);
-            }
-            if member.state().process.crashes > 0 {
-                self.record(Record::Idle).await?;
-            }
-            // With no lead, nobody would start us again. A new lead makes an offer, which wakes us.
-            if is_overdue && member_lock::holder(&member.team, &Name::lead()).is_some() {
-                return Ok(Flow::Leave(MemberExit::new(
-                    ExitCause::IdledOut,
-                    "idled out; work starts it again",
-                    0,
-                )));
-            }
-            self.shrink();
-            let board = self.lookout.board.take();
-            let mut board_changes = Changes::default();
-            let is_stopping = tokio::select! {
-                biased;
-                () = self.member.stop_requested() => true,
-                _ = self.member.mailbox.watch.changed() => false,
-                changes = maybe(board.as_ref().map(|(watch, _)| watch.changed())) => { board_changes = changes; false }
-                () = maybe(deadline.filter(|_| !is_overdue).map(tokio::time::sleep_until)) => { is_overdue = true; false }
-            };
-            self.lookout.board.replace(board);
-            if is_stopping {
-                return Ok(Flow::Continue);
-            }
-            self.note_board(board_changes)?;
-            member.lock.check(&member.team)?;
-        }
-    }
-
-    /// Takes up whatever is waiting other than a task.
-    async fn attend(&self) -> Result<Option<Flow>> {
-        let member = &self.member;
-        let dismissal = member.state().protocol.dismissal.clone();
-        if let Some(request) = dismissal {
-            let exit = MemberExit::new(
-                ExitCause::Stopped,
-                "shut down on request",
-                self.roster_entry_now().generation,
-            );
-            return Ok(Some(Flow::Leave(MemberExit { request: Some(request), ..exit })));
-        }
-
-        let (wakes, has_chore) = {
-            let (mail, state) = (member.pending_mail()?, member.state());
-            let waking =
-                if state.protocol.halt.is_some() { Pending::WakingFromBoss } else { Pending::Waking };
-            (mail.has(waking), mail.has(Pending::Chore) || mail.has_shutdown_request(&state))
+impl<R: TurnRunner> Agent<'_, R> {
+    pub(super) async fn read_mail(&self, wakes: bool) -> Result<()> {
+        let member = self.member;
+        self.runner.prepare().await?;
+        let IncomingMail { messages, mut effects, has_waking_mail, is_interrupt } =
+            member.incoming_mail(member.max_mail_bytes())?;
+        let opens_turn = if has_waking_mail {
+            // It may have come since we looked.
+            wakes || member.state().protocol.halt.is_none()
+        } else {
+            // It lies behind a flood, which a turn takes in a batch at a time.
+            wakes && !is_interrupt
         };
-        if wakes || has_chore {
-            self.learn_window().await?;
-            let mut incoming_mail = member.incoming_mail(member.max_mail_bytes())?;
-            // An interrupt that was sent to an idle member has no turn to end.
-            let came_just_now = incoming_mail.has_waking_mail && member.state().protocol.halt.is_none();
-            if came_just_now || wakes && (incoming_mail.has_waking_mail || !incoming_mail.is_interrupt) {
-                incoming_mail.effects.insert(0, Effect::Wake);
-            }
-            crash::point("receive.read");
-            self.tell(
-                show_inbox(member, &incoming_mail.messages, member.max_mail_bytes()),
-                incoming_mail.effects,
-            )
-            .await?;
-            crash::point("receive.journalled");
-            return Ok(Some(Flow::Continue));
+        if opens_turn {
+            effects.insert(0, Effect::Wake);
+        } else if messages.iter().any(|message| message.kind == MessageKind::Result) {
+            effects.push(Effect::TakeResults);
         }
-        let plan = member.state().protocol.plan.clone().filter(|_| member.state().protocol.halt.is_none());
-        if let Some(plan) = plan {
-            self.member.mailbox.watch.add(member.team.approvals());
-            return Ok(self.hear_verdict(&plan).await?.then_some(Flow::Continue));
-        }
-        if member.state().conversation.compaction.is_some() && member.state().protocol.halt.is_none() {
-            return self.compact_between_turns().await.map(Some);
-        }
-        Ok(None)
+        crash::point("receive.read");
+        self.runner.tell(prompt::inbox(member, &messages, member.max_mail_bytes()), effects).await?;
+        crash::point("receive.journalled");
+        Ok(())
     }
 
-    async fn hear_verdict(&self, plan: &RequestId) -> Result<bool> {
+    pub(super) async fn hear_verdict(&self, plan: &RequestId) -> Result<()> {
         let queue = approvals::open(&self.member.team)?;
-        if queue.state().is_open(plan) {
-            return Ok(false);
-        }
         let text = match queue.state().find(plan).and_then(|request| request.verdict.as_ref()) {
             Some(verdict) if verdict.approve => {
                 format!("Your plan is approved. Go ahead. {}", verdict.feedback)
@@ -147,96 +56,106 @@ impl Agent {
             None => "Your plan has lapsed. Submit one again.".into(),
         };
         self.member.mailbox.watch.remove(&self.member.team.approvals());
-        self.tell(
-            format!("<plan request_id=\"{plan}\">{}</plan>", inert(text.trim_end())),
-            [Effect::Wake, Effect::HearVerdict],
-        )
-        .await?;
+        let verdict = Prompt::text(text.trim_end()).tagged(Tag::Plan, &[("request_id", &plan.0)]);
+        self.runner.tell(verdict, vec![Effect::Wake, Effect::HearVerdict]).await
+    }
+
+    pub(super) async fn claim(&self) -> Result<()> {
+        let member = self.member;
+        self.runner.prepare().await?;
+        // A task that was lost must be forgotten first, or claiming it again would look like old news.
+        if member.state().protocol.task.is_some() {
+            member.record(&Record::note([Effect::Drop])).await?;
+        }
+        // If we die before this is journalled, the task is found again as ours and not yet told of.
+        let Some(task) = member.claim_next()? else { return Ok(()) };
+        let text = Prompt::text(prompt::task(&member.team, &task, member.max_mail_bytes()));
+        self.runner
+            .tell(text.tagged(Tag::AutoClaimed, &[]), vec![Effect::Wake, member.take_up(&task)?])
+            .await?;
+        crash::point("claim.journalled");
+        // Every change of the board would wake it while it works.
+        member.mailbox.watch.remove(&member.team.ready_dir());
+        Ok(())
+    }
+
+    /// Sees to it that some teammate is the lookout. Says whether that has changed, and the lists with it.
+    pub(super) fn find_lookout(&mut self) -> Result<bool> {
+        let Member { team, mailbox, .. } = self.member;
+        if self.member.name().is_lead() || self.lookout.is_some_and(Process::is_alive) {
+            return Ok(false);
+        }
+        let lookout = Lookout::take_over(team)?;
+        mailbox.watch.add_exit(lookout, team.lookout_lock());
+        self.lookout = Some(lookout);
         Ok(true)
     }
 
-    /// Says whether it opened a turn for a task.
-    async fn claim_next(&self) -> Result<bool> {
-        let member = &self.member;
-        if member.name().is_lead()
-            || member.state().protocol.halt.is_some()
-            || member.state().protocol.plan.is_some()
+    pub(super) async fn wait(&mut self, reason: WaitFor) -> Result<Flow> {
+        let member = self.member;
+        let (team, watch) = (&member.team, &member.mailbox.watch);
+        let deadline = self.idle_deadline(reason);
+        let is_overdue = deadline.is_some_and(|deadline| deadline <= Instant::now());
+
+        // Watch first, then look: a new watch means looking once more before we sleep.
+        let mut is_new_watch = false;
+        for path in self.also_wakes(reason) {
+            is_new_watch |= watch.add(path);
+        }
+        if is_overdue {
+            is_new_watch |= watch.add(team.life_lock(&Name::lead()));
+        }
+        if is_new_watch {
+            return Ok(Flow::Continue);
+        }
+        // With no lead, nobody would start us again.
+        if is_overdue && member_lock::holder(team, &Name::lead()).is_some() {
+            return Ok(Flow::Leave(MemberExit::new(
+                ExitCause::IdledOut,
+                "idled out; work starts it again",
+                0,
+            )));
+        }
+
+        if member.state().process.crashes > 0
+            && !member.state().is_working()
+            && member.state().protocol.waiting.is_none()
         {
-            return Ok(false);
+            member.record(&Record::Idle).await?;
         }
-        self.keep_lookout()?;
-        if member.held_task().is_some() {
-            return Ok(false);
+        self.runner.rest()?;
+        tokio::select! {
+            biased;
+            () = member.stop_requested() => {}
+            _ = watch.changed() => {}
+            () = maybe(deadline.filter(|_| !is_overdue).map(tokio::time::sleep_until)) => {}
         }
-        let mut refused = BTreeSet::new();
-        while let Some(id) = self.candidate(&refused) {
-            self.learn_window().await?;
-            // A task that was lost must be forgotten first, or claiming it again would look like old news.
-            if member.state().protocol.task.is_some() {
-                self.record(Record::note([Effect::Drop])).await?;
-            }
-            // Not synced, to keep the disk out of the way to the model. `Desk::sync` makes up for it.
-            match tasks::claim(&member.team, &member.entry, id, Durability::Cached)? {
-                Ok(task) => return self.start_task(&task).await.map(|()| true),
-                Err(_) => refused.insert(id),
-            };
+        if reason == WaitFor::Budget {
+            // It changes with everybody's requests.
+            watch.remove(&team.ledger());
         }
-        Ok(false)
+        Ok(Flow::Continue)
     }
 
-    /// If we die before this is journalled, the task is found again as ours and not yet told of.
-    async fn start_task(&self, task: &Task) -> Result<()> {
-        let member = &self.member;
-        member.unsynced_claim.set(Some(task.id));
-        let text =
-            format!("<auto-claimed>{}</auto-claimed>", briefing(&member.team, task, member.max_mail_bytes()));
-        self.tell(text, [Effect::Wake, member.take_up(task)?]).await?;
-        crash::point("claim.journalled");
-        Ok(())
-    }
-
-    fn candidate(&self, refused: &BTreeSet<TaskId>) -> Option<TaskId> {
-        let member = &self.member;
-        match &*self.lookout.board.borrow() {
-            Some((_, board)) => {
-                let ready =
-                    board.ready().filter(|(_, summary)| summary.suits(&member.entry)).map(|(id, _)| id);
-                board.held_by(member.name()).into_iter().chain(ready).find(|id| !refused.contains(id))
-            }
-            None => member_lock::offered(&member.team, member.name()).filter(|id| !refused.contains(id)),
+    /// What can end the wait, other than mail.
+    fn also_wakes(&self, reason: WaitFor) -> Vec<PathBuf> {
+        let team = &self.member.team;
+        match reason {
+            WaitFor::Budget => vec![team.ledger()],
+            WaitFor::Approval => vec![team.approvals()],
+            _ if self.member.state().protocol.plan.is_some() => vec![team.approvals()],
+            _ if self.member.name().is_lead() => Vec::new(),
+            _ => vec![team.ready_dir()],
         }
     }
 
-    /// Starts or stops watching the board, as the lead comes and goes, and brings the view up to date.
-    fn keep_lookout(&self) -> Result<()> {
-        let (team, lookout) = (&self.member.team, &self.lookout);
-        if lookout.is_always.get().is_none() {
-            let entries = Roster::read(team)?.members;
-            let is_among_first = entries.iter().take(LOOKOUTS).any(|entry| entry.name == *self.member.name());
-            lookout.is_always.set(Some(is_among_first && entries.len() <= MAX_TEAM_WITH_LOOKOUTS));
+    /// When the process exits, if this wait lasts.
+    fn idle_deadline(&mut self, reason: WaitFor) -> Option<Instant> {
+        let has_work_under_way = matches!(reason, WaitFor::Approval | WaitFor::Budget | WaitFor::Job);
+        if has_work_under_way || self.member.name().is_lead() {
+            return None;
         }
-        // A dead lead's lock lasts until the child that it was starting gets to its exec.
-        if lookout.is_always.get() == Some(false)
-            && let Some(lead) = member_lock::holder(team, &Name::lead()).filter(|lead| lead.is_alive())
-        {
-            if lookout.lead.replace(Some(lead)) != Some(lead) {
-                self.member.mailbox.watch.add_exit(lead, team.offer(self.member.name()));
-            }
-            lookout.board.take();
-            return Ok(());
-        }
-        if lookout.board.borrow().is_none() {
-            let watch = Watch::new([team.tasks_dir()]);
-            lookout.board.replace(Some((watch, BoardView::read(team)?)));
-        }
-        self.note_board(Changes::default())
-    }
-
-    fn note_board(&self, mut changes: Changes) -> Result<()> {
-        if let Some((watch, board)) = &mut *self.lookout.board.borrow_mut() {
-            changes.merge(watch.take());
-            board.refresh(&self.member.team, &changes)?;
-        }
-        Ok(())
+        let timeout = self.member.settings.idle_timeout.0?;
+        Some(*self.idle_since.get_or_insert_with(Instant::now) + timeout.0)
     }
 }

@@ -1,50 +1,52 @@
 //! A member at work. The lead and its teammates run the same loop, with other tools.
 //!
-//! The loop keeps nothing that matters in memory. Each step asks the journal's state what is to
-//! be done next, does it, and records it. So going on after a crash is just going on.
+//! The loop keeps nothing that matters in memory. It asks `next_step` what the files say is to be
+//! done, does it, and records it. So going on after a crash is just going on.
 
-mod calling;
 mod closing;
-mod compaction;
-mod history;
 mod idle;
-mod prompts;
-mod spending;
-mod subagent;
+mod model_loop;
+mod runner;
 mod turn;
 
-use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use tokio::time::Instant;
 
-use crate::config::{Keys, Settings};
-use crate::member::Member;
+use crate::config::{Keys, Name, Settings};
+use crate::member::{Member, Postponed};
 use crate::model::Client;
 use crate::os::fs::{Durability, Obstacle};
 use crate::os::process::Process;
-use crate::os::signal;
+use crate::os::{crash, signal};
 use crate::store::events::{self, EventKind};
-use crate::store::inbox::Attempt;
-use crate::store::journal::{Effect, ExitCause, MemberExit, Record, Waiting};
+use crate::store::ids::ActionId;
+use crate::store::inbox::message::Message;
+use crate::store::inbox::{self, Attempt};
+use crate::store::journal::{Effect, ExitCause, Halt, MemberExit, Record, Waiting};
 use crate::store::member_lock::MemberLock;
-use crate::store::roster::{Roster, RosterEntry, Want};
+use crate::store::roster::RosterEntry;
 use crate::store::{Team, lines};
 use crate::team::exit;
+use crate::team::next_step::{Step, WaitFor};
+use model_loop::ModelLoop;
+use runner::{CannotGoOn, TurnRunner};
 
 /// Errors of one step in a row, other than a full disk or a held lock, before the member fails.
 const MAX_STEP_ERRORS: u32 = 4;
+const RETRY_AFTER: Duration = Duration::from_millis(500);
 
-struct Agent {
-    member: Member,
-    caller: calling::Caller,
-    history: history::LoadedConversation,
-    lookout: idle::Lookout,
-    repeats: turn::Repeats,
-
+struct Agent<'a, R> {
+    member: &'a Member,
+    runner: R,
     /// Whether the next step may have been half done.
-    attempt: Cell<Attempt>,
+    attempt: Attempt,
+    /// Since when it has had nothing to do.
+    idle_since: Option<Instant>,
+    /// The teammate that keeps a ready list, which may be this one.
+    lookout: Option<Process>,
 }
 
 enum Flow {
@@ -58,73 +60,69 @@ pub async fn run(
     entry: RosterEntry,
     settings: Settings,
     keys: Keys,
-    presence: Arc<MemberLock>,
+    lock: Arc<MemberLock>,
 ) -> Result<MemberExit> {
-    let name = entry.name.clone();
-    let member = Member::new(team.clone(), entry, settings, keys, presence)?;
-    let model = member.settings.resolve_model(member.profile.model.as_deref(), &member.shell.keys);
-    let client =
-        match model.and_then(|model| Client::new(model, &member.settings, &member.shell.keys, team.root())) {
-            Ok(client) => client,
-            Err(error) if name.is_lead() => return Err(error),
-            Err(error) => {
-                let exit = MemberExit::new(ExitCause::Failed, format!("{error:#}"), member.entry.generation);
-                exit::finish(&team, &name, &mut member.journal.borrow_mut(), &exit, Attempt::Replay)?;
-                return Ok(exit);
-            }
-        };
-    let agent = Agent {
-        caller: calling::Caller::new(client, &member)?,
-        history: history::LoadedConversation::default(),
-        lookout: idle::Lookout::default(),
-        repeats: turn::Repeats::default(),
-
-        attempt: Cell::new(Attempt::Replay),
-        member,
+    let member = &Member::new(team, entry, settings, keys, lock)?;
+    let Member { team, settings, shell, .. } = member;
+    let model = settings.resolve_model(member.profile.model.as_deref(), &shell.keys);
+    let client = match model.and_then(|model| Client::new(model, settings, &shell.keys, team.root())) {
+        Ok(client) => client,
+        Err(error) if member.name().is_lead() => return Err(error),
+        Err(error) => {
+            let exit = MemberExit::new(ExitCause::Failed, format!("{error:#}"), member.entry.generation);
+            exit::finish(team, member.name(), &mut member.journal.borrow_mut(), &exit, Attempt::Replay)?;
+            return Ok(exit);
+        }
     };
-    agent.announce().await?;
-    let exit = agent.live().await?;
-    agent.leave(&exit);
-    Ok(exit)
+    let runner = ModelLoop::new(member, client)?;
+    Agent { member, runner, attempt: Attempt::Replay, idle_since: None, lookout: None }.run().await
 }
 
-impl Agent {
-    async fn announce(&self) -> Result<()> {
-        let Member { team, entry, .. } = &self.member;
-        self.member.journal.borrow_mut().refresh()?;
-        let (fresh, restarts) = {
-            let state = self.member.state();
-            (entry.fresh_generation > state.process.generation, state.process.restarts)
-        };
-        if !fresh {
-            self.member.report_lost_jobs()?;
+impl<R: TurnRunner> Agent<'_, R> {
+    async fn run(mut self) -> Result<MemberExit> {
+        self.announce().await?;
+        let lived = self.live().await;
+        match &lived {
+            Ok(exit) => self.leave(exit),
+            Err(error) if !self.member.name().is_lead() => {
+                self.member.folders.report(self.member.name(), error)
+            }
+            Err(_) => {}
         }
-        let (process, model) = (Process::current()?, self.caller.client.model.to_string());
+        lived
+    }
+
+    async fn announce(&self) -> Result<()> {
+        let member = self.member;
+        let Member { team, entry, .. } = member;
+        member.journal.borrow_mut().refresh()?;
+        let before = member.state().process.clone();
+        let fresh = entry.fresh_generation > before.generation;
+        if !fresh {
+            member.report_lost_jobs()?;
+        }
+        let (process, model) = (Process::current()?, self.runner.model_name());
         let inbox_end = lines::len(&team.inbox(&entry.name));
-        self.member
-            .record(&Record::Started {
-                process,
-                generation: entry.generation,
-                model: model.clone(),
-                inbox_end,
-                fresh,
-            })
-            .await?;
-        let restarted = self.member.state().process.restarts > restarts;
+        let started =
+            Record::Started { process, generation: entry.generation, model: model.clone(), inbox_end, fresh };
+        member.record(&started).await?;
+        let restarted = member.state().process.restarts > before.restarts;
         events::publish(team, &entry.name, EventKind::Started { pid: process.pid, model, restarted });
         Ok(())
     }
 
-    async fn live(&self) -> Result<MemberExit> {
+    async fn live(&mut self) -> Result<MemberExit> {
         let mut errors = 0;
         loop {
-            self.member.lock.check(&self.member.team)?;
+            self.member.check_folders()?;
             if signal::is_stopping() {
-                return Ok(self.exit_for_signal());
+                return Ok(self.member.exit_for_signal());
             }
             let step = match self.step().await {
+                Err(error) if error.is::<Postponed>() => Ok(Flow::Continue),
+                Err(error) if error.is::<CannotGoOn>() => self.fail(error.to_string(), Vec::new()).await,
                 Err(error) if errors >= MAX_STEP_ERRORS && !error.is::<Obstacle>() => {
-                    self.fail(format!("{error:#}")).await
+                    self.fail_at_step(&error).await
                 }
                 step => step,
             };
@@ -132,78 +130,96 @@ impl Agent {
                 Ok(Flow::Leave(exit)) => return Ok(exit),
                 Ok(Flow::Continue) => {
                     errors = 0;
-                    self.attempt.set(Attempt::First);
+                    self.attempt = Attempt::First;
                 }
                 Err(_) if signal::is_stopping() => {}
                 Err(error) => {
-                    self.member.lock.check(&self.member.team)?;
+                    self.member.check_folders()?;
                     errors += u32::from(!error.is::<Obstacle>());
-                    self.attempt.set(Attempt::Replay);
+                    self.attempt = Attempt::Replay;
                     self.wait_out(&error).await;
                 }
             }
         }
     }
 
-    async fn step(&self) -> Result<Flow> {
-        let (has_calls, is_working, is_ending) = {
-            let state = self.member.state();
-            (
-                state.conversation.calls.is_some(),
-                state.is_working(),
-                state.conversation.turn.as_ref().is_some_and(|turn| turn.ending.is_some()),
-            )
-        };
-        match (has_calls, is_working, is_ending) {
-            (true, ..) => self.run_next_call().await,
-            (_, true, true) => self.close_turn().await,
-            (_, true, false) => self.think().await,
-            (_, false, _) => self.idle().await,
+    async fn step(&mut self) -> Result<Flow> {
+        let step = self.member.next_step()?;
+        if !matches!(step, Step::Wait(_)) {
+            self.idle_since = None;
         }
+        if matches!(step, Step::Claim(_) | Step::Wait(WaitFor::Work | WaitFor::Job | WaitFor::Mail))
+            && self.find_lookout()?
+        {
+            return Ok(Flow::Continue);
+        }
+        match step {
+            Step::RunCall => self.runner.run_next_call().await?,
+            Step::Think => self.think().await?,
+            Step::CloseTurn => self.close_turn().await?,
+            Step::Leave(request) => {
+                let generation = self.member.present_entry().generation;
+                let exit = MemberExit::new(ExitCause::Stopped, "shut down on request", generation);
+                return Ok(Flow::Leave(MemberExit { request: Some(request), ..exit }));
+            }
+            Step::ReadMail { wakes } => self.read_mail(wakes).await?,
+            Step::Compact => self.runner.compact().await?,
+            Step::HearVerdict(plan) => self.hear_verdict(&plan).await?,
+            Step::Claim(_) => self.claim().await?,
+            Step::Wait(reason) => return self.wait(reason).await,
+        }
+        Ok(Flow::Continue)
     }
 
     async fn wait_out(&self, error: &anyhow::Error) {
-        self.member.warn(error);
-        if self.member.state().protocol.waiting.is_none() && self.member.state().is_working() {
+        let member = self.member;
+        member.warn(error);
+        if member.state().protocol.waiting.is_none() && member.state().is_working() {
             let waiting = Record::note([Effect::Wait(Waiting::Retry { reason: format!("{error:#}") })]);
-            let _ = self.member.journal.borrow_mut().append(&waiting, Durability::Cached);
+            let _ = member.journal.borrow_mut().append(&waiting, Durability::Cached);
         }
-        let _ = tokio::time::timeout(Duration::from_millis(500), self.member.stop_requested()).await;
+        let _ = tokio::time::timeout(RETRY_AFTER, member.stop_requested()).await;
     }
 
-    /// The roster's entry as it is now. One that was removed is not wanted.
-    fn roster_entry_now(&self) -> RosterEntry {
-        let mut entry = self.member.entry.clone();
-        match Roster::read(&self.member.team).map(|roster| roster.find(&entry.name).cloned()) {
-            Ok(Some(now)) => return now,
-            Ok(None) => entry.want = Want::Stopped,
-            Err(_) => {}
-        }
-        entry
+    /// The step that fails may be the one that reads the mail, which would then wake it to fail again.
+    async fn fail_at_step(&self, error: &anyhow::Error) -> Result<Flow> {
+        let unread = self.member.pending_mail().map(|mail| Effect::FailOn(mail.last()));
+        self.fail(format!("{error:#}"), unread.into_iter().collect()).await
     }
 
-    fn exit_for_signal(&self) -> MemberExit {
-        if self.member.name().is_lead() {
-            return MemberExit::new(ExitCause::Paused, "the team is down", 0);
+    /// A teammate that cannot go on exits. The lead's process has a team to supervise, so it halts.
+    async fn fail(&self, reason: String, mut effects: Vec<Effect>) -> Result<Flow> {
+        let member = self.member;
+        let reason = member.shell.keys.redact(&reason);
+        if !member.name().is_lead() {
+            return Ok(Flow::Leave(MemberExit::new(
+                ExitCause::Failed,
+                reason,
+                member.present_entry().generation,
+            )));
         }
-        exit::exit_for_signal(
-            &self.roster_entry_now(),
-            &self.member.journal.borrow(),
-            signal::was_terminated(),
-        )
+        let halt = Halt::Failed(reason.clone());
+        if member.state().protocol.halt.as_ref() != Some(&halt) {
+            let notice = Message::notice(ActionId::random(), format!("The lead has failed: {reason}"));
+            inbox::send(&member.team, &Name::user(), &notice, Attempt::First)?;
+            events::publish(&member.team, member.name(), EventKind::MemberFailed { reason });
+        }
+        effects.push(Effect::Halt(halt));
+        member.record(&Record::note(effects)).await?;
+        Ok(Flow::Continue)
     }
 
     /// Best effort: the supervisor finishes what cannot be written here.
     fn leave(&self, exit: &MemberExit) {
-        let mut journal = self.member.journal.borrow_mut();
-        let _ = journal.append(&Record::Leaving(exit.clone()), Durability::Cached);
-        crate::os::crash::point("leave.recorded");
-        let _ = self.caller.spending.flush();
-        if let Err(error) =
-            exit::finish(&self.member.team, self.member.name(), &mut journal, exit, Attempt::First)
-        {
-            self.member.warn(error);
+        let member = self.member;
+        let _ = member.journal.borrow_mut().append(&Record::Leaving(exit.clone()), Durability::Cached);
+        crash::point("leave.recorded");
+        let _ = self.runner.rest();
+        let finished =
+            exit::finish(&member.team, member.name(), &mut member.journal.borrow_mut(), exit, Attempt::First);
+        if let Err(error) = finished {
+            member.warn(error);
         }
-        let _ = std::fs::remove_dir(self.member.team.temp_dir(self.member.name()));
+        let _ = std::fs::remove_dir(member.team.temp_dir(member.name()));
     }
 }

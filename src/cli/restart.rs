@@ -2,15 +2,12 @@
 
 use anyhow::Result;
 
-use crate::cli::spawn::START_PATIENCE;
-use crate::cli::spawn::lead_for;
-use crate::cli::spawn::report;
+use super::spawn::{START_PATIENCE, lead_for, report};
 use crate::config::Name;
 use crate::lead::stopping;
-use crate::store::Team;
-use crate::store::member_lock;
 use crate::store::roster::Roster;
-use crate::store::terms::Terms;
+use crate::store::{Team, member_lock};
+use crate::team::spawn;
 
 #[derive(clap::Args)]
 pub struct Restart {
@@ -33,19 +30,7 @@ impl Restart {
         }
         // Looked up first: once the roster is written, the holder may be its successor already.
         let old = member_lock::holder(team, name);
-        let entry = Roster::update(team, |roster| {
-            let entry = roster.entry_mut(name)?;
-            if self.model.is_some() {
-                let terms = Terms::read(team, name)?
-                    .unwrap_or(Terms { role: entry.role.clone(), ..Terms::default() });
-                Terms { model: self.model, ..terms }.write(team, name)?;
-            }
-            entry.ask_for_restart();
-            if self.fresh {
-                entry.fresh_generation = entry.generation;
-            }
-            Ok(entry.clone())
-        })?;
+        let entry = spawn::restart(team, &in_force.settings, name, self.model, self.fresh)?;
         let grace = stopping::grace(team);
         // The supervisor signals it too. Ours is the kind that cannot be taken for a person's stop.
         stopping::end(old.as_slice(), crate::os::signal::OBEY_ROSTER, grace)?;

@@ -4,51 +4,28 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 
-use crate::cli::Code;
-use crate::cli::input;
-use crate::cli::logs;
-use crate::cli::output;
-use crate::cli::wait;
-use crate::cli::wait::WaitResult;
-use crate::config::Keys;
-use crate::config::Name;
-use crate::config::Settings;
-use crate::config::Span;
-use crate::config::WorkspaceMode;
-use crate::config::invalid;
-use crate::lead;
-use crate::lead::Lead;
-use crate::lead::PreparedLead;
-use crate::lead::background;
+use super::wait::WaitResult;
+use super::{Code, input, logs, output};
+use crate::config::{Keys, Name, Span, WorkspaceMode, invalid};
 use crate::lead::options::LeadOptions;
+use crate::lead::running::GoalRun;
 use crate::os::clock::Timestamp;
-use crate::os::signal;
 use crate::os::watch::Changes;
-use crate::store::Team;
 use crate::store::events::EventKind;
-use crate::store::feed::Feed;
-use crate::store::feed::History;
-use crate::store::inbox;
-use crate::store::inbox::Attempt;
-use crate::store::inbox::message::Message;
-use crate::store::inbox::message::MessageKind;
-use crate::store::ledger;
-use crate::store::ledger::LedgerRecord;
-use crate::store::member_lock::AlreadyRunning;
-use crate::store::task::TaskId;
-use crate::store::task::TaskStatus;
+use crate::store::feed::{Feed, History};
+use crate::store::inbox::message::{Message, MessageKind};
+use crate::store::task::{TaskId, TaskStatus};
+use crate::store::{Team, inbox, lines};
 use crate::team::board_view::BoardView;
 use crate::team::settle::Scope;
 use crate::team::view::TeamView;
 use crate::text;
 use crate::ui::listing::short_count;
-use crate::workspace;
-use crate::workspace::Shell;
-use crate::workspace::git::repo::Repo;
-use crate::workspace::git::repo::TEAM_BRANCH;
+use crate::workspace::git::repo::{Repo, TEAM_BRANCH};
+use crate::workspace::{self, Shell};
 
 /// In a larger team the tool calls would bury the news.
 const MAX_MEMBERS_SHOWN: usize = 16;
@@ -84,91 +61,47 @@ impl Run {
         for name in crate::store::roster::Roster::read(team)?.names().take(progress.most_members()) {
             progress.feed.add_journal(team, &name, History::None);
         }
-        let earlier_mail = crate::store::lines::len(&team.inbox(&Name::user()));
-        // Before anybody works: tasks that are finished now are no business of this run.
-        let board = BoardView::read(team)?;
-        let is_over =
-            |status: TaskStatus| !status.is_open() && (goal.is_some() || status != TaskStatus::Failed);
-        let old_tasks =
-            board.summaries().filter(|(_, summary)| is_over(summary.status)).map(|(id, _)| id).collect();
-        let scope = Scope { old_tasks, since: if goal.is_some() { since } else { Timestamp::default() } };
-        drop(board);
+        let first_new_mail = lines::len(&team.inbox(&Name::user()));
+        let scope = scope(team, goal.is_some(), since)?;
 
-        let (lead, settings) = begin(team, &self.options.or(options), goal.as_deref()).await?;
-        let watched = async {
-            let mut view = TeamView::watch(team)?;
-            let ending = wait::until_settled(&mut view, self.timeout, &scope, |view, changes| {
-                progress.show(view, changes)
-            })
-            .await?;
-            if let Some(lead) =
-                lead.as_ref().filter(|_| !matches!(ending.code, Code::TimedOut | Code::Interrupted))
-            {
-                lead.settling.announce(&view);
-            }
-            progress.show(&view, &Changes::Everything);
-            anyhow::Ok((view, ending))
-        }
-        .await;
-        lead.map(Lead::stop).transpose()?;
+        let options = self.options.or(options);
+        let mut run = GoalRun::begin(team, &options, goal.as_deref(), Code::Interrupted as i32).await?;
+        let timeout = self.timeout.map(|timeout| timeout.0);
+        let waited = run.wait(&scope, timeout, |view, changes| progress.show(view, changes)).await;
+        let workspace = run.workspace;
+        run.finish()?;
         progress.show_last_warnings();
-        let (mut view, ending) = watched?;
+        let (mut view, end) = waited?;
         view.refresh(&Changes::Everything)?;
 
-        let (answer, has_other_mail) = take_answer(team, if goal.is_some() { earlier_mail } else { 0 })?;
-        let files = changed_files(team, &settings, since).await;
+        let ending = WaitResult::from(end);
+        let answer = last_answer(team, if goal.is_some() { first_new_mail } else { 0 })?;
         let summary = Summary {
             view: &view,
             old: &scope.old_tasks,
-            files,
-            in_branch: settings.workspace == WorkspaceMode::Worktree,
+            files: changed_files(team, workspace, since).await,
+            in_branch: workspace == WorkspaceMode::Worktree,
             seconds: began.elapsed(),
         };
+        let (answer_at, text) = answer.unzip();
         // The work is done, so a closed pipe must not change how it is reported to have ended.
-        let _ = if self.json { summary.print_json(&ending, answer) } else { summary.print(answer) };
-        if has_other_mail {
+        let printed = if self.json { summary.print_json(&ending, text) } else { summary.print(text) };
+        if printed.is_ok() && mark_shown_mail(team, first_new_mail, answer_at).is_err() {
             text::warn("You have other mail: `team-lead wait` shows it and marks it read.");
         }
         Ok(ending.explain())
     }
 }
 
-/// Submits the goal, as the lead if there is none.
-async fn begin(team: &Team, options: &LeadOptions, goal: Option<&str>) -> Result<(Option<Lead>, Settings)> {
-    let submit = || {
-        goal.map(|goal| {
-            inbox::send(
-                team,
-                &Name::lead(),
-                &Message { goal: true, ..Message::new(MessageKind::Message, &Name::user(), goal) },
-                Attempt::First,
-            )
-        })
-    };
-    if !lead::is_running(team) {
-        let options = &if goal.is_some() { options.clone() } else { options.resuming(team)? };
-        let loaded = lead::prepare(team, &options.flags).await?;
-        let settings = loaded.settings.clone();
-        let new_count: &[LedgerRecord] =
-            if goal.is_some() { &[LedgerRecord::Reset, LedgerRecord::Limited { usd: None }] } else { &[] };
-        match PreparedLead::new(team, options, loaded, Code::Interrupted as i32, new_count) {
-            Ok(prepared) => {
-                return submit().transpose().and_then(|_| Ok((Some(prepared.start()?), settings)));
-            }
-            Err(error) if error.is::<AlreadyRunning>() => {
-                background::ensure_lead(team, &LeadOptions::default()).await?;
-            }
-            Err(error) => return Err(error),
-        }
-    }
-    let settings = options.apply_to_running(team)?.settings;
-    signal::catch_stop(std::time::Duration::from_secs(2), Code::Interrupted as i32)?;
-    if goal.is_some() {
-        lead::catch_up(team, &settings, &Keys::default()).await?;
-        ledger::append_synced(team, &[LedgerRecord::Reset])?;
-    }
-    submit().transpose()?;
-    Ok((None, settings))
+/// Before anybody works: tasks that are finished now are no business of this run.
+fn scope(team: &Team, has_goal: bool, began: Timestamp) -> Result<Scope> {
+    let is_over = |status: TaskStatus| !status.is_open() && (has_goal || status != TaskStatus::Failed);
+    let board = BoardView::read(team)?;
+    Ok(Scope {
+        old_tasks: board.summaries().filter(|(_, task)| is_over(task.status)).map(|(id, _)| id).collect(),
+        since: if has_goal { began } else { Timestamp::default() },
+        wants_answer: has_goal,
+    })
 }
 
 impl Progress {
@@ -206,29 +139,28 @@ impl Progress {
     }
 }
 
-/// The lead's last word to the user since `offset`, and whether there is other mail, which stays unread.
-fn take_answer(team: &Team, offset: u64) -> Result<(Option<String>, bool)> {
-    let inbox_lines = inbox::unread_by_user(team)?.map_while(Result::ok);
-    let (mut answer, mut has_other_mail) = (None, false);
-    for line in inbox_lines {
-        match line.message {
-            Ok(message)
-                if line.start >= offset && message.from == "lead" && message.kind == MessageKind::Result =>
-            {
-                answer = Some(message.content)
-            }
-            Ok(message) if line.start >= offset && message.from == "system" => {}
-            _ => has_other_mail = true,
-        }
-    }
-    if !has_other_mail {
-        let _ = inbox::read_as_user(team, |_| Ok(()));
-    }
-    Ok((answer, has_other_mail))
+/// The lead's last unread answer from `offset` on, and where in the inbox it starts.
+fn last_answer(team: &Team, offset: u64) -> Result<Option<(u64, String)>> {
+    let unread = inbox::unread_by_user(team)?.map_while(Result::ok).filter(|line| line.start >= offset);
+    let answers = unread.filter_map(|line| {
+        let answer = line.message.ok().filter(Message::is_leads_answer)?;
+        Some((line.start, answer.content))
+    });
+    Ok(answers.last())
 }
 
-async fn changed_files(team: &Team, settings: &Settings, since: Timestamp) -> Vec<PathBuf> {
-    if settings.workspace == WorkspaceMode::Shared {
+/// Fails at mail that this run has shown neither as its answer nor in its progress.
+fn mark_shown_mail(team: &Team, first_new_mail: u64, answer_at: Option<u64>) -> Result<()> {
+    inbox::read_as_user(team, |message, at| {
+        let is_earlier_answer = message.is_leads_answer() && Some(at) < answer_at;
+        let was_in_progress = at >= first_new_mail && (message.is_notice() || is_earlier_answer);
+        ensure!(was_in_progress || Some(at) == answer_at, "it has not been shown");
+        Ok(())
+    })
+}
+
+async fn changed_files(team: &Team, mode: WorkspaceMode, since: Timestamp) -> Vec<PathBuf> {
+    if mode == WorkspaceMode::Shared {
         return workspace::changed_since(team.root(), since).take(10_000).collect();
     }
     let shell = Shell::plain(Keys::default());

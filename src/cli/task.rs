@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::output::{self, Format};
 use crate::config::{Name, invalid};
+use crate::store::ids::ActionId;
 use crate::store::inbox::Attempt;
 use crate::store::roster::Roster;
 use crate::store::task::{Task, TaskId, TaskStatus};
@@ -114,9 +115,15 @@ impl Fields {
             let ids = self.after.iter().flat_map(|list| list.split([',', ' '])).filter(|id| !id.is_empty());
             task.blocked_by = ids.map(str::parse).collect::<Result<_, _>>().map_err(invalid)?;
         }
-        task.description = self.description.unwrap_or(std::mem::take(&mut task.description));
-        task.assignee = self.assignee.map_or(task.assignee.take(), unless_blank);
-        task.check = self.check.map_or(task.check.take(), unless_blank);
+        if let Some(description) = self.description {
+            task.description = description;
+        }
+        if let Some(assignee) = self.assignee {
+            task.assignee = unless_blank(assignee);
+        }
+        if let Some(check) = self.check {
+            task.check = unless_blank(check);
+        }
         Ok(())
     }
 }
@@ -127,7 +134,7 @@ impl TaskVerb {
         let change = |id, edit: &mut dyn FnMut(&mut Task) -> Result<()>| {
             Task::read(team, id)?;
             Roster::create(team)?;
-            let task = tasks::change(team, &user, id, edit)?;
+            let task = tasks::change(team, &user, &ActionId::random(), id, edit)?;
             output::say(format_args!("Updated task {id}; it is {}.", task.status))
         };
         board::recover(team)?;
@@ -150,7 +157,9 @@ impl TaskVerb {
             Self::Edit { id, mut subject, status, fields } => {
                 let mut fields = fields.read(team)?;
                 change(id, &mut |task| {
-                    task.subject = subject.take().unwrap_or(std::mem::take(&mut task.subject));
+                    if let Some(subject) = subject.take() {
+                        task.subject = subject;
+                    }
                     std::mem::take(&mut fields).apply(task)?;
                     status.map_or(Ok(()), |status| set_status(task, status))
                 })
@@ -177,9 +186,7 @@ impl TaskVerb {
 
 fn set_status(task: &mut Task, status: TaskStatus) -> Result<()> {
     match status {
-        TaskStatus::Pending if task.status != status || task.owner.is_some() => {
-            task.release("The user put it back on the board.")
-        }
+        TaskStatus::Pending if task.can_be_reopened() => task.reopen("The user put it back on the board."),
         _ if task.status == status => {}
         TaskStatus::InProgress => {
             return Err(invalid(

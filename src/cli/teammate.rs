@@ -52,7 +52,7 @@ impl Teammate {
         signal::catch_stop(settings.stop_grace.0 + LEAVING_TIME / 2, 0)?;
         signal::survive_hangup()?;
         children::become_subreaper()?;
-        let presence = Arc::new(MemberLock::take(&team, name)?);
+        let lock = Arc::new(MemberLock::take(&team, name)?);
         // Read after the lock is ours: a `stop` either sees our pid or has written this already.
         let entry = if self.supervised {
             Roster::read(&team)?.find(name).cloned()
@@ -66,7 +66,7 @@ impl Teammate {
                 std::process::id()
             ));
         }
-        let exit = agent::run(team.clone(), entry, settings, keys, presence).await?;
+        let exit = agent::run(team.clone(), entry, settings, keys, lock).await?;
         if exit.cause == ExitCause::Failed {
             bail!("{name} failed: {}", exit.detail);
         }
@@ -111,9 +111,11 @@ impl Teammate {
         }
         Roster::update(team, |roster| {
             if roster.find(name).is_none() {
-                Terms { role: entry.role.clone(), by_user: true, ..Terms::default() }.write(team, name)?;
                 // Not wanted yet, or a lead would race us to start it.
-                roster.members.push(RosterEntry { want: Want::Stopped, ..entry });
+                let mut entry = RosterEntry { want: Want::Stopped, ..entry };
+                Terms { role: entry.role.clone(), by_user: true, ..Terms::default() }
+                    .write(team, &mut entry)?;
+                roster.members.push(entry);
             }
             Ok(())
         })?;

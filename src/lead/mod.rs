@@ -3,8 +3,10 @@
 pub mod background;
 pub mod checkup;
 pub mod options;
+pub mod running;
 pub mod stopping;
 pub mod tidying;
+pub mod waiting;
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -20,6 +22,7 @@ use crate::store::roster::{Roster, RosterEntry};
 use crate::store::terms::SettingsInForce;
 use crate::store::{Team, approvals, board, events};
 use crate::supervisor::{self, Hooks, LEAVING_TIME, Launcher, Settling};
+use crate::team::folders::Folders;
 use crate::team::spawn;
 use crate::workspace::git::repo::Repo;
 use crate::workspace::{Bounds, Shell};
@@ -34,13 +37,14 @@ pub fn is_running(team: &Team) -> bool {
 pub async fn choose_model(team: &Team, Loaded { settings, keys, .. }: &mut Loaded) -> Result<()> {
     if settings.model.is_none() && settings.resolve_model(None, keys).is_err() {
         let ollama = Client::new(
-            ModelId { provider: "ollama".into(), id: String::new() },
+            ModelId { provider: ModelId::OLLAMA.into(), id: String::new() },
             settings,
             keys,
             team.root(),
         )?;
         let models = probe::models(&ollama).await.unwrap_or_default();
-        settings.model = models.iter().find(|id| !id.contains("embed")).map(|id| format!("ollama:{id}"));
+        settings.model =
+            models.iter().find(|id| !id.contains("embed")).map(|id| format!("{}:{id}", ModelId::OLLAMA));
     }
     Ok(())
 }
@@ -74,6 +78,7 @@ pub async fn catch_up(team: &Team, settings: &Settings, keys: &Keys) -> Result<(
             .await?
             .catch_up(&shell, &team.worktrees_dir(), settings.check_timeout.0 * 2)
             .await?;
+        Team::create_ignored(&team.worktrees_dir())?;
     }
     Ok(())
 }
@@ -82,12 +87,13 @@ pub async fn catch_up(team: &Team, settings: &Settings, keys: &Keys) -> Result<(
 pub struct PreparedLead {
     team: Team,
     loaded: Loaded,
-    presence: Arc<MemberLock>,
+    lock: Arc<MemberLock>,
 }
 
 pub struct Lead {
     team: Team,
-    presence: Arc<MemberLock>,
+    folders: Folders,
+    lock: Arc<MemberLock>,
     pub settling: Settling,
     threads: [JoinHandle<Result<()>>; 2],
 }
@@ -105,7 +111,7 @@ impl PreparedLead {
         Roster::create(team)?;
         // The teammates' grace, then the hooks'.
         signal::catch_stop(2 * (settings.stop_grace.0 + LEAVING_TIME), exit_code)?;
-        let presence = Arc::new(MemberLock::take(team, &Name::lead())?);
+        let lock = Arc::new(MemberLock::take(team, &Name::lead())?);
         children::become_subreaper()?;
         SettingsInForce {
             flags: options.flags.clone(),
@@ -113,11 +119,11 @@ impl PreparedLead {
             keys: keys.without_secrets(),
         }
         .write(team)?;
-        let flag = options.budget.map(|usd| LedgerRecord::Limited { usd: Some(usd) });
-        ledger::append_synced(
-            team,
-            &[&[LedgerRecord::Configured { budget: settings.budget }], records, flag.as_slice()].concat(),
-        )?;
+        let mut records = [&[LedgerRecord::Configured { budget: settings.budget }], records].concat();
+        if options.budget.is_some() {
+            records.push(LedgerRecord::Limited { usd: options.budget });
+        }
+        ledger::append_synced(team, &records)?;
         for damage in [ledger::open(team)?.damage(), approvals::open(team)?.damage()].into_iter().flatten() {
             events::warn(team, &Name::lead(), damage);
         }
@@ -139,39 +145,32 @@ impl PreparedLead {
             let problem = "approvals and limits are kept inside this project, where commands can change them. Set XDG_STATE_HOME to a folder outside it";
             events::warn(team, &Name::lead(), problem);
         }
-        Ok(Self { team: team.clone(), loaded, presence })
+        Ok(Self { team: team.clone(), loaded, lock })
     }
 
     /// Supervision has a thread to itself, so that nothing the lead's model does can delay it.
     pub fn start(self) -> Result<Lead> {
-        let Self { team, loaded: Loaded { settings, keys, .. }, presence } = self;
-        let (launcher, feed, settling) =
-            (Launcher::new(keys.clone())?, Hooks::feed(&team), Settling::from_now());
-        let (own_team, own_keys, hooks, grace) =
-            (team.clone(), keys.clone(), settings.hooks.clone(), settings.stop_grace.0);
-        let own_settling = settling.clone();
-        let supervise = async move || {
-            supervisor::run(
-                &own_team,
-                launcher,
-                Hooks::start(&own_team, hooks, own_keys, feed),
-                grace,
-                own_settling,
-            )
-            .await
+        let Self { team, loaded: Loaded { settings, keys, .. }, lock } = self;
+        let settling = Settling::from_now();
+        let folders = Folders::note(&team, settings.workspace);
+        let supervise = {
+            let (team, keys, settling) = (team.clone(), keys.clone(), settling.clone());
+            let launcher = Launcher::new(keys.clone())?;
+            let feed = Hooks::feed(&team);
+            let folders = Folders::note(&team, settings.workspace);
+            let (commands, grace) = (settings.hooks.clone(), settings.stop_grace.0);
+            async move || {
+                let hooks = Hooks::start(&team, commands, keys, feed);
+                supervisor::run(&team, launcher, hooks, folders, grace, settling).await
+            }
         };
-        let (own_team, own_presence) = (team.clone(), presence.clone());
-        let work = async move || {
-            agent::run(own_team, RosterEntry::new(Name::lead(), "lead"), settings, keys, own_presence)
-                .await
-                .map(drop)
+        let work = {
+            let (team, lock) = (team.clone(), lock.clone());
+            let entry = RosterEntry::new(Name::lead(), "lead");
+            async move || agent::run(team, entry, settings, keys, lock).await.map(drop)
         };
-        Ok(Lead {
-            threads: [thread("agent", work)?, thread("supervisor", supervise)?],
-            team,
-            presence,
-            settling,
-        })
+        let threads = [thread("agent", work)?, thread("supervisor", supervise)?];
+        Ok(Lead { team, folders, lock, settling, threads })
     }
 }
 
@@ -200,8 +199,11 @@ impl Lead {
         let [agent, supervisor] = self.threads.map(|thread| {
             thread.join().unwrap_or_else(|_| Err(anyhow!("the lead crashed; start it again to resume")))
         });
-        let intact = self.presence.check(&self.team);
-        drop(self.presence);
+        let intact = self.folders.check();
+        if let Err(error) = &intact {
+            self.folders.report(&Name::lead(), error);
+        }
+        drop(self.lock);
         member_lock::await_commands(&self.team, &Name::lead());
         intact.and(agent).and(supervisor)
     }

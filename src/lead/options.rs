@@ -48,7 +48,7 @@ impl LeadOptions {
         let config::Loaded { settings, keys, .. } = config::load_untrusted(team.root(), &self.flags)?;
         let view = TeamView::read(team)?;
         let is_unfinished = view.board.summaries().any(|(_, summary)| summary.status.is_open())
-            || view.members().any(|member| member.process.is_some() || view.has_work(member));
+            || view.members().any(|member| member.process.is_some() || view.next_step(member).is_work());
         let flags = Flags {
             model: last.model.filter(|_| is_unfinished || settings.resolve_model(None, &keys).is_err()),
             // Wider permissions have to be asked for each time.

@@ -5,19 +5,28 @@ use anyhow::Result;
 use super::Member;
 use crate::config::Boss;
 use crate::store::journal::Effect;
+use crate::store::ready_list;
 use crate::store::task::{Task, TaskId};
-use crate::team::asking;
+use crate::team::handout::ListedBoard;
+use crate::team::{asking, tasks};
+
+use crate::team::next_step::Board;
 
 impl Member {
     /// The task that the member was told it holds, if the board agrees. A file that is being
     /// edited, and cannot be read just now, takes nothing away.
     pub fn held_task(&self) -> Option<TaskId> {
         let id = self.state().task_id()?;
-        match Task::find(&self.team, id) {
-            Ok(Some(task)) if task.is_held_by(self.name()) => Some(id),
-            Ok(_) => None,
-            Err(_) => Some(id),
-        }
+        ListedBoard(&self.team).leaves_with(self.name(), id).then_some(id)
+    }
+
+    /// Claims the first task that the ready lists have for it, unless others are quicker.
+    pub fn claim_next(&self) -> Result<Option<Task>> {
+        let listed = ready_list::tasks_for(&self.team, self.name());
+        let task = tasks::claim_first(&self.team, &self.entry, &listed)?;
+        // The claim rides on the next sync.
+        self.unsynced_claim.set(task.as_ref().map(|task| task.id));
+        Ok(task)
     }
 
     /// What follows from a claim. An approved plan was for other work, so it lapses.

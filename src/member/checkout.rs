@@ -9,13 +9,12 @@ use super::Member;
 use crate::config::{Name, Permissions, WorkspaceMode};
 use crate::os::sandbox::Confinement;
 use crate::store::ids::ActionId;
+use crate::store::member_lock;
 use crate::store::task::{Task, TaskId};
-use crate::store::{Team, member_lock};
-use crate::workspace::Host;
 use crate::workspace::git::landing::{Landing, Refusal};
 use crate::workspace::git::repo::Repo;
 use crate::workspace::git::worktree::{Worktree, task_branch};
-use crate::workspace::{Bounds, CommandEnd, Git, ShellCommand};
+use crate::workspace::{Bounds, CommandEnd, Git, Host, ShellCommand};
 
 #[derive(Default)]
 pub struct Checkout {
@@ -126,7 +125,6 @@ impl Member {
     }
 
     async fn set_up(&self, worktree: &Worktree) -> Result<()> {
-        Team::create_ignored(&self.team.worktrees_dir())?;
         worktree.create(&self.shell).await?;
         worktree.copy_in(&self.settings.worktree.copy)?;
         if let Some(setup) = &self.settings.worktree.setup {

@@ -38,11 +38,9 @@ pub struct IncomingMail {
 
 impl Mailbox {
     pub(super) fn open(team: &Team, name: &Name) -> Self {
-        // Files are made before they are watched, or everybody's mail would wake us in the meantime.
-        for path in [team.inbox(name), team.offer(name)] {
-            let _ = File::create_new(path);
-        }
-        let watch = Watch::new([team.inbox(name), team.life_lock(name), team.offer(name)]);
+        // Made before it is watched, or everybody's mail would wake us in the meantime.
+        let _ = File::create_new(team.inbox(name));
+        let watch = Watch::new([team.inbox(name), team.life_lock(name)]);
         Self { watch, pending: RefCell::default() }
     }
 }
@@ -61,11 +59,11 @@ impl Member {
         self.pending_mail().is_ok_and(|mail| mail.has(Pending::Urgent))
     }
 
-    /// Also returns if the team's folder is deleted, which the main loop then finds.
+    /// Also returns if a folder of the team is gone, which the main loop then finds.
     pub(super) async fn urgent_mail(&self) {
         loop {
             self.mailbox.watch.changed().await;
-            if self.has_urgent_mail() || self.lock.check(&self.team).is_err() {
+            if self.has_urgent_mail() || self.check_folders().is_err() {
                 return;
             }
         }
@@ -108,8 +106,9 @@ impl Member {
         {
             mail.effects.insert(0, Effect::Mail(delivery));
         }
-        if mail.is_interrupt {
-            mail.effects.push(Effect::End(TurnEnd::Abandoned));
+        // One that finds the member idle has no turn to end.
+        if mail.is_interrupt && state.is_working() {
+            mail.effects.push(Effect::Interrupt);
         }
         Ok(mail)
     }

@@ -23,12 +23,14 @@ use crate::config::{Keys, Name, Role, Settings};
 use crate::os::fs::{self, Durability, Obstacle};
 use crate::os::signal::{self, StopSignal};
 use crate::store::ids::ActionId;
-use crate::store::journal::{self, Journal, MemberState, Record};
+use crate::store::journal::{self, ExitCause, Journal, MemberExit, MemberState, Record};
 use crate::store::member_lock::MemberLock;
-use crate::store::roster::RosterEntry;
+use crate::store::roster::{Roster, RosterEntry, Want};
 use crate::store::task::TaskId;
 use crate::store::{Team, events};
-use crate::team::profile;
+use crate::team::folders::{self, Folders};
+use crate::team::next_step::{self, Step};
+use crate::team::{exit, profile};
 use crate::text::{self, Digest};
 use crate::workspace::{Capture, Shell};
 use checkout::Checkout;
@@ -45,14 +47,15 @@ pub struct Member {
     pub settings: Settings,
     pub profile: Role,
     pub shell: Shell,
-    pub lock: Arc<MemberLock>,
+    pub folders: Folders,
+    lock: Arc<MemberLock>,
     pub journal: RefCell<Journal>,
     /// The model's window in tokens, which sets how much it is shown at once.
     pub window: Cell<u64>,
     /// The content of each file as this member last knew it.
     pub seen: RefCell<HashMap<PathBuf, Digest>>,
     /// An auto-claim that is not on disk yet.
-    pub unsynced_claim: Cell<Option<TaskId>>,
+    unsynced_claim: Cell<Option<TaskId>>,
     pub mailbox: Mailbox,
     pub jobs: Jobs,
     checkout: Checkout,
@@ -76,6 +79,7 @@ impl Member {
             shell: Shell { member: name.clone(), temp: Some(team.temp_dir(name)), keys, lock: commands_lock },
             journal: RefCell::new(journal::open_whole(team.journal(name))?),
             window: Cell::new(settings.context_tokens),
+            folders: Folders::note(&team, settings.workspace),
             seen: RefCell::default(),
             unsynced_claim: Cell::default(),
             mailbox: Mailbox::open(&team, name),
@@ -91,16 +95,45 @@ impl Member {
         })
     }
 
+    pub fn next_step(&self) -> Result<Step> {
+        next_step::own_step(&self.team, &self.entry, &self.state(), &*self.pending_mail()?)
+    }
+
+    /// Fails if the member must not go on, because the team's files are no longer where they were.
+    pub fn check_folders(&self) -> Result<()> {
+        self.folders.check()?;
+        if !self.lock.is_intact() {
+            return Err(folders::gone(&self.team, &self.team.life_lock(self.name())));
+        }
+        Ok(())
+    }
+
+    /// The roster's entry as it is now. One that was removed is not wanted.
+    pub fn present_entry(&self) -> RosterEntry {
+        match Roster::read(&self.team).map(|roster| roster.find(self.name()).cloned()) {
+            Ok(Some(entry)) => entry,
+            Ok(None) => RosterEntry { want: Want::Stopped, ..self.entry.clone() },
+            Err(_) => self.entry.clone(),
+        }
+    }
+
+    pub fn exit_for_signal(&self) -> MemberExit {
+        if self.name().is_lead() {
+            return MemberExit::new(ExitCause::Paused, "the team is down", 0);
+        }
+        exit::exit_for_signal(&self.present_entry(), &self.journal.borrow(), signal::was_terminated())
+    }
+
     pub async fn stop_requested(&self) {
         self.stop.requested().await;
     }
 
-    /// Runs `work`, and fails with [`Stopping`] if the process has to stop first.
+    /// Runs `work`, and fails with [`Postponed`] if the process has to stop first.
     pub async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         tokio::select! {
             biased;
             done = work => Ok(done),
-            () = self.stop_requested() => Err(Stopping.into()),
+            () = self.stop_requested() => Err(Postponed.into()),
         }
     }
 
@@ -176,14 +209,14 @@ impl Member {
     }
 }
 
-/// Work was left where it stood, for the member's next process.
+/// A step was left where it stood, to be taken up after a restart or when the budget has room.
 #[derive(Debug)]
-pub struct Stopping;
+pub struct Postponed;
 
-impl std::error::Error for Stopping {}
+impl std::error::Error for Postponed {}
 
-impl fmt::Display for Stopping {
+impl fmt::Display for Postponed {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("the member is stopping")
+        f.write_str("the step is postponed")
     }
 }

@@ -1,29 +1,20 @@
 //! Two kinds of lock: an flock that writers take turns with, and one that proves a process lives.
 
-use std::fs::File;
-use std::fs::OpenOptions;
-use std::io;
-use std::io::ErrorKind;
+use std::cell::Cell;
+use std::fs::{File, OpenOptions};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
-use std::path::PathBuf;
-use std::time::Duration;
-use std::time::Instant;
-use std::time::SystemTime;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::Context;
-use anyhow::Result;
-use anyhow::anyhow;
+use anyhow::{Context, Result, anyhow};
 use nix::errno::Errno;
-use nix::fcntl::FcntlArg;
-use nix::fcntl::fcntl;
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
-use crate::os::fs::Obstacle;
-use crate::os::fs::write_error;
-use crate::os::process::Pid;
-use crate::os::process::Process;
-use crate::os::signal;
+use super::fs::{Obstacle, write_error};
+use super::process::{Pid, Process};
+use super::signal;
 
 /// Writers hold a lock for milliseconds. One that takes this long is frozen.
 pub const PATIENCE: Duration = Duration::from_secs(10);
@@ -34,9 +25,33 @@ const MOST_TIMES_PATIENCE: u32 = 6;
 const SHORTEST_PAUSE: Duration = Duration::from_micros(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
+/// For a writer that has better things to do than wait, and tries again later.
+const PATIENCE_IN_A_HURRY: Duration = Duration::from_millis(50);
+
+thread_local! {
+    static IS_IN_A_HURRY: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs `work`, in which every wait for a lock gives up after a moment.
+pub fn in_a_hurry<T>(work: impl FnOnce() -> T) -> T {
+    let before = IS_IN_A_HURRY.replace(true);
+    let result = work();
+    IS_IN_A_HURRY.set(before);
+    result
+}
+
+fn patience() -> Duration {
+    if IS_IN_A_HURRY.get() {
+        PATIENCE_IN_A_HURRY
+    } else if signal::is_stopping() {
+        PATIENCE_WHEN_STOPPING
+    } else {
+        PATIENCE
+    }
+}
+
 /// Runs `work` under an flock on `file`. It takes a closure so that nothing can await inside.
 pub fn with_file<T>(file: &File, path: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let patience = || if signal::is_stopping() { PATIENCE_WHEN_STOPPING } else { PATIENCE };
     locked(file, path, patience, |_guard| work())?
 }
 
@@ -73,7 +88,7 @@ fn locked<T>(
         if last_change.is_none() || last_look.elapsed() >= patience() {
             let before = last_change.replace(changed_at(path));
             if before == last_change || waited > patience() * MOST_TIMES_PATIENCE {
-                return Err(still_held(file, path, waited));
+                return Err(still_held(file, path));
             }
             last_look = Instant::now();
         }
@@ -86,7 +101,7 @@ fn changed_at(path: &Path) -> Option<SystemTime> {
     path.ancestors().take(2).filter_map(|path| path.metadata().ok()?.modified().ok()).max()
 }
 
-fn still_held(file: &File, path: &Path, waited: Duration) -> anyhow::Error {
+fn still_held(file: &File, path: &Path) -> anyhow::Error {
     let inode = format!(":{}", file.metadata().map_or(0, |meta| meta.ino()));
     let locks = std::fs::read_to_string("/proc/locks").unwrap_or_default();
     let holder = locks.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
@@ -94,9 +109,8 @@ fn still_held(file: &File, path: &Path, waited: Duration) -> anyhow::Error {
         _ => None,
     });
     anyhow!(Obstacle(format!(
-        "cannot lock {} after {} s: {} holds it. If that is frozen, continue it (kill -CONT) or kill it",
+        "cannot lock {}: {} holds it. If that is frozen, continue it (kill -CONT) or kill it",
         path.display(),
-        waited.as_secs(),
         holder.as_deref().unwrap_or("another process"),
     )))
 }

@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicI32, AtomicU32};
 use std::time::Duration;
 
 use signal_hook::consts::SIGALRM;
@@ -28,26 +29,34 @@ pub const OBEY_ROSTER: Signal = Signal::USR1;
 
 static STOPPING: AtomicBool = AtomicBool::new(false);
 static TERMINATED: AtomicBool = AtomicBool::new(false);
+static DEADLINE_SECONDS: AtomicU32 = AtomicU32::new(1);
+static EXIT_CODE: AtomicI32 = AtomicI32::new(0);
 /// Becomes readable on a stop and is never read, so any number of threads can wait on it.
 static STOP_PIPE: OnceLock<(UnixStream, UnixStream)> = OnceLock::new();
 
 /// Turns SIGTERM and SIGINT into a request to stop. A second one exits at once with `exit_code`,
 /// and so does a process that is still there after `deadline`, whatever it is stuck on.
+/// A later call only changes the two.
 pub fn catch_stop(deadline: Duration, exit_code: i32) -> io::Result<()> {
-    let pair = UnixStream::pair()?;
-    pair.1.set_nonblocking(true)?;
-    STOP_PIPE.get_or_init(|| pair);
-    let seconds = deadline.as_secs_f64().ceil().max(1.0) as u32;
-    let stop = move || {
+    DEADLINE_SECONDS.store(deadline.as_secs_f64().ceil().max(1.0) as u32, SeqCst);
+    EXIT_CODE.store(exit_code, SeqCst);
+    if STOP_PIPE.get().is_some() {
+        return Ok(());
+    }
+    let (reader, writer) = UnixStream::pair()?;
+    writer.set_nonblocking(true)?;
+    STOP_PIPE.get_or_init(|| (reader, writer));
+    let exit = || low_level::exit(EXIT_CODE.load(SeqCst));
+    let stop = || {
         if !STOPPING.load(SeqCst) {
-            nix::unistd::alarm::set(seconds);
+            nix::unistd::alarm::set(DEADLINE_SECONDS.load(SeqCst));
         }
         request_stop();
     };
-    let terminate = move || if TERMINATED.swap(true, SeqCst) { low_level::exit(exit_code) } else { stop() };
+    let terminate = move || if TERMINATED.swap(true, SeqCst) { exit() } else { stop() };
     // SAFETY: the handlers use only atomics, alarm, write and _exit, which are async-signal-safe.
     unsafe {
-        low_level::register(SIGALRM, move || low_level::exit(exit_code))?;
+        low_level::register(SIGALRM, exit)?;
         low_level::register(SIGTERM, terminate)?;
         low_level::register(SIGINT, terminate)?;
         low_level::register(SIGUSR1, stop)?;

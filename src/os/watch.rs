@@ -56,15 +56,10 @@ impl Changes {
 
     pub fn add(&mut self, path: &Path) {
         match self {
-            Self::Paths(paths) if paths.len() < MAX_PATHS_REMEMBERED => drop(paths.insert(path.to_owned())),
+            Self::Paths(paths) if paths.len() < MAX_PATHS_REMEMBERED => {
+                paths.insert(path.to_owned());
+            }
             _ => *self = Self::Everything,
-        }
-    }
-
-    pub fn merge(&mut self, other: Self) {
-        match other {
-            Self::Paths(paths) => paths.iter().for_each(|path| self.add(path)),
-            Self::Everything => *self = Self::Everything,
         }
     }
 }
@@ -117,8 +112,8 @@ fn dispatch(event: notify::Result<notify::Event>) {
                 event.paths.iter().for_each(|path| interest.note(path, moved));
             }
             _ => {
-                (interest.changes, interest.stale) =
-                    (Changes::Everything, interest.targets.keys().cloned().collect())
+                interest.changes = Changes::Everything;
+                interest.stale = interest.targets.keys().cloned().collect();
             }
         }
         if !interest.changes.is_empty() {
@@ -157,21 +152,28 @@ impl Watch {
     pub fn new(targets: impl IntoIterator<Item = PathBuf>) -> Self {
         let watch = Self(Arc::default());
         guard(&SUBSCRIBERS).push(Arc::downgrade(&watch.0));
-        targets.into_iter().for_each(|target| watch.add(target));
+        for target in targets {
+            watch.add(target);
+        }
         watch
     }
 
     /// Watches a file, or a folder's entries. It need not exist yet, and may be replaced.
-    pub fn add(&self, target: PathBuf) {
-        if !guard(&self.0.interest).targets.contains_key(&target) {
+    /// Says whether the watch is new, so that a change before it may have been missed.
+    pub fn add(&self, target: PathBuf) -> bool {
+        let is_new = !guard(&self.0.interest).targets.contains_key(&target);
+        if is_new {
             guard(&self.0.interest).targets.insert(target.clone(), target.clone());
             self.arm(&target);
         }
+        is_new
     }
 
     pub fn remove(&self, target: &Path) {
         let watched = guard(&self.0.interest).targets.remove(target);
-        watched.inspect(|watched| release(watched));
+        if let Some(watched) = watched {
+            release(&watched);
+        }
     }
 
     /// Asks the kernel for the inode that is at `target` now.
@@ -186,7 +188,9 @@ impl Watch {
                 let before =
                     interest.targets.get_mut(target).map(|old| std::mem::replace(old, watched.clone()));
                 drop(interest);
-                before.filter(|before| *before != watched).inspect(|before| release(before));
+                if let Some(before) = before.filter(|before| *before != watched) {
+                    release(&before);
+                }
             }
             Err(error) if interest.next_poll.is_none() => {
                 interest.next_poll = Some(Instant::now() + POLL_INTERVAL);
@@ -222,8 +226,9 @@ impl Watch {
     pub fn take(&self) -> Changes {
         let mut interest = guard(&self.0.interest);
         if interest.next_poll.is_some_and(|due| due <= Instant::now()) {
-            (interest.changes, interest.next_poll, interest.has_waited) =
-                (Changes::Everything, Some(Instant::now() + POLL_INTERVAL), false);
+            interest.changes = Changes::Everything;
+            interest.next_poll = Some(Instant::now() + POLL_INTERVAL);
+            interest.has_waited = false;
         }
         let (changes, stale) = (std::mem::take(&mut interest.changes), std::mem::take(&mut interest.stale));
         drop(interest);

@@ -3,30 +3,17 @@
 //! The team's own events are appended to `.team/events.jsonl`. Nothing is decided from that
 //! file, so a failure to write it stops nothing.
 
-use serde::Deserialize;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::config::Hook;
-use crate::config::Name;
+use super::ids::RequestId;
+use super::inbox::message::{Message, MessageKind};
+use super::journal::{CallOutcome, CallRecord, Effect, ExitCause, Record, ReplyRecord, Waiting};
+use super::task::{Task, TaskId, TaskStatus};
+use super::{Team, lines};
+use crate::config::{Hook, Name};
 use crate::os::clock::Timestamp;
-use crate::os::fs::Durability;
 use crate::os::process::Pid;
-use crate::store::Team;
-use crate::store::ids::RequestId;
-use crate::store::inbox::message::Message;
-use crate::store::inbox::message::MessageKind;
-use crate::store::journal::CallOutcome;
-use crate::store::journal::CallRecord;
-use crate::store::journal::Effect;
-use crate::store::journal::ExitCause;
-use crate::store::journal::Record;
-use crate::store::journal::ReplyRecord;
-use crate::store::journal::Waiting;
-use crate::store::lines;
-use crate::store::task::Task;
-use crate::store::task::TaskId;
-use crate::store::task::TaskStatus;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Event {
@@ -91,6 +78,9 @@ pub enum EventKind {
     },
     TeamSettled {
         work_left: Vec<String>,
+        /// Whether some of that is a request to the user, which has had an event of its own.
+        #[serde(default, skip_serializing_if = "super::is_default")]
+        needs_approval: bool,
     },
     Warning {
         message: String,
@@ -127,10 +117,8 @@ pub fn publish(team: &Team, member: &Name, what: EventKind) {
     if !team.roster().exists() {
         return;
     }
-    let _ = lines::locked(&team.events(), |file| {
-        let event = Event { time: Timestamp::now(), member: member.clone(), what };
-        file.write(&lines::encode(&event)?, Durability::Cached)
-    });
+    let event = Event { time: Timestamp::now(), member: member.clone(), what };
+    let _ = lines::encode(&event).and_then(|line| lines::append_without_waiting(&team.events(), &line));
 }
 
 pub fn warn(team: &Team, member: &Name, message: impl std::fmt::Display) {

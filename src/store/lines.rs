@@ -1,25 +1,13 @@
 //! Append-only files of lines. Writers take a lock; readers take none and see only whole lines.
 
-use std::fs::File;
-use std::fs::OpenOptions;
-use std::io;
-use std::io::BufRead;
-use std::io::BufReader;
-use std::io::Read;
-use std::io::Seek;
-use std::io::SeekFrom;
-use std::io::Write;
-use std::os::unix::fs::FileExt;
-use std::os::unix::fs::MetadataExt;
+use std::fs::{File, OpenOptions};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
-use anyhow::Context;
-use anyhow::Result;
-use anyhow::bail;
+use anyhow::{Context, Result, bail};
 
-use crate::os::fs;
-use crate::os::fs::Durability;
-use crate::os::fs::write_error;
+use crate::os::fs::{self, Durability, Obstacle, write_error};
 use crate::os::lock;
 
 /// A file that is locked and ends in a newline.
@@ -34,8 +22,7 @@ pub struct Appender<'a> {
 pub fn locked<T>(path: &Path, work: impl FnOnce(&mut Appender) -> Result<T>) -> Result<T> {
     let mut work = Some(work);
     for _ in 0..10 {
-        let file = OpenOptions::new().read(true).append(true).create(true).open(path);
-        let file = file.map_err(|error| write_error(path, error))?;
+        let file = open_to_append(path)?;
         let done = lock::with_file(&file, path, || {
             let meta = file.metadata()?;
             // Replaced while we waited for the lock: a line written here would reach nobody.
@@ -51,6 +38,37 @@ pub fn locked<T>(path: &Path, work: impl FnOnce(&mut Appender) -> Result<T>) -> 
     bail!("cannot write {}: something keeps replacing it", path.display())
 }
 
+/// For a file from which nothing is decided. It goes past a lock that is held, at the small risk of
+/// sharing a line with a write that tears at the same moment.
+pub fn append_without_waiting(path: &Path, line: &[u8]) -> Result<()> {
+    match lock::in_a_hurry(|| locked(path, |file| file.write(line, Durability::Cached))) {
+        Err(error) if error.is::<Obstacle>() => {
+            let file = open_to_append(path)?;
+            let line =
+                if ends_in_newline(&file, len(path))? { line.to_vec() } else { [b"\n", line].concat() };
+            (&file).write_all(&line).map_err(|error| write_error(path, error))
+        }
+        appended => appended,
+    }
+}
+
+fn open_to_append(path: &Path) -> Result<File> {
+    OpenOptions::new()
+        .read(true)
+        .append(true)
+        .create(true)
+        .open(path)
+        .map_err(|error| write_error(path, error))
+}
+
+fn ends_in_newline(file: &File, len: u64) -> io::Result<bool> {
+    let mut last = [b'\n'];
+    if let Some(offset) = len.checked_sub(1) {
+        file.read_at(&mut last, offset)?;
+    }
+    Ok(last == [b'\n'])
+}
+
 /// One line of JSON, with its newline.
 pub fn encode(value: &impl serde::Serialize) -> Result<Vec<u8>> {
     let mut line = serde_json::to_vec(value)?;
@@ -61,11 +79,7 @@ pub fn encode(value: &impl serde::Serialize) -> Result<Vec<u8>> {
 impl Appender<'_> {
     /// Even a small write can tear under `kill -9`. Our line must not be glued to the remains.
     fn end_torn_line(&mut self) -> Result<()> {
-        let mut last = [b'\n'];
-        if let Some(offset) = self.len.checked_sub(1) {
-            self.file.read_at(&mut last, offset)?;
-        }
-        if last == [b'\n'] { Ok(()) } else { self.write(b"\n", Durability::Cached) }
+        if ends_in_newline(self.file, self.len)? { Ok(()) } else { self.write(b"\n", Durability::Cached) }
     }
 
     pub fn write(&mut self, lines: &[u8], durability: Durability) -> Result<()> {

@@ -1,20 +1,15 @@
 //! One name, one process: taking a member's place, and seeing who has it.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use anyhow::bail;
 
+use super::Team;
 use crate::config::Name;
-use crate::os::fs::write_error;
-use crate::os::lock;
-use crate::os::lock::LifeLock;
+use crate::os::lock::{self, LifeLock};
 use crate::os::process::Process;
-use crate::store::Team;
-use crate::store::task::TaskId;
 
 pub struct MemberLock {
     life: LifeLock,
@@ -46,26 +41,9 @@ impl MemberLock {
         Ok(Self { life, commands: lock::hold(&commands_lock(team, name), lock::PATIENCE)? })
     }
 
-    pub fn check(&self, team: &Team) -> Result<()> {
-        if !self.life.is_intact() {
-            bail!(Deleted(team.dir()));
-        }
-        Ok(())
-    }
-}
-
-#[derive(Debug)]
-pub struct Deleted(pub PathBuf);
-
-impl std::error::Error for Deleted {}
-
-impl std::fmt::Display for Deleted {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(
-            f,
-            "{} was deleted under the running team, so it has stopped. `team-lead` starts a new one",
-            self.0.display()
-        )
+    /// False once the lock file is deleted or replaced, after which a twin could start.
+    pub fn is_intact(&self) -> bool {
+        self.life.is_intact()
     }
 }
 
@@ -91,19 +69,4 @@ pub fn await_commands(team: &Team, name: &Name) {
             return;
         }
     }
-}
-
-/// Wakes a member to look at the board, with a task that it might take. It is only a hint.
-pub fn offer(team: &Team, name: &Name, task: Option<TaskId>) -> Result<()> {
-    let path = team.offer(name);
-    let line = format!("{:>10}\n", task.map_or(0, |task| task.0));
-    // Overwritten in place at one length, so that a reader never finds it empty.
-    let write = || {
-        File::options().write(true).create(true).truncate(false).open(&path)?.write_all_at(line.as_bytes(), 0)
-    };
-    write().map_err(|error| write_error(&path, error))
-}
-
-pub fn offered(team: &Team, name: &Name) -> Option<TaskId> {
-    std::fs::read_to_string(team.offer(name)).ok()?.trim().parse().ok().filter(|task| *task != TaskId(0))
 }

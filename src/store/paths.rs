@@ -2,17 +2,15 @@
 
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::config;
-use crate::config::Name;
-use crate::config::invalid;
-use crate::config::trust;
-use crate::os::fs;
-use crate::os::fs::write_error;
+use super::identity::Identity;
+use super::ids::ActionId;
+use crate::config::{self, Name, invalid};
+use crate::os::fs::{self, write_error};
+use crate::text::Digest;
 
 #[derive(Clone, Debug)]
 pub struct Team {
@@ -35,22 +33,25 @@ impl Team {
         let nearest = || here.ancestors().find(is_root);
         let root = if dir.is_some() { None } else { above_worktree.or_else(nearest) };
         let root = root.unwrap_or(&here).to_owned();
-        Ok(Self { state: config::state_dir(&root)?, root })
+        let state = Identity::new(&root, config::state_dir(&root)?).state_dir()?;
+        Ok(Self { root, state })
+    }
+
+    /// The same team, after its project has moved.
+    pub fn at(&self, root: &Path) -> Self {
+        Self { root: root.to_owned(), state: self.state.clone() }
     }
 
     /// Makes whatever is missing of the team's folders.
     pub fn create(&self) -> Result<()> {
-        if !self.dir().exists() {
-            // A deleted team's approvals and spending must not bind a new one. Trust stays.
-            let stale = std::fs::read_dir(&self.state).into_iter().flatten().flatten();
-            for entry in stale.filter(|entry| entry.file_name() != trust::FILE) {
-                let _ = std::fs::remove_file(entry.path());
-            }
-        }
+        fs::create_private_dir(&self.dir())?;
+        let of_path =
+            self.state.with_file_name(Digest::of(self.root.as_os_str().as_encoded_bytes()).to_string());
+        Identity::new(&self.root, of_path).register(&self.state)?;
+        fs::create_private_dir(&self.ready_dir())?;
+        fs::create_private_dir(&self.inbox_dir())?;
         if !self.member_dir(&Name::user()).exists() {
-            for dir in [self.dir(), self.inbox_dir(), self.member_dir(&Name::lead())] {
-                fs::create_private_dir(&dir)?;
-            }
+            fs::create_private_dir(&self.member_dir(&Name::lead()))?;
             let private = std::fs::set_permissions(self.dir(), Permissions::from_mode(0o700));
             private.map_err(|error| write_error(&self.dir(), error))?;
             Self::create_ignored(&self.dir())?;
@@ -117,9 +118,17 @@ impl Team {
         self.member_dir(name).join("stream.txt")
     }
 
-    /// The task that the supervisor suggests to an idle member.
-    pub fn offer(&self, name: &Name) -> PathBuf {
-        self.member_dir(name).join("offer")
+    /// The journal of one call of the `subagent` tool.
+    pub fn subagent_journal(&self, name: &Name, call: &ActionId) -> PathBuf {
+        self.member_dir(name).join(format!("subagent-{}.jsonl", Digest::of(&call.0)))
+    }
+
+    pub fn ready_dir(&self) -> PathBuf {
+        self.root.join(".team/ready")
+    }
+
+    pub fn lookout_lock(&self) -> PathBuf {
+        self.root.join(".team/lookout.lock")
     }
 
     pub fn output_dir(&self, name: &Name) -> PathBuf {
@@ -163,9 +172,12 @@ impl Team {
 impl Team {
     pub fn temporary() -> (tempfile::TempDir, Self) {
         let dir = tempfile::tempdir().unwrap();
-        let team = Self { root: dir.path().join("project"), state: dir.path().join("state") };
+        let team = Self {
+            root: dir.path().join("project"),
+            state: dir.path().join("state").join(Digest::of("test").to_string()),
+        };
         team.create().unwrap();
-        fs::create_private_dir(&team.state).unwrap();
+
         (dir, team)
     }
 }

@@ -1,22 +1,15 @@
 //! `.team/config.json`: who is on the team, and what is wanted of each.
 
-use anyhow::Result;
-use anyhow::anyhow;
-use anyhow::ensure;
-use serde::Deserialize;
-use serde::Serialize;
-use serde_json::Map;
-use serde_json::Value;
+use anyhow::{Result, anyhow, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-use crate::config::Name;
-use crate::config::invalid;
-use crate::os::fs;
-use crate::os::fs::Durability;
-use crate::os::fs::MIB;
+use super::ids::ActionId;
+use super::terms::Terms;
+use super::{Team, is_default};
+use crate::config::{Name, invalid};
+use crate::os::fs::{self, Durability, MIB};
 use crate::os::lock;
-use crate::store::Team;
-use crate::store::ids::ActionId;
-use crate::store::is_default;
 use crate::text;
 
 /// The version of everything under `.team/`.
@@ -44,9 +37,9 @@ pub struct RosterEntry {
     pub name: Name,
     #[serde(default)]
     pub role: String,
-    /// "working", "idle" or "shutdown": a copy for people and scripts, which may lag.
+    /// A copy for people and scripts, which may lag.
     #[serde(default)]
-    pub status: String,
+    pub status: RosterStatus,
     #[serde(default)]
     pub want: Want,
     /// Goes up each time somebody asks for the member, which overrides an earlier stop or failure.
@@ -60,6 +53,9 @@ pub struct RosterEntry {
     pub fresh_generation: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub spawn_id: Option<ActionId>,
+    /// A copy of those in the state folder, which counts only if they are lost.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub terms: Option<Terms>,
     #[serde(flatten)]
     pub other: Map<String, Value>,
 }
@@ -74,12 +70,25 @@ pub enum Want {
     Stopped,
 }
 
+/// The three words that the course knows.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RosterStatus {
+    Working,
+    #[default]
+    Idle,
+    Shutdown,
+    #[serde(untagged)]
+    Other(String),
+}
+
 impl RosterEntry {
     pub fn new(name: Name, role: &str) -> Self {
         Self {
             name,
             role: role.into(),
-            status: "idle".into(),
+            status: RosterStatus::Idle,
+            terms: None,
             want: Want::Running,
             generation: 0,
             restart_generation: 0,
@@ -101,8 +110,8 @@ impl RosterEntry {
 
     /// Whether a task with this assignee is for this member.
     pub fn answers_to(&self, assignee: &str) -> bool {
-        self.name.as_str().eq_ignore_ascii_case(assignee)
-            || self.role.to_lowercase() == assignee.to_lowercase()
+        let folded = |text| str::chars(text).flat_map(char::to_lowercase);
+        self.name.as_str().eq_ignore_ascii_case(assignee) || folded(&self.role).eq(folded(assignee))
     }
 }
 
@@ -159,11 +168,9 @@ impl Roster {
             return Ok(());
         }
         Self::update(team, |roster| {
-            roster
-                .members
-                .iter_mut()
-                .filter(|entry| entry.want == Want::Running)
-                .for_each(|entry| entry.want = Want::Paused);
+            for entry in roster.members.iter_mut().filter(|entry| entry.want == Want::Running) {
+                entry.want = Want::Paused;
+            }
             Ok(())
         })
     }

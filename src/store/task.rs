@@ -181,6 +181,12 @@ pub struct Task {
     pub check_failures: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub owner_failures: u32,
+    /// How often a teammate has given it back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub releases: u32,
+    /// Those who gave it back although it was ready. It is not handed to them again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub released_by: Vec<Name>,
     #[serde(skip_serializing_if = "is_default")]
     pub create_id: Option<ActionId>,
     /// Each member's last change, which a replay must find whatever others have done since.
@@ -246,10 +252,30 @@ impl Task {
     /// Puts it back on the board, for anybody it is meant for.
     pub fn release(&mut self, note: &str) {
         if !self.status.is_open() {
-            (self.check_failures, self.owner_failures, self.result) = (0, 0, None);
+            self.check_failures = 0;
+            self.owner_failures = 0;
+            self.result = None;
         }
-        (self.status, self.owner) = (TaskStatus::Pending, None);
+        self.status = TaskStatus::Pending;
+        self.owner = None;
         self.add_note(note);
+    }
+
+    /// The lead's or the user's release, after which everybody may try again.
+    pub fn reopen(&mut self, note: &str) {
+        self.releases = 0;
+        self.released_by.clear();
+        self.release(note);
+    }
+
+    /// Whether a release by the lead or the user would change anything.
+    pub fn can_be_reopened(&self) -> bool {
+        self.status != TaskStatus::Pending || self.owner.is_some() || self.releases > 0
+    }
+
+    pub fn fail(&mut self, reason: &str) {
+        self.status = TaskStatus::Failed;
+        self.add_note(reason);
     }
 }
 

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Team;
+use super::roster::RosterEntry;
 use crate::config::{Flags, Keys, Name, Permissions, Role, Settings};
 use crate::os::fs::{self, Durability, MIB};
 
@@ -53,9 +54,10 @@ impl Terms {
         read(&Self::path(team, name))
     }
 
-    /// Only under the roster's lock.
-    pub fn write(&self, team: &Team, name: &Name) -> Result<()> {
-        write(team, &Self::path(team, name), self)
+    /// Only under the roster's lock. The entry gets a copy, in case the team loses its state folder.
+    pub fn write(&self, team: &Team, entry: &mut RosterEntry) -> Result<()> {
+        entry.terms = Some(self.clone());
+        write(team, &Self::path(team, &entry.name), self)
     }
 
     pub fn remove(team: &Team, name: &Name) {

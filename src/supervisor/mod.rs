@@ -5,26 +5,29 @@
 
 mod hooks;
 mod launch;
-mod offers;
+
 mod settling;
 mod supervised;
 mod table;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tokio::time::Instant;
 
 use crate::config::Name;
+use crate::os::fs::Obstacle;
 use crate::os::signal::{self, ChildExits, StopSignal};
 use crate::os::watch::Changes;
-use crate::os::{children, maybe};
+use crate::os::{children, lock, maybe};
 use crate::store::inbox::{self, Attempt};
+use crate::store::ready_list::ListWriter;
 use crate::store::roster::Roster;
 use crate::store::{Team, events, member_lock};
+use crate::team::folders::Folders;
+use crate::team::handout::ListKeeper;
 use crate::team::view::TeamView;
-use offers::Offers;
 use supervised::{Supervised, Supervision};
 
 pub use hooks::Hooks;
@@ -33,7 +36,7 @@ pub use settling::Settling;
 pub use supervised::LEAVING_TIME;
 
 /// Copying statuses into the roster costs a sync, so it waits for a lull of sorts.
-const BOOKKEEPING_DELAY: Duration = Duration::from_millis(100);
+const MIRROR_DELAY: Duration = Duration::from_millis(100);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 
 struct Supervisor {
@@ -41,9 +44,13 @@ struct Supervisor {
     launcher: Launcher,
     grace: Duration,
     teammates: BTreeMap<Name, Supervised>,
-    offers: Offers,
+    ready_list: ListKeeper,
+    folders: Folders,
     hooks: Hooks,
-    bookkeeping: Option<Instant>,
+    /// When statuses are next copied into the roster.
+    mirror_due: Option<Instant>,
+    /// Since when every look has met a held lock or a full disk.
+    obstructed_since: Option<Instant>,
     settling: Settling,
     last_warning: String,
 }
@@ -53,35 +60,42 @@ pub async fn run(
     team: &Team,
     launcher: Launcher,
     hooks: Hooks,
+    folders: Folders,
     grace: Duration,
     settling: Settling,
 ) -> Result<()> {
     let (stop, exits) = (StopSignal::listen()?, ChildExits::listen()?);
     let view = TeamView::watch(team)?;
-    let (teammates, offers, last_warning) = Default::default();
+    for parent in folders.parents() {
+        view.also_watch(parent);
+    }
     let mut supervisor = Supervisor {
         view,
         launcher,
         grace,
-        teammates,
-        offers,
+        teammates: BTreeMap::new(),
+        ready_list: ListKeeper::new(ListWriter::Lead),
+        folders,
         hooks,
-        bookkeeping: None,
+        mirror_due: None,
+        obstructed_since: None,
         settling,
-        last_warning,
+        last_warning: String::new(),
     };
     let (mut changes, mut is_stopping) = (Changes::default(), false);
     loop {
-        let retry = supervisor.look(&changes).err().map(|error| {
-            supervisor.warn(format!("{error:#}"));
-            Instant::now() + RETRY_AFTER
-        });
+        // Before anything is decided from files that may be gone. The lead says why it stops.
+        if supervisor.folders.check().is_err() {
+            signal::request_stop();
+        }
+        // Whoever holds a lock may be frozen, and nobody else's restart must wait for that.
+        let looked = lock::in_a_hurry(|| supervisor.look(&changes));
+        let retry = supervisor.note_trouble(looked);
         if is_stopping && !supervisor.teammates.values().any(Supervised::has_process) {
             break;
         }
         let deadlines = supervisor.teammates.values().filter_map(|teammate| teammate.deadline);
-        let deadline =
-            deadlines.chain(supervisor.offers.next_expiry()).chain(supervisor.bookkeeping).chain(retry).min();
+        let deadline = deadlines.chain(supervisor.mirror_due).chain(retry).min();
         changes = Changes::default();
         tokio::select! {
             () = stop.requested(), if !is_stopping => {
@@ -97,64 +111,110 @@ pub async fn run(
         }
     }
     let _ = supervisor.view.mirror_statuses();
-    supervisor.teammates.keys().for_each(|name| member_lock::await_commands(team, name));
+    for name in supervisor.teammates.keys() {
+        member_lock::await_commands(team, name);
+    }
     supervisor.hooks.finish(grace).await;
     Ok(())
 }
 
 impl Supervisor {
+    /// No part's error keeps the others from their turn. The first is returned.
     fn look(&mut self, changes: &Changes) -> Result<()> {
-        // An error here must not keep us from the signals and deadlines below.
         let refreshed = self.view.refresh(changes);
         if refreshed.as_ref().is_ok_and(|changed| *changed) || !self.view.touched.is_empty() {
-            self.bookkeeping.get_or_insert_with(|| Instant::now() + BOOKKEEPING_DELAY);
+            self.mirror_due.get_or_insert_with(|| Instant::now() + MIRROR_DELAY);
         }
+        let mut first_error = refreshed.err();
         loop {
-            self.tend();
+            // Before a member is started for a task, so that it finds it listed.
+            let listed = self.ready_list.update(&self.view.team, &self.view.board, &self.view.roster);
+            let tended = self.tend();
+            first_error = first_error.or(listed.err()).or(tended.err());
             if !self.view.touched.is_empty() {
                 continue;
             }
-            if signal::is_stopping() || !self.tell_lead()? && !self.keep_books()? {
+            if signal::is_stopping() {
+                break;
+            }
+            match self.do_chores() {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(error) => {
+                    first_error.get_or_insert(error);
+                }
+            }
+            if first_error.is_some() {
                 break;
             }
         }
-        for problem in std::mem::take(&mut self.view.board.problems)
-            .into_values()
-            .chain(self.view.roster_problem.clone())
-        {
+
+        let task_problems = std::mem::take(&mut self.view.board.problems).into_values();
+        for problem in task_problems.chain(self.view.roster_problem.clone()) {
             self.warn(problem);
         }
-        self.hooks.look(changes)?;
-        refreshed.map(drop)
+        first_error.or(self.hooks.look(changes).err()).map_or(Ok(()), Err)
     }
 
-    fn tend(&mut self) {
+    /// Says when to look again. A lock is often held for a moment, which is no news.
+    fn note_trouble(&mut self, looked: Result<()>) -> Option<Instant> {
+        let Err(error) = looked else {
+            self.obstructed_since = None;
+            return None;
+        };
+        let since = *self.obstructed_since.get_or_insert_with(Instant::now);
+        let may_pass = error.is::<Obstacle>() && since.elapsed() < lock::PATIENCE;
+        if !may_pass && self.folders.check().is_ok() {
+            self.warn(format!("{error:#}"));
+        }
+        Some(Instant::now() + RETRY_AFTER)
+    }
+
+    fn tend(&mut self) -> Result<()> {
         let now = Instant::now();
-        let with_task = if signal::is_stopping() { BTreeSet::new() } else { self.offers.make(&self.view) };
-        let due = self
-            .teammates
-            .iter()
-            .filter(|(_, teammate)| teammate.deadline.is_some_and(|deadline| deadline <= now))
-            .map(|(name, _)| name);
-        let dozing = self
-            .view
-            .teammates
-            .values()
-            .filter(|member| member.process.is_none() && member.state().protocol.plan.is_some())
-            .map(|member| member.name());
-        let mut names: BTreeSet<Name> = due.chain(&with_task).chain(dozing).cloned().collect();
-        names.append(&mut self.view.touched);
+        let needed = self.view.needed_for_tasks();
+        let mut names = std::mem::take(&mut self.view.touched);
+        names.extend(needed.iter().cloned());
+        for (name, teammate) in &self.teammates {
+            if teammate.deadline.is_some_and(|deadline| deadline <= now) {
+                names.insert(name.clone());
+            }
+        }
+        // A verdict changes none of the member's own files.
+        for member in self.view.teammates.values() {
+            if member.process.is_none() && member.state().protocol.plan.is_some() {
+                names.insert(member.name().clone());
+            }
+        }
+
+        let mut result = Ok(());
         for name in names.into_iter().filter(|name| !name.is_lead()) {
             let mut world = Supervision {
                 view: &mut self.view,
                 launcher: &self.launcher,
                 grace: self.grace,
-                has_task: with_task.contains(&name),
+                needed: &needed,
             };
-            if let Err(error) = self.teammates.entry(name.clone()).or_default().tend(&name, &mut world) {
-                self.warn(format!("cannot look after {name}: {error:#}"));
-            }
+            let tended = self.teammates.entry(name.clone()).or_default().tend(&name, &mut world);
+            result = result.and(tended.with_context(|| format!("cannot look after {name}")));
         }
+        result
+    }
+
+    /// Says whether the view may have changed meanwhile, so that everything needs another look.
+    fn do_chores(&mut self) -> Result<bool> {
+        if self.notify_lead()? {
+            return Ok(true);
+        }
+        if self.mirror_due.take_if(|due| *due <= Instant::now()).is_none() {
+            return Ok(false);
+        }
+        let mirrored = self.view.mirror_statuses();
+        if mirrored.is_err() {
+            self.mirror_due = Some(Instant::now() + RETRY_AFTER);
+        }
+        self.announce_settled()?;
+        mirrored.map(|()| true)
     }
 
     fn reap(&mut self) {
@@ -174,8 +234,8 @@ impl Supervisor {
         }
     }
 
-    /// Says whether the view changed while it was being confirmed, so that everything needs another look.
-    fn tell_lead(&mut self) -> Result<bool> {
+    /// Says whether there was something to tell.
+    fn notify_lead(&mut self) -> Result<bool> {
         if !self.view.is_quiet() {
             return Ok(false);
         }
@@ -187,21 +247,11 @@ impl Supervisor {
         Ok(true)
     }
 
-    /// Likewise.
-    fn keep_books(&mut self) -> Result<bool> {
-        if self.bookkeeping.take_if(|due| *due <= Instant::now()).is_none() {
-            return Ok(false);
-        }
-        self.view.mirror_statuses()?;
-        self.announce_settled()?;
-        Ok(true)
-    }
-
     fn announce_settled(&mut self) -> Result<()> {
-        if self.settling.is_owed(&self.view) && self.view.outcome(&Default::default())?.is_some() {
+        if self.settling.is_owed(&self.view) && self.view.settlement(&Default::default())?.is_some() {
             self.settling.announce(&self.view);
         } else if !self.view.touched.is_empty() {
-            self.bookkeeping = Some(Instant::now() + BOOKKEEPING_DELAY);
+            self.mirror_due = Some(Instant::now() + MIRROR_DELAY);
         }
         Ok(())
     }
@@ -210,7 +260,7 @@ impl Supervisor {
     /// a teammate that finds itself still wanted takes our signal for a pause too.
     fn begin_stop(&mut self) {
         let _ = Roster::pause_all(&self.view.team);
-        self.offers = Offers::default();
+
         self.view.touched.extend(self.teammates.keys().cloned());
     }
 }

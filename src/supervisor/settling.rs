@@ -1,13 +1,11 @@
 //! The `team_settled` event: once for each stretch of work, whoever notices first.
 
-use std::sync::Arc;
-use std::sync::Mutex;
-use std::sync::PoisonError;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::config::Name;
 use crate::os::clock::Timestamp;
-use crate::store::events;
-use crate::store::events::EventKind;
+use crate::store::events::{self, EventKind};
+use crate::team::settle::{Scope, Settlement};
 use crate::team::view::TeamView;
 
 /// Shared by the supervisor and `run`, which stops the team as soon as it has settled.
@@ -29,14 +27,10 @@ impl Settling {
         let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if has_worked_since(view, *last) {
             *last = Timestamp::now();
-            let outcome = view.judge(&Default::default());
-            let work_left = outcome
-                .lead_failure
-                .into_iter()
-                .chain(outcome.budget_reached)
-                .chain(outcome.work_left)
-                .collect();
-            events::publish(&view.team, &Name::lead(), EventKind::TeamSettled { work_left });
+            let Settlement { lead_failure, budget_reached, work_left, needs_approval } =
+                view.judge(&Scope::default());
+            let work_left = lead_failure.into_iter().chain(budget_reached).chain(work_left).collect();
+            events::publish(&view.team, &Name::lead(), EventKind::TeamSettled { work_left, needs_approval });
         }
     }
 }

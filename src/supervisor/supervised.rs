@@ -1,36 +1,25 @@
 //! One teammate's process: seeing which event applies, and carrying out what the table decides.
 
+use std::collections::BTreeSet;
 use std::os::unix::process::ExitStatusExt;
-use std::process::Child;
-use std::process::ExitStatus;
+use std::process::{Child, ExitStatus};
 use std::time::Duration;
 
 use anyhow::Result;
 use tokio::time::Instant;
 
+use super::launch::Launcher;
+use super::table::{Action, MAX_CRASHES, Observation, Phase, decide};
 use crate::config::Name;
 use crate::os::children;
-use crate::os::process::Pid;
-use crate::os::process::Process;
-use crate::os::process::Signal;
-use crate::os::signal;
-use crate::os::signal::OBEY_ROSTER;
+use crate::os::process::{Pid, Process, Signal};
+use crate::os::signal::{self, OBEY_ROSTER};
 use crate::store::inbox::Attempt;
-use crate::store::journal::ExitCause;
-use crate::store::journal::Journal;
-use crate::store::journal::MemberExit;
-use crate::store::member_lock;
+use crate::store::journal::{ExitCause, Journal, MemberExit};
 use crate::store::roster::Want;
-use crate::supervisor::launch::Launcher;
-use crate::supervisor::table::Action;
-use crate::supervisor::table::MAX_CRASHES;
-use crate::supervisor::table::Observation;
-use crate::supervisor::table::Phase;
-use crate::supervisor::table::decide;
 use crate::team::exit;
 use crate::team::status::StartWhen;
-use crate::team::view::MemberView;
-use crate::team::view::TeamView;
+use crate::team::view::{MemberView, TeamView};
 
 /// On top of `stop_grace`, for a member to write its last records.
 pub const LEAVING_TIME: Duration = Duration::from_secs(1);
@@ -57,8 +46,8 @@ pub struct Supervision<'a> {
     pub view: &'a mut TeamView,
     pub launcher: &'a Launcher,
     pub grace: Duration,
-    /// There is a task for it, which no running teammate can take.
-    pub has_task: bool,
+    /// Those for whom there is a task that no running teammate takes.
+    pub needed: &'a BTreeSet<Name>,
 }
 
 impl Supervised {
@@ -90,9 +79,10 @@ impl Supervised {
                     world.view.member(name).is_some_and(|member| member.process != member.state().process.id);
                 event = if is_starting { Observation::Alive } else { self.observe(name, world) };
             }
-            let decision = decide(self.state, event).or_else(|| {
-                std::mem::take(&mut is_due).then(|| decide(self.state, Observation::Deadline))?
-            });
+            let mut decision = decide(self.state, event);
+            if decision.is_none() && is_due {
+                decision = decide(self.state, Observation::Deadline);
+            }
             let Some((state, action)) = decision else { return Ok(()) };
             is_due = false;
             self.deadline = None;
@@ -112,12 +102,11 @@ impl Supervised {
         {
             self.body = Some(TeammateProcess::Dead { status: None, runs_before: None });
         }
-        let (Some(member), false) = (member, matches!(self.body, Some(TeammateProcess::Dead { .. }))) else {
-            return match self.body {
-                Some(TeammateProcess::Dead { .. }) => Observation::Died,
-                Some(_) => Observation::Unwanted,
-                None => Observation::Unneeded,
-            };
+        let member = match (member, &self.body) {
+            (_, Some(TeammateProcess::Dead { .. })) => return Observation::Died,
+            (None, Some(_)) => return Observation::Unwanted,
+            (None, None) => return Observation::Unneeded,
+            (Some(member), _) => member,
         };
         let (entry, state) = (&member.entry, member.state());
         if self.body.is_some() || member.process.is_some_and(Process::is_alive) {
@@ -137,7 +126,7 @@ impl Supervised {
                 Observation::Crashed(state.process.crashes)
             }
             (StartWhen::Now, _) => Observation::Needed,
-            (StartWhen::ThereIsWork, _) if world.has_task || world.view.has_work(member) => {
+            (StartWhen::ThereIsWork, _) if world.view.has_to_come_back(member, world.needed) => {
                 Observation::Needed
             }
             (StartWhen::ThereIsWork | StartWhen::Asked, _) => Observation::Unneeded,
@@ -166,8 +155,6 @@ impl Supervised {
                 if let Some(process) = member.and_then(|member| member.process) {
                     self.body = Some(TeammateProcess::Adopted(process));
                     world.view.await_exit(name, process);
-                    // Wakes it to see that there is a lead again.
-                    let _ = member_lock::offer(&team, name, member_lock::offered(&team, name));
                 }
             }
             Action::AskToStop => {
@@ -214,8 +201,9 @@ impl Supervised {
             status.is_some_and(|status| status.success() || status.signal() == Some(OBEY_ROSTER.as_raw()));
         let was_asked = self.state == Phase::Stopping || entry.want != Want::Running;
         let has_successor = member.process.is_some_and(Process::is_alive);
-        if has_successor || if never_ran { left_in_peace || was_asked } else { state.process.exit.is_some() }
-        {
+        let needs_no_record =
+            if never_ran { left_in_peace || was_asked } else { state.process.exit.is_some() };
+        if has_successor || needs_no_record {
             return None;
         }
         Some(match &state.process.leaving {
@@ -240,7 +228,9 @@ impl Supervised {
     fn signal(&self, signal: Signal) {
         match &self.body {
             Some(TeammateProcess::Child(child, _)) => {
-                Pid::of(child).handle().into_iter().for_each(|handle| handle.signal(signal))
+                if let Some(handle) = Pid::of(child).handle() {
+                    handle.signal(signal);
+                }
             }
             Some(TeammateProcess::Adopted(process)) => process.signal(signal),
             _ => {}

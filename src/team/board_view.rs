@@ -6,6 +6,8 @@ use std::os::unix::fs::MetadataExt;
 
 use anyhow::Result;
 
+use super::handout::Claimants;
+use super::next_step::Board;
 use super::tasks;
 use crate::config::{Boss, Name};
 use crate::os::watch::Changes;
@@ -18,7 +20,7 @@ use crate::text;
 pub struct TaskSummary {
     pub status: TaskStatus,
     pub owner: Option<Name>,
-    pub reserved_for: Option<String>,
+    pub claimants: Claimants,
     pub blocked_by: Vec<TaskId>,
     pub boss: Boss,
 }
@@ -30,7 +32,12 @@ type Stamp = (u64, u64, i64, i64);
 pub struct BoardView {
     summaries: BTreeMap<TaskId, TaskSummary>,
     stamps: BTreeMap<TaskId, Stamp>,
-    pending: BTreeSet<TaskId>,
+    /// Pending tasks whose dependencies are all completed. No set is empty.
+    ready: BTreeMap<Claimants, BTreeSet<TaskId>>,
+    /// Pairs of a task and a pending one that depends on it.
+    dependents: BTreeSet<(TaskId, TaskId)>,
+    /// Goes up with every change.
+    revision: u64,
     held: BTreeSet<(Name, TaskId)>,
     /// What is wrong with files that changed since this was last emptied.
     pub problems: BTreeMap<TaskId, String>,
@@ -53,10 +60,14 @@ impl BoardView {
             }
             _ => board::ids(team)?.into_iter().chain(self.stamps.keys().copied()).collect(),
         };
-        Ok(ids.into_iter().filter(|id| self.refresh_task(team, *id)).count() > 0)
+        let before = self.revision;
+        for id in ids {
+            self.refresh_task(team, id);
+        }
+        Ok(self.revision != before)
     }
 
-    pub fn refresh_task(&mut self, team: &Team, id: TaskId) -> bool {
+    fn refresh_task(&mut self, team: &Team, id: TaskId) {
         // Stamped before it is read, so that a change in between is seen again.
         let stamp = id
             .path(team)
@@ -64,37 +75,75 @@ impl BoardView {
             .ok()
             .map(|meta| (meta.ino(), meta.len(), meta.ctime(), meta.ctime_nsec()));
         if stamp == self.stamps.get(&id).copied() {
-            return false;
+            return;
         }
+        self.revision += 1;
         self.forget(id);
         self.stamps.extend(stamp.map(|stamp| (id, stamp)));
         match Task::find(team, id) {
-            Ok(task) => task.into_iter().for_each(|task| self.insert(task)),
+            Ok(Some(task)) => self.insert(task),
+            Ok(None) => {}
             // An empty file is one that the shell has opened and not yet written.
             Err(_) if matches!(stamp, Some((_, 0, _, _))) => {}
-            Err(problem) => drop(self.problems.insert(id, format!("{problem:#}"))),
+            Err(problem) => {
+                self.problems.insert(id, format!("{problem:#}"));
+            }
         }
-        true
+        let dependents = self.dependents.range((id, TaskId(0))..=(id, TaskId(u32::MAX)));
+        let affected: Vec<TaskId> = dependents.map(|(_, dependent)| *dependent).chain([id]).collect();
+        for id in affected {
+            self.set_ready(id, self.is_ready(id));
+        }
     }
 
     fn forget(&mut self, id: TaskId) {
+        self.set_ready(id, false);
         self.stamps.remove(&id);
-        self.pending.remove(&id);
         self.problems.remove(&id);
-        if let Some(owner) = self.summaries.remove(&id).and_then(|summary| summary.owner) {
+        let Some(summary) = self.summaries.remove(&id) else { return };
+        for dependency in summary.blocked_by {
+            self.dependents.remove(&(dependency, id));
+        }
+        if let Some(owner) = summary.owner {
             self.held.remove(&(owner, id));
         }
     }
 
     fn insert(&mut self, task: Task) {
-        match (task.status, &task.owner) {
-            (TaskStatus::Pending, _) => drop(self.pending.insert(task.id)),
-            (TaskStatus::InProgress, Some(owner)) => drop(self.held.insert((owner.clone(), task.id))),
+        let claimants = Claimants::of(&task);
+        let Task { id, status, owner, blocked_by, on_behalf_of: boss, .. } = task;
+        match (status, &owner) {
+            (TaskStatus::Pending, _) => {
+                self.dependents.extend(blocked_by.iter().map(|dependency| (*dependency, id)))
+            }
+            (TaskStatus::InProgress, Some(owner)) => {
+                self.held.insert((owner.clone(), id));
+            }
             _ => {}
         }
-        let reserved_for = task.reserved_for().map(str::to_owned);
-        let Task { id, status, owner, blocked_by, on_behalf_of: boss, .. } = task;
-        self.summaries.insert(id, TaskSummary { status, owner, reserved_for, blocked_by, boss });
+        self.summaries.insert(id, TaskSummary { status, owner, claimants, blocked_by, boss });
+    }
+
+    fn set_ready(&mut self, id: TaskId, is_ready: bool) {
+        let Some(TaskSummary { claimants, .. }) = self.summaries.get(&id) else { return };
+        let tasks = self.ready.entry(claimants.clone()).or_default();
+        if is_ready {
+            tasks.insert(id);
+        } else {
+            tasks.remove(&id);
+        }
+        if tasks.is_empty() {
+            self.ready.remove(claimants);
+        }
+    }
+
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    /// The tasks in progress, with their owners.
+    pub fn held(&self) -> impl Iterator<Item = &(Name, TaskId)> {
+        self.held.iter()
     }
 
     pub fn summaries(&self) -> impl Iterator<Item = (TaskId, &TaskSummary)> {
@@ -125,12 +174,9 @@ impl BoardView {
         text::join(why.into_iter().chain(who), ", ")
     }
 
-    /// Pending tasks whose dependencies are all completed, lowest id first.
-    pub fn ready(&self) -> impl Iterator<Item = (TaskId, &TaskSummary)> {
-        self.pending
-            .iter()
-            .filter(|id| self.is_ready(**id))
-            .filter_map(|id| Some((*id, self.summaries.get(id)?)))
+    /// The ready tasks, by who may claim them.
+    pub fn ready(&self) -> &BTreeMap<Claimants, BTreeSet<TaskId>> {
+        &self.ready
     }
 
     pub fn is_ready(&self, id: TaskId) -> bool {
@@ -139,21 +185,18 @@ impl BoardView {
             summary.status == TaskStatus::Pending && summary.blocked_by.iter().all(is_completed)
         })
     }
-
-    /// Whether the task is ready, and this member may take it.
-    pub fn suits(&self, id: TaskId, entry: &RosterEntry) -> bool {
-        self.is_ready(id) && self.summaries.get(&id).is_some_and(|summary| summary.suits(entry))
-    }
-
-    pub fn is_held_by(&self, id: TaskId, name: &Name) -> bool {
-        self.summaries.get(&id).is_some_and(|summary| {
-            summary.status == TaskStatus::InProgress && summary.owner.as_ref() == Some(name)
-        })
-    }
 }
 
-impl TaskSummary {
-    pub fn suits(&self, entry: &RosterEntry) -> bool {
-        self.reserved_for.as_ref().is_none_or(|assignee| entry.answers_to(assignee))
+impl Board for BoardView {
+    fn leaves_with(&self, name: &Name, id: TaskId) -> bool {
+        match self.summaries.get(&id) {
+            Some(task) => task.status == TaskStatus::InProgress && task.owner.as_ref() == Some(name),
+            None => self.stamps.contains_key(&id),
+        }
+    }
+
+    fn task_for(&self, entry: &RosterEntry) -> Option<TaskId> {
+        let open_to_it = self.ready.iter().filter(|(claimants, _)| claimants.includes(entry));
+        self.held_by(&entry.name).or_else(|| open_to_it.filter_map(|(_, ids)| ids.first().copied()).min())
     }
 }

@@ -78,8 +78,9 @@ pub fn finish(
     crash::point("leave.answered");
     if exit.releases_task() {
         // From the board, because a claim may never have reached the journal.
-        let held = BoardView::read(team)?.held_by(name);
-        held.map(|task| release(team, name, journal, exit, task, &action)).transpose()?;
+        if let Some(task) = BoardView::read(team)?.held_by(name) {
+            release(team, name, journal, exit, task, &action)?;
+        }
         asking::lapse(team, name)?;
     }
     if exit.cause == ExitCause::Failed {
@@ -134,15 +135,17 @@ fn release(
         return Ok(());
     }
     let note = format!("{name} left it ({}). {}", text::one_line(&exit.detail, 300), progress(journal, id));
-    let released = tasks::change(team, name, id, |task| {
+    let released = tasks::change(team, name, action, id, |task| {
         if !task.is_held_by(name) {
             return Ok(());
         }
-        task.owner_failures = task.owner_failures.saturating_add(u32::from(exit.cause == ExitCause::Failed));
-        if exit.cause == ExitCause::Failed && task.owner_failures >= MAX_OWNER_FAILURES {
-            return tasks::fail(team, task, &format!("its owners have failed twice. {note}"), action);
+        let has_failed = exit.cause == ExitCause::Failed;
+        task.owner_failures = task.owner_failures.saturating_add(u32::from(has_failed));
+        if has_failed && task.owner_failures >= MAX_OWNER_FAILURES {
+            task.fail(&format!("its owners have failed twice. {note}"));
+        } else {
+            task.release(&note);
         }
-        task.release(&note);
         Ok(())
     });
     released.map(drop)

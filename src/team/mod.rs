@@ -3,11 +3,18 @@
 pub mod archive;
 pub mod asking;
 pub mod board_view;
+pub mod budget;
+pub mod completion;
 pub mod exit;
+pub mod folders;
+pub mod handout;
+pub mod next_step;
 pub mod pending_mail;
 pub mod profile;
 pub mod settle;
 pub mod spawn;
 pub mod status;
 pub mod tasks;
+#[cfg(test)]
+mod testing;
 pub mod view;

@@ -20,6 +20,8 @@ pub struct PendingMail {
     /// For each kind of letter, where the last one ends. It is unread if that is past the cursor.
     ends: [u64; 5],
     read: u64,
+    /// The end of the last line that is unread, or else of the last that was read.
+    last: Cursor,
     /// The start and time of the last shutdown request from somebody who may make one.
     shutdown_request: Option<(u64, Option<Timestamp>)>,
     /// The open tasks in the last notice that the team is about to settle.
@@ -45,7 +47,7 @@ impl PendingMail {
         let intact = cursor.holds(file.as_ref());
         let goes_on = intact && self.scanned.offset > cursor.offset && self.scanned.holds(file.as_ref());
         if !goes_on {
-            *self = Self { scanned: cursor, ..Self::default() };
+            *self = Self { scanned: cursor, last: cursor, ..Self::default() };
         }
         self.read = if intact { cursor.offset } else { 0 };
         let inbox_lines: Box<dyn Iterator<Item = _>> = if intact {
@@ -56,6 +58,7 @@ impl PendingMail {
         for line in inbox_lines {
             let line = line?;
             self.note(name, &line);
+            self.last = line.after;
             if intact {
                 self.scanned = line.after;
             }
@@ -98,6 +101,10 @@ impl PendingMail {
 
     pub fn has(&self, kind: Pending) -> bool {
         self.ends[kind as usize] > self.read
+    }
+
+    pub fn last(&self) -> Cursor {
+        self.last
     }
 
     pub fn announced(&self) -> &[TaskId] {

@@ -2,20 +2,46 @@
 
 use anyhow::Result;
 
-use crate::config::{Role, Settings};
+use crate::config::{ModelId, Permissions, Role, Settings};
 use crate::store::Team;
 use crate::store::roster::RosterEntry;
 use crate::store::terms::Terms;
 
 /// Everything that applies to one member.
 pub fn of(team: &Team, settings: &Settings, entry: &RosterEntry) -> Result<Role> {
-    Ok(match Terms::read(team, &entry.name)? {
-        Some(terms) => terms.over(settings.profile(&entry.name, &terms.role)),
-        None if entry.name.is_lead() => settings.profile(&entry.name, "lead"),
-        // Written into the roster by hand, perhaps by a shell, so its role cannot widen anything.
-        None => {
-            let profile = settings.profile(&entry.name, &entry.role);
-            Role { permissions: profile.permissions.map(|own| own.min(settings.permissions)), ..profile }
-        }
-    })
+    if entry.name.is_lead() {
+        return Ok(settings.profile(&entry.name, "lead"));
+    }
+    let terms = terms(team, settings, entry)?;
+    Ok(terms.over(settings.profile(&entry.name, &terms.role)))
+}
+
+/// The terms in the state folder, or else the narrowest that the roster allows for.
+pub fn terms(team: &Team, settings: &Settings, entry: &RosterEntry) -> Result<Terms> {
+    Ok(Terms::read(team, &entry.name)?.unwrap_or_else(|| from_roster(settings, entry)))
+}
+
+/// Whether the member was spawned with terms of which neither the state folder nor the roster knows.
+pub fn has_lost_terms(team: &Team, entry: &RosterEntry) -> Result<bool> {
+    Ok(is_spawned_without_copy(entry) && Terms::read(team, &entry.name)?.is_none())
+}
+
+fn is_spawned_without_copy(entry: &RosterEntry) -> bool {
+    entry.terms.is_none() && entry.spawn_id.is_some()
+}
+
+/// A shell may have written the entry, so it can narrow what the team may do, and never widen it.
+fn from_roster(settings: &Settings, entry: &RosterEntry) -> Terms {
+    let copy = entry.terms.clone().unwrap_or_else(|| Terms { role: entry.role.clone(), ..Terms::default() });
+    let permissions = if is_spawned_without_copy(entry) {
+        Some(Permissions::ReadOnly)
+    } else {
+        copy.permissions.or(settings.profile(&entry.name, &copy.role).permissions)
+    };
+    let is_script = |model: &String| model.split(':').next() == Some(ModelId::SCRIPT);
+    Terms {
+        permissions: permissions.map(|own| own.min(settings.permissions)),
+        model: copy.model.filter(|model| !is_script(model)),
+        ..copy
+    }
 }

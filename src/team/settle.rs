@@ -1,5 +1,5 @@
-//! Who has work, who could take which task, and whether the team has settled. All of it is
-//! derived from the files, so the supervisor and `wait` always agree.
+//! Whether the team has settled, and how it stands then. All of it is derived from the files, so
+//! the supervisor and `wait` always agree.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,7 @@ use super::pending_mail::Pending;
 use super::status::StartWhen;
 use super::tasks;
 use super::view::{MemberView, TeamView};
-use crate::config::{Boss, Name};
+use crate::config::Boss;
 use crate::os::clock::Timestamp;
 use crate::os::watch::Changes;
 use crate::store::ids::ActionId;
@@ -26,6 +26,8 @@ pub struct Settlement {
     pub lead_failure: Option<String>,
     pub budget_reached: Option<String>,
     pub work_left: Vec<String>,
+    /// Whether some of that is a request to the user.
+    pub needs_approval: bool,
 }
 
 /// What a verdict is about. The default is everything.
@@ -35,6 +37,8 @@ pub struct Scope {
     pub old_tasks: BTreeSet<TaskId>,
     /// A member that went down before this, and has had no mail since, is no part of the work.
     pub since: Timestamp,
+    /// The lead was given a goal, so results that it has not seen are work left.
+    pub wants_answer: bool,
 }
 
 impl TeamView {
@@ -42,89 +46,31 @@ impl TeamView {
         self.lead.process.is_some()
     }
 
-    /// Whether the member would do something now if it ran, short of claiming a task.
-    pub fn has_work(&self, member: &MemberView) -> bool {
-        let (state, queue) = (member.state(), self.approvals.state());
-        match (&state.protocol.halt, &state.protocol.waiting) {
-            _ if member.mail.has(Pending::Urgent) && state.is_working() => true,
-            (_, Some(Waiting::Approval(id))) => !queue.is_open(id),
-            (_, Some(Waiting::Budget { revision, .. })) => *revision != self.ledger.state().revision,
-            (Some(_), _) => state.conversation.calls.is_some() || member.mail.has(Pending::WakingFromBoss),
-            _ => {
-                state.is_working()
-                    || member.mail.has(Pending::Waking)
-                    || member.mail.has(Pending::Chore)
-                    || state.conversation.compaction.is_some()
-                    || !state.protocol.jobs.is_empty()
-                    || state.protocol.plan.as_ref().is_some_and(|id| !queue.is_open(id))
-                    || self.untold_task(member).is_some()
-            }
-        }
-    }
-
-    /// A task that the board gives to a teammate which does not know yet: it died just after
-    /// claiming it, or somebody wrote the file.
-    pub fn untold_task(&self, member: &MemberView) -> Option<TaskId> {
-        let (name, state) = (member.name(), member.state());
-        let holds_known_task = state.task_id().is_some_and(|id| self.board.is_held_by(id, name));
-        self.board.held_by(name).filter(|_| {
-            !holds_known_task
-                && !name.is_lead()
-                && state.protocol.plan.is_none()
-                && state.protocol.halt.is_none()
-        })
-    }
-
-    /// Whether it is idle with empty hands, and either runs or can be started.
-    pub fn is_free(&self, member: &MemberView) -> bool {
-        let state = member.state();
-        let dozes = self.lead_runs() && member.start_when() == StartWhen::ThereIsWork;
-        (member.is_running() && member.entry.want == Want::Running || dozes)
-            && !state.is_working()
-            && state.protocol.halt.is_none()
-            && state.protocol.plan.is_none()
-            && self.board.held_by(member.name()).is_none()
-    }
-
-    /// Pairs ready tasks with free teammates, those that run before those that would be started.
-    pub fn matches(&self, busy: impl Fn(&Name) -> bool, taken: &BTreeSet<TaskId>) -> Vec<(Name, TaskId)> {
-        let mut ready = self.board.ready().filter(|(id, _)| !taken.contains(id)).peekable();
-        if ready.peek().is_none() {
-            return Vec::new();
-        }
-        let mut free: Vec<&MemberView> =
-            self.teammates.values().filter(|member| self.is_free(member) && !busy(member.name())).collect();
-        free.sort_by_key(|member| !member.is_running());
-        let mut pairs = Vec::new();
-        while let Some((id, summary)) = ready.next().filter(|_| !free.is_empty()) {
-            if let Some(index) = free.iter().position(|member| summary.suits(&member.entry)) {
-                pairs.push((free.remove(index).name().clone(), id));
-            }
-        }
-        pairs
-    }
-
     fn is_busy(&self, member: &MemberView) -> bool {
-        let state = member.state();
+        let process = &member.state().process;
         if member.process.is_some() {
-            let leaves = member.entry.want != Want::Running
-                || member.entry.restart_generation > state.process.generation;
-            let dismissed = state.protocol.dismissal.is_some() || member.mail.has_shutdown_request(state);
-            let can_answer = state.protocol.waiting.is_none() || !state.is_working();
-            return !member.is_running() || leaves || dismissed && can_answer || self.has_work(member);
+            let has_to_leave =
+                member.entry.want != Want::Running || member.entry.restart_generation > process.generation;
+            return !member.is_running() || has_to_leave || self.next_step(member).is_work();
         }
-        self.lead_runs()
-            && match member.start_when() {
-                StartWhen::Now => true,
-                StartWhen::ThereIsWork => self.has_work(member),
-                StartWhen::Asked => state.process.runs > 0 && state.process.exit.is_none(),
-            }
+        if !self.lead_runs() {
+            return false;
+        }
+        match member.start_when() {
+            StartWhen::Now => true,
+            StartWhen::ThereIsWork => self.next_step(member).is_work(),
+            // Its end is still to be written up.
+            StartWhen::Asked => process.runs > 0 && process.exit.is_none(),
+        }
     }
 
     /// Nobody works, and nothing would make anybody work, but perhaps a last word to the lead.
     pub fn is_quiet(&self) -> bool {
         !self.teammates.values().chain([&self.lead]).any(|member| self.is_busy(member))
-            && self.matches(|_| false, &BTreeSet::new()).is_empty()
+    }
+
+    fn lead_has_results_to_answer(&self) -> bool {
+        self.lead.mail.has(Pending::Result) || self.lead.state().protocol.has_results_to_answer
     }
 
     /// Files are read one after another, so work in passing from one to the next can be missed.
@@ -157,7 +103,7 @@ impl TeamView {
         let open: Vec<_> = self.board.summaries().filter(concerns).collect();
         let told: BTreeSet<_> = lead.protocol.told_of.iter().chain(self.lead.mail.announced()).collect();
         let news: Vec<_> = open.iter().filter(|(id, _)| !told.contains(id)).collect();
-        let has_results = self.lead.mail.has(Pending::Result);
+        let has_results = self.lead_has_results_to_answer();
         if news.is_empty() && !has_results {
             return None;
         }
@@ -183,6 +129,12 @@ impl TeamView {
                     format!("is held by {}, who is not working on it", owner.unwrap_or("nobody"))
                 }
                 _ if !blockers.is_empty() => format!("is blocked by {}", blockers.join(", ")),
+                _ if !task.released_by.is_empty() => {
+                    format!(
+                        "was released by {}, and has no other teammate to take it",
+                        text::join(&task.released_by, ", ")
+                    )
+                }
                 (_, Some(assignee)) => format!("waits for {assignee}"),
                 (_, None) => "has no teammate to take it".into(),
             };
@@ -193,7 +145,7 @@ impl TeamView {
     }
 
     /// `None` until the team has settled.
-    pub fn outcome(&mut self, scope: &Scope) -> Result<Option<Settlement>> {
+    pub fn settlement(&mut self, scope: &Scope) -> Result<Option<Settlement>> {
         loop {
             if !self.is_quiet() || self.last_word().is_some() {
                 return Ok(None);
@@ -207,6 +159,7 @@ impl TeamView {
     pub fn judge(&self, scope: &Scope) -> Settlement {
         let mut outcome = Settlement::default();
         for request in self.approvals.state().open_for(Boss::User) {
+            outcome.needs_approval = true;
             let (id, detail) = (&request.id, text::one_line(&request.detail, 200));
             outcome.work_left.push(format!(
                 "{} waits for `team-lead approve {id}` ({}: {detail})",
@@ -258,6 +211,83 @@ impl TeamView {
             .map(|(id, _)| id)
             .collect();
         outcome.work_left.extend(self.describe_tasks(&tasks));
+        let lacks_answer = scope.wants_answer && self.lead_has_results_to_answer();
+        if !self.lead_runs() && (lacks_answer || !outcome.work_left.is_empty()) {
+            outcome
+                .work_left
+                .push("no lead is running. `team-lead run` starts one, and goes on with the work".into());
+        }
         outcome
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::store::approvals::ApprovalKind;
+    use crate::store::ids::RequestId;
+    use crate::store::journal::{Effect, ExitCause};
+    use crate::team::testing::TestTeam;
+
+    fn work_left(team: &TestTeam) -> Option<Vec<String>> {
+        team.view().settlement(&Scope::default()).unwrap().map(|settlement| settlement.work_left)
+    }
+
+    #[test]
+    fn quiet_mail_lets_a_team_settle_and_other_mail_does_not() {
+        let team = TestTeam::of(&["ann"]);
+        team.mail("ann", json!({"content": "later", "quiet": true}));
+        assert_eq!(work_left(&team), Some(Vec::new()));
+        team.mail("ann", json!({"content": "now"}));
+        assert_eq!(work_left(&team), None);
+    }
+
+    #[test]
+    fn a_task_for_one_who_idled_out_keeps_the_team_going_only_under_a_lead() {
+        let mut team = TestTeam::of(&["ann"]);
+        team.exit("ann", ExitCause::IdledOut);
+        team.put_task(1, json!({}));
+        assert_eq!(work_left(&team), None);
+        team.exit("lead", ExitCause::Paused);
+        let left = work_left(&team).unwrap();
+        assert_eq!(left[0], "task #1 (a job) has no teammate to take it");
+        assert!(left[1].starts_with("no lead is running"), "{left:?}");
+    }
+
+    #[test]
+    fn mail_for_a_stopped_member_is_work_left() {
+        let mut team = TestTeam::of(&["ann"]);
+        team.exit("ann", ExitCause::Stopped);
+        team.mail("ann", json!({"content": "hi"}));
+        assert_eq!(work_left(&team).unwrap(), ["ann has mail to answer but is down: gone"]);
+    }
+
+    #[test]
+    fn a_plan_for_the_user_settles_the_team_with_work_left() {
+        let team = TestTeam::of(&["ann"]);
+        team.ask("ann", "p", ApprovalKind::Plan);
+        team.note("ann", [Effect::SubmitPlan(RequestId("p".into()))]);
+        let settlement = team.view().settlement(&Scope::default()).unwrap().unwrap();
+        assert!(settlement.needs_approval);
+        assert_eq!(settlement.work_left, ["ann waits for `team-lead approve p` (plan: )"]);
+    }
+
+    #[test]
+    fn the_lead_is_woken_for_results_before_the_team_settles() {
+        let team = TestTeam::of(&["ann"]);
+        team.mail("lead", json!({"type": "result", "from": "ann", "content": "done", "quiet": true}));
+        assert_eq!(work_left(&team), None);
+        assert!(!team.view().last_word().unwrap().quiet);
+    }
+
+    #[test]
+    fn tasks_that_were_over_before_are_not_judged() {
+        let team = TestTeam::of(&[]);
+        team.put_task(1, json!({"status": "failed"}));
+        assert_eq!(work_left(&team).unwrap(), ["task #1 (a job) failed: "]);
+        let scope = Scope { old_tasks: [TaskId(1)].into(), ..Scope::default() };
+        assert!(team.view().settlement(&scope).unwrap().unwrap().work_left.is_empty());
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use super::asking;
+use super::{asking, profile};
 use crate::config::{Boss, Name, Settings, invalid};
 use crate::os::{crash, fs};
 use crate::store::events::{self, EventKind};
@@ -24,7 +24,7 @@ pub struct SpawnRequest {
     pub prompt: Option<Message>,
 }
 
-/// Returns the member's seat, and whether it is new.
+/// Returns the member's entry, and whether it is new.
 pub fn spawn(
     team: &Team,
     settings: &Settings,
@@ -50,46 +50,66 @@ pub fn spawn(
             None if *by == Boss::Lead => check_room(team, settings, roster)?,
             _ => {}
         }
-        let old_terms = match &old {
-            Some(entry) => Some(
-                Terms::read(team, name)?.unwrap_or(Terms { role: entry.role.clone(), ..Terms::default() }),
-            ),
-            None => None,
-        };
+        let old_terms = old.as_ref().map(|entry| profile::terms(team, settings, entry)).transpose()?;
         let terms = merge_terms(settings, request, old_terms.as_ref());
+        let mut entry = old.clone().unwrap_or_else(|| RosterEntry::new(name.clone(), &terms.role));
         fs::create_private_dir(&team.member_dir(name))?;
         if terms.require_plan && old_terms.as_ref().is_some_and(|old| !old.require_plan) {
             asking::lapse(team, name)?;
         }
-        terms.write(team, name)?;
-        // Before the seat, or the member could start and claim a task ahead of its instructions.
-        request.prompt.as_ref().map(|prompt| inbox::send(team, name, prompt, attempt)).transpose()?;
+        terms.write(team, &mut entry)?;
+        // Before the roster, or the member could start and claim a task ahead of its instructions.
+        if let Some(prompt) = &request.prompt {
+            inbox::send(team, name, prompt, attempt)?;
+        }
         crash::point("spawn.prompted");
-        if old.is_none() {
-            roster.members.push(RosterEntry::new(name.clone(), &terms.role));
-        }
-        let entry = roster.entry_mut(name)?;
-        let same_terms = |old: &Terms| Terms { by_user: terms.by_user, ..old.clone() } == terms;
-        if old_terms.as_ref().is_none_or(same_terms) && entry.want == Want::Running {
-            entry.ask_for()
+
+        let has_same_terms = old_terms.is_none_or(|old| Terms { by_user: terms.by_user, ..old } == terms);
+        if has_same_terms && entry.want == Want::Running {
+            entry.ask_for();
         } else {
-            entry.ask_for_restart()
+            entry.ask_for_restart();
         }
-        (entry.role, entry.spawn_id) = (terms.role, Some(id.clone()));
-        if old.is_none() {
+        entry.role = terms.role;
+        entry.spawn_id = Some(id.clone());
+        if old.is_some() {
+            *roster.entry_mut(name)? = entry.clone();
+        } else {
             events::publish(team, name, EventKind::Spawned { role: entry.role.clone(), by: by.name() });
+            roster.members.push(entry.clone());
         }
-        Ok((entry.clone(), old.is_none()))
+        Ok((entry, old.is_none()))
     })?;
     crash::point("spawn.seated");
     Ok((entry, is_new))
+}
+
+/// Asks for a new process, with another model or a new conversation if those are given.
+pub fn restart(
+    team: &Team,
+    settings: &Settings,
+    name: &Name,
+    model: Option<String>,
+    fresh: bool,
+) -> Result<RosterEntry> {
+    Roster::update(team, |roster| {
+        let entry = roster.entry_mut(name)?;
+        if model.is_some() {
+            Terms { model, ..profile::terms(team, settings, entry)? }.write(team, entry)?;
+        }
+        entry.ask_for_restart();
+        if fresh {
+            entry.fresh_generation = entry.generation;
+        }
+        Ok(entry.clone())
+    })
 }
 
 fn is_working(team: &Team, name: &Name) -> Result<bool> {
     Ok(member_lock::holder(team, name).is_some() && Journal::open(team.journal(name))?.state().is_working())
 }
 
-/// `max_members` counts the seats that the lead's model filled.
+/// `max_members` counts the members that the lead's model spawned.
 fn check_room(team: &Team, settings: &Settings, roster: &Roster) -> Result<()> {
     let is_users =
         |entry: &&RosterEntry| matches!(Terms::read(team, &entry.name), Ok(Some(terms)) if terms.by_user);
@@ -129,24 +149,36 @@ fn merge_terms(settings: &Settings, request: &SpawnRequest, old: Option<&Terms>)
     terms
 }
 
-/// As a lead starts: seats the members that `team.toml` declares, and wants the paused again.
+/// As a lead starts: adds the members that `team.toml` declares, and wants the paused again.
 pub fn add_declared_members(team: &Team, settings: &Settings) -> Result<()> {
     Roster::update(team, |roster| {
         roster.upgrade();
-        for (name, declared) in
-            settings.members.iter().filter_map(|member| Some((member.name.as_ref()?, member)))
-        {
-            let old = Terms::read(team, name)?.unwrap_or_default();
-            let role = declared.role.clone().unwrap_or_else(|| "teammate".into());
-            Terms { role: role.clone(), by_user: true, ..old }.write(team, name)?;
-            if let Ok(entry) = roster.entry_mut(name) {
-                entry.role = role;
-                continue;
+        for entry in &mut roster.members {
+            if profile::has_lost_terms(team, entry)? {
+                let name = &entry.name;
+                let problem = format!(
+                    "the terms that {name} was spawned with are not in {}, so it is read-only. `team-lead spawn {name} --permissions MODE` gives it new ones",
+                    team.state_dir().display()
+                );
+                events::warn(team, name, problem);
             }
-            let mut entry = RosterEntry::new(name.clone(), &role);
-            entry.ask_for();
-            roster.members.push(entry);
-            events::publish(team, name, EventKind::Spawned { role, by: Name::user() });
+            if entry.spawn_id.is_some() {
+                profile::terms(team, settings, entry)?.write(team, entry)?;
+            }
+        }
+        for declared in &settings.members {
+            let Some(name) = &declared.name else { continue };
+            let role = declared.role.clone().unwrap_or_else(|| "teammate".into());
+            if roster.find(name).is_none() {
+                let mut entry = RosterEntry::new(name.clone(), &role);
+                entry.ask_for();
+                roster.members.push(entry);
+                events::publish(team, name, EventKind::Spawned { role: role.clone(), by: Name::user() });
+            }
+            let old = Terms::read(team, name)?.unwrap_or_default();
+            let entry = roster.entry_mut(name)?;
+            entry.role.clone_from(&role);
+            Terms { role, by_user: true, ..old }.write(team, entry)?;
         }
         for entry in &mut roster.members {
             fs::create_private_dir(&team.member_dir(&entry.name))?;

@@ -3,24 +3,17 @@
 use std::fmt;
 use std::time::Duration;
 
-use anyhow::Result;
-use anyhow::bail;
+use anyhow::{Result, bail};
 use serde::Serialize;
 
+use super::view::{MemberView, TeamView};
 use crate::config::Name;
 use crate::os::clock;
 use crate::os::process::Process;
 use crate::os::watch::Watch;
-use crate::store::Team;
-use crate::store::journal::ExitCause;
-use crate::store::journal::Halt;
-use crate::store::journal::Waiting;
-use crate::store::member_lock;
-use crate::store::roster::Roster;
-use crate::store::roster::RosterEntry;
-use crate::store::roster::Want;
-use crate::team::view::MemberView;
-use crate::team::view::TeamView;
+use crate::store::journal::{ExitCause, Halt, Waiting};
+use crate::store::roster::{Roster, RosterEntry, RosterStatus, Want};
+use crate::store::{Team, member_lock};
 use crate::text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -40,42 +33,46 @@ impl fmt::Display for MemberStatus {
     }
 }
 
-/// What a lead should do about a teammate that has no process.
+/// When a lead starts a teammate that has no process.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum StartWhen {
-    /// Start it.
     Now,
-    /// Start it when there is work for it.
     ThereIsWork,
-    /// Leave it.
+    /// Only once somebody spawns or restarts it.
     Asked,
 }
 
 impl TeamView {
     /// Copies each teammate's status into the roster, in the three words that the course knows.
     pub fn mirror_statuses(&self) -> Result<()> {
-        let word = |member: &MemberView| match member.status_dead(self.lead.process.is_some()).0 {
-            _ if member.is_alive() => {
-                if member.state().is_working() {
-                    "working"
+        let present = |member: &MemberView| {
+            if member.is_alive() {
+                return Some(if member.state().is_working() {
+                    RosterStatus::Working
                 } else {
-                    "idle"
-                }
+                    RosterStatus::Idle
+                });
             }
-            MemberStatus::Restarting => "working",
-            // One that has never run must not come to look as if it had idled out.
-            MemberStatus::Shutdown if member.state().process.runs == 0 && member.entry.generation == 0 => "",
-            _ => "shutdown",
+            let was_never_asked_for = member.state().process.runs == 0 && member.entry.generation == 0;
+            match member.status_dead(self.lead.process.is_some()).0 {
+                MemberStatus::Restarting => Some(RosterStatus::Working),
+                // It must not come to look as if it had idled out.
+                MemberStatus::Shutdown if was_never_asked_for => None,
+                _ => Some(RosterStatus::Shutdown),
+            }
         };
-        let stale = |entry: &RosterEntry| {
-            self.teammates.get(&entry.name).map(word).filter(|word| !word.is_empty() && *word != entry.status)
+        let new_status = |entry: &RosterEntry| {
+            present(self.teammates.get(&entry.name)?).filter(|status| *status != entry.status)
         };
-        if self.roster.members.iter().all(|entry| stale(entry).is_none()) || !self.team.roster().exists() {
+        if self.roster.members.iter().all(|entry| new_status(entry).is_none()) || !self.team.roster().exists()
+        {
             return Ok(());
         }
         Roster::update(&self.team, |roster| {
             for entry in &mut roster.members {
-                entry.status = stale(entry).map_or(std::mem::take(&mut entry.status), str::to_owned);
+                if let Some(status) = new_status(entry) {
+                    entry.status = status;
+                }
             }
             Ok(())
         })
@@ -91,7 +88,9 @@ impl MemberView {
             _ if entry.want != Want::Running => StartWhen::Asked,
             _ if entry.generation > state.process.generation.max(stopped_at) => StartWhen::Now,
             // How the course marks a member that idled out.
-            None if state.process.runs == 0 && entry.status == "shutdown" => StartWhen::ThereIsWork,
+            None if state.process.runs == 0 && entry.status == RosterStatus::Shutdown => {
+                StartWhen::ThereIsWork
+            }
             None => StartWhen::Now,
             Some(exit) => match exit.cause {
                 ExitCause::IdledOut => StartWhen::ThereIsWork,

@@ -4,21 +4,23 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 
+use super::handout::Claimants;
 use crate::config::{Name, invalid};
 use crate::os::crash;
-use crate::os::fs::{self, Durability};
+use crate::os::fs::{self, Draft, Durability};
 use crate::store::events::{self, EventKind};
 use crate::store::ids::ActionId;
 use crate::store::inbox::message::Message;
 use crate::store::inbox::{self, Attempt};
-use crate::store::roster::RosterEntry;
+use crate::store::roster::{Roster, RosterEntry, Want};
 use crate::store::task::{Task, TaskId, TaskStatus};
 use crate::store::{Team, board};
 use crate::text;
 
+const MAX_RELEASES: u32 = 3;
+
 /// Gives the task an id and puts it on the board.
 pub fn create(team: &Team, by: &Name, task: Task, attempt: Attempt) -> Result<Task> {
-    Team::create_ignored(&team.tasks_dir())?;
     board::locked(team, || {
         if attempt == Attempt::Replay {
             let mut tasks = board::ids(team)?.into_iter().rev().filter_map(|id| Task::read(team, id).ok());
@@ -35,21 +37,13 @@ pub fn create(team: &Team, by: &Name, task: Task, attempt: Attempt) -> Result<Ta
     })
 }
 
-/// Changes one task. It is on disk when this returns.
+/// Changes one task. It is on disk when this returns. If that makes it fail, those who wait for it
+/// are told, once for each `action`.
 pub fn change(
     team: &Team,
     by: &Name,
+    action: &ActionId,
     id: TaskId,
-    edit: impl FnOnce(&mut Task) -> Result<()>,
-) -> Result<Task> {
-    commit(team, by, id, Durability::Synced, edit)
-}
-
-fn commit(
-    team: &Team,
-    by: &Name,
-    id: TaskId,
-    durability: Durability,
     edit: impl FnOnce(&mut Task) -> Result<()>,
 ) -> Result<Task> {
     // Says "no such task" even where there is no board to lock.
@@ -62,17 +56,59 @@ fn commit(
             return Ok(task);
         }
         check_dependencies(team, &task, &before.blocked_by)?;
-        fs::replace(&id.path(team), &task.encode()?, durability)?;
-        crash::point(match task.status {
-            TaskStatus::InProgress => "claim.renamed",
-            TaskStatus::Completed => "complete.renamed",
-            _ => "release.renamed",
+        let path = id.path(team);
+        let draft = Draft::write(&path, task.encode()?.as_slice(), Durability::Synced)?;
+        // After all that can refuse the change, and before it shows: if we die in between, the
+        // replay finds the task still open and ends the job.
+        if task.status == TaskStatus::Failed && before.status != task.status && !by.is_user() {
+            announce_failure(team, &task, action)?;
+        }
+        draft.commit()?;
+        crash::point(if task.status == TaskStatus::Completed {
+            "complete.renamed"
+        } else {
+            "release.renamed"
         });
         if task.status != before.status {
             events::publish(team, by, EventKind::of_task(&task));
         }
         Ok(task)
     })
+}
+
+fn announce_failure(team: &Team, task: &Task, action: &ActionId) -> Result<()> {
+    let reason = task.notes.last().map_or("", String::as_str);
+    let content = format!("Task {} ({}) failed: {reason}", task.id, text::one_line(&task.subject, 200));
+    let notice = Message::notice(action.part("failed"), content);
+    let mut recipients = BTreeSet::from([task.on_behalf_of.name()]);
+    let is_another_member = |name: &Name| Some(name) != task.owner.as_ref() && team.member_dir(name).exists();
+    recipients.extend(task.creator.clone().filter(is_another_member));
+    for name in recipients {
+        inbox::send(team, &name, &notice, Attempt::Replay)?;
+    }
+    Ok(())
+}
+
+/// A teammate gives its task back. Somebody else gets it, and if there is nobody, it fails.
+/// One that now waits for another task is not the same job again, so its owner may have it back.
+pub fn give_back(task: &mut Task, name: &Name, note: &str, roster: &Roster, is_blocked: bool) {
+    task.releases = task.releases.saturating_add(1);
+    if task.releases >= MAX_RELEASES {
+        return task.fail(&format!("it was released {MAX_RELEASES} times. {note}"));
+    }
+    let mut released = task.clone();
+    released.release(note);
+    if !is_blocked {
+        let claimants = Claimants::of(&released);
+        let mut others =
+            roster.members.iter().filter(|entry| entry.name != *name && entry.want != Want::Stopped);
+        let is_meant_for_it = roster.find(name).is_some_and(|entry| claimants.is_meant_for(entry));
+        if is_meant_for_it && !others.any(|entry| claimants.includes(entry)) {
+            return task.fail(&format!("no other teammate can take it. {note}"));
+        }
+        released.released_by.push(name.clone());
+    }
+    *task = released;
 }
 
 /// Refuses a new dependency that does not exist or that leads back to the task.
@@ -108,8 +144,8 @@ pub fn blockers_on_disk(team: &Team, task: &Task) -> Vec<String> {
     blockers(&task.blocked_by, |id| Task::read(team, id).ok().map(|other| other.status))
 }
 
-/// Fails, with the reason, unless this member could take the task now or holds it already.
-pub fn check_claim(team: &Team, entry: &RosterEntry, task: &Task) -> Result<()> {
+/// Fails, with the reason, unless this member may ask for the task now or holds it already.
+fn check_claim(team: &Team, entry: &RosterEntry, task: &Task) -> Result<()> {
     let id = task.id;
     match (task.status, &task.owner) {
         _ if task.is_held_by(&entry.name) => return Ok(()),
@@ -117,8 +153,10 @@ pub fn check_claim(team: &Team, entry: &RosterEntry, task: &Task) -> Result<()> 
         (TaskStatus::InProgress, Some(owner)) => bail!("{id} is already claimed by {owner}"),
         (status, _) => bail!("{id} is {status}"),
     }
-    if let Some(other) = task.reserved_for().filter(|assignee| !entry.answers_to(assignee)) {
-        bail!("{id} is assigned to {other}");
+    if let Some(assignee) = task.reserved_for()
+        && !with_present_role(team, entry, task).answers_to(assignee)
+    {
+        bail!("{id} is assigned to {assignee}");
     }
     match blockers_on_disk(team, task) {
         blockers if blockers.is_empty() => Ok(()),
@@ -126,41 +164,49 @@ pub fn check_claim(team: &Team, entry: &RosterEntry, task: &Task) -> Result<()> 
     }
 }
 
-/// Takes the task, or says why it cannot be had. The outer error is a failure to write.
-pub fn claim(team: &Team, entry: &RosterEntry, id: TaskId, durability: Durability) -> Result<Result<Task>> {
-    // Without the lock first: those who come too late need not queue for it.
-    if let Err(refusal) = Task::read(team, id).and_then(|task| check_claim(team, entry, &task)) {
-        return Ok(Err(refusal));
+/// Whether the member is to take the task without being asked.
+pub fn is_for(team: &Team, entry: &RosterEntry, task: &Task) -> bool {
+    if task.status != TaskStatus::Pending {
+        return task.is_held_by(&entry.name);
     }
-    let mut verdict = Ok(());
-    let task = commit(team, &entry.name, id, durability, |task| {
-        verdict = check_claim(team, entry, task);
-        if verdict.is_ok() {
-            (task.status, task.owner) = (TaskStatus::InProgress, Some(entry.name.clone()));
-        }
-        Ok(())
-    })?;
-    Ok(verdict.map(|()| task))
+    Claimants::of(task).includes(&with_present_role(team, entry, task))
+        && blockers_on_disk(team, task).is_empty()
 }
 
-/// Marks a task as failed, inside [`change`], and tells those who wait for it.
-/// The mail goes first: if we die in between, the replay finds the task still open and ends the job.
-pub fn fail(team: &Team, task: &mut Task, reason: &str, action: &ActionId) -> Result<()> {
-    let content = format!(
-        "Task {} ({}) failed: {}",
-        task.id,
-        text::one_line(&task.subject, 200),
-        text::clip(reason, 4000)
-    );
-    let notice = Message::notice(action.part("failed"), content);
-    let creator = task
-        .creator
-        .clone()
-        .filter(|name| Some(name) != task.owner.as_ref() && team.member_dir(name).exists());
-    for name in BTreeSet::from_iter(creator.into_iter().chain([task.on_behalf_of.name()])) {
-        inbox::send(team, &name, &notice, Attempt::Replay)?;
+/// A person may have edited the role since the member started. The roster is read only if it matters.
+fn with_present_role(team: &Team, entry: &RosterEntry, task: &Task) -> RosterEntry {
+    let may_be_for_a_role = task.reserved_for().is_some_and(|assignee| assignee != entry.name.as_str());
+    let roster = if may_be_for_a_role { Roster::read(team).ok() } else { None };
+    roster.as_ref().and_then(|roster| roster.find(&entry.name)).unwrap_or(entry).clone()
+}
+
+/// Takes the task that a model asked for, or says why it cannot be had.
+pub fn claim(team: &Team, entry: &RosterEntry, id: TaskId) -> Result<Task> {
+    Task::read(team, id)?;
+    board::locked(team, || {
+        let task = Task::read(team, id)?;
+        check_claim(team, entry, &task)?;
+        take(team, &entry.name, task, Durability::Synced)
+    })
+}
+
+/// Takes the first of these that is still for the member. Those who race for one task thus queue
+/// for the lock once each. It is not synced, to keep the disk out of the way to the model.
+pub fn claim_first(team: &Team, entry: &RosterEntry, ids: &[TaskId]) -> Result<Option<Task>> {
+    board::locked(team, || {
+        let mut tasks = ids.iter().filter_map(|id| Task::read(team, *id).ok());
+        let first = tasks.find(|task| is_for(team, entry, task));
+        first.map(|task| take(team, &entry.name, task, Durability::Cached)).transpose()
+    })
+}
+
+fn take(team: &Team, name: &Name, mut task: Task, durability: Durability) -> Result<Task> {
+    if !task.is_held_by(name) {
+        task.status = TaskStatus::InProgress;
+        task.owner = Some(name.clone());
+        fs::replace(&task.id.path(team), &task.encode()?, durability)?;
+        crash::point("claim.renamed");
+        events::publish(team, name, EventKind::of_task(&task));
     }
-    task.status = TaskStatus::Failed;
-    task.add_note(reason);
-    Ok(())
+    Ok(task)
 }

@@ -68,9 +68,11 @@ impl MemberView {
     pub fn refresh(&mut self, team: &Team) -> Result<bool> {
         // The lock first: of a process that is seen dead, the journal that follows is complete.
         let process = member_lock::holder(team, self.name());
-        let changed = self.journal.refresh()? | (std::mem::replace(&mut self.process, process) != process);
+        let process_changed = std::mem::replace(&mut self.process, process) != process;
+        let journal_changed = self.journal.refresh()?;
         let cursor = self.state().conversation.cursor;
-        Ok(self.mail.refresh(team, &self.entry.name, cursor)? | changed)
+        let mail_changed = self.mail.refresh(team, &self.entry.name, cursor)?;
+        Ok(process_changed || journal_changed || mail_changed)
     }
 }
 
@@ -117,7 +119,9 @@ impl TeamView {
 
     /// Also wakes for `path`.
     pub fn also_watch(&self, path: std::path::PathBuf) {
-        self.watch.iter().for_each(|watch| watch.add(path.clone()));
+        if let Some(watch) = &self.watch {
+            watch.add(path);
+        }
     }
 
     /// Says whether anything was different from what the view had.
@@ -192,16 +196,21 @@ impl TeamView {
                 self.touched.insert(entry.name.clone());
             }
             self.also_watch(self.team.member_dir(&entry.name));
-            match old.map_or_else(
-                || MemberView::read(&self.team, entry.clone()),
-                |old| Ok(MemberView { entry: entry.clone(), ..old }),
-            ) {
-                Ok(member) => drop(self.teammates.insert(entry.name.clone(), member)),
+            let member = match old {
+                Some(old) => Ok(MemberView { entry: entry.clone(), ..old }),
+                None => MemberView::read(&self.team, entry.clone()),
+            };
+            match member {
+                Ok(member) => {
+                    self.teammates.insert(entry.name.clone(), member);
+                }
                 Err(error) => result = Err(error),
             }
         }
         for name in before.into_keys() {
-            self.watch.iter().for_each(|watch| watch.remove(&self.team.member_dir(&name)));
+            if let Some(watch) = &self.watch {
+                watch.remove(&self.team.member_dir(&name));
+            }
             self.touched.insert(name);
         }
         result
@@ -228,7 +237,9 @@ impl TeamView {
 
     /// Reports the end of a process as a change to its member.
     pub fn await_exit(&self, name: &Name, process: Process) {
-        self.watch.iter().for_each(|watch| watch.add_exit(process, self.team.life_lock(name)));
+        if let Some(watch) = &self.watch {
+            watch.add_exit(process, self.team.life_lock(name));
+        }
     }
 
     pub fn member(&self, name: &Name) -> Option<&MemberView> {

@@ -68,6 +68,7 @@ pub struct EditFile {
 
 impl Tool for EditFile {
     const NAME: &str = "edit_file";
+    const IS_VERBATIM: bool = true;
     const REACH: Reach = Reach::Acts;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {

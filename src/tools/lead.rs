@@ -18,7 +18,7 @@ use crate::store::{inbox, member_lock};
 use crate::team::asking;
 use crate::team::spawn::{self, SpawnRequest};
 use crate::team::view::{MemberView, TeamView};
-use crate::text::{self, inert};
+use crate::text;
 
 fn parse_name(text: &str) -> Result<Name> {
     text.trim().parse().map_err(anyhow::Error::msg)
@@ -64,8 +64,8 @@ impl Tool for SpawnTeammate {
         let request =
             SpawnRequest { name: name.clone(), by: Boss::Lead, id: call.id.clone(), asked: terms, prompt };
         let (entry, is_new) = spawn::spawn(&member.team, &member.settings, &request, call.attempt)?;
-        MemberView::await_start(&member.team, &entry, START_PATIENCE).await?;
-        Ok(format!("{} {name} ({}).{note}", if is_new { "Spawned" } else { "Woke" }, inert(&entry.role)))
+        member.unless_stopped(MemberView::await_start(&member.team, &entry, START_PATIENCE)).await??;
+        Ok(format!("{} {name} ({}).{note}", if is_new { "Spawned" } else { "Woke" }, entry.role))
     }
 }
 
@@ -93,7 +93,7 @@ impl Tool for ListTeammates {
         Ok(if view.teammates.is_empty() {
             "There are no teammates.".into()
         } else {
-            inert(&text::join(view.members().skip(1).map(line), "\n"))
+            text::join(view.members().skip(1).map(line), "\n")
         })
     }
 }
@@ -158,7 +158,7 @@ impl Tool for ShutdownState {
         Ok(match messages.find(answers) {
             None => format!("pending: {teammate} has not answered."),
             Some(Message { approve: Some(true), .. }) => format!("approved by {teammate}."),
-            Some(message) => format!("declined by {teammate}: {}", inert(&message.content)),
+            Some(message) => format!("declined by {teammate}: {}", message.content),
         })
     }
 }

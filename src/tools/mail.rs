@@ -1,4 +1,4 @@
-//! Tools for mail, and mail as a model is shown it.
+//! Tools for mail.
 
 use anyhow::{Result, bail, ensure};
 use schemars::JsonSchema;
@@ -6,15 +6,13 @@ use serde::Deserialize;
 
 use super::{Invocation, Reach, Tool};
 use crate::config::Name;
-use crate::member::Member;
 use crate::member::mailbox::MAX_CHAIN_LENGTH;
 use crate::store::ids::ActionId;
 use crate::store::inbox;
 use crate::store::inbox::message::{Chain, Message, MessageKind};
 use crate::store::roster::Roster;
 use crate::team::view::MemberView;
-use crate::text::{self, inert};
-use crate::workspace::Capture;
+use crate::{prompt, text};
 
 /// Mail a teammate, "lead" or "user". It wakes them, so send no thanks or acknowledgements.
 #[derive(Deserialize, JsonSchema)]
@@ -66,13 +64,15 @@ pub struct ReadInbox {}
 
 impl Tool for ReadInbox {
     const NAME: &str = "read_inbox";
+    /// It is a prompt already.
+    const IS_VERBATIM: bool = true;
     const REACH: Reach = Reach::Own;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
         // Less than fits, so that the result is never cut.
         let max_bytes = call.member.max_output_bytes() / 2;
         let mail = call.member.incoming_mail(max_bytes)?;
-        let text = show_inbox(call.member, &mail.messages, max_bytes);
+        let text = prompt::inbox(call.member, &mail.messages, max_bytes).into_string();
         call.effects.borrow_mut().extend(mail.effects);
         Ok(if text.is_empty() { "No new mail. End your turn to wait for it.".into() } else { text })
     }
@@ -96,27 +96,5 @@ impl Invocation<'_> {
         }
         let message = Message::new(kind, member.name(), content).with_id(self.id.clone());
         Ok(Message { on_behalf_of: Some(member.on_behalf_of()), chain: Some(chain), ..message })
-    }
-}
-
-/// Empty if there are no messages.
-pub fn show_inbox(member: &Member, messages: &[Message], max_bytes: usize) -> String {
-    let shown: String = messages.iter().map(|message| member.show(message, max_bytes)).collect();
-    if shown.is_empty() { shown } else { format!("<inbox>\n{shown}</inbox>") }
-}
-
-impl Member {
-    fn show(&self, message: &Message, max_bytes: usize) -> String {
-        let attribute = |value: &str| text::one_line(value, 64).replace(['"', '<', '>'], "'");
-        let kind = message.meaning();
-        let mut tag =
-            format!("from=\"{}\" type=\"{}\"", attribute(&message.from), attribute(&kind.to_string()));
-        tag.extend(message.request_id.as_ref().map(|id| format!(" request_id=\"{}\"", attribute(&id.0))));
-        tag.extend(message.approve.map(|approve| format!(" approve=\"{approve}\"")));
-        let content = message.plan.as_ref().filter(|_| message.is_plan_request()).unwrap_or(&message.content);
-        let spill = (content.len() > max_bytes).then(|| self.spill_path(&ActionId(content.clone())));
-        let mut capture = Capture::new(max_bytes, spill, &self.shell.keys);
-        capture.push(content.as_bytes());
-        format!("<message {tag}>\n{}\n</message>\n", inert(&capture.finish()))
     }
 }

@@ -23,6 +23,7 @@ use serde_json::{Value, json};
 use crate::config::{Settings, invalid};
 use crate::member::{Member, mcp};
 use crate::model::ToolSpec;
+use crate::prompt::Prompt;
 use crate::store::ids::ActionId;
 use crate::store::inbox::Attempt;
 use crate::store::journal::Effect;
@@ -36,6 +37,8 @@ pub enum Reach {
     Reads,
     /// May change the world. It is never run twice.
     Acts,
+    /// May change the world, and keeps a journal of its own, from which it goes on.
+    Resumes,
     /// Changes the team's files, in a way that can be finished exactly once.
     Team,
     /// Changes only the member's own journal, with its result.
@@ -44,17 +47,20 @@ pub enum Reach {
 
 impl Reach {
     pub fn is_replayable(self) -> bool {
-        matches!(self, Self::Team | Self::Own)
+        matches!(self, Self::Resumes | Self::Team | Self::Own)
     }
 
     pub fn has_side_effects(self) -> bool {
-        matches!(self, Self::Acts | Self::Team)
+        matches!(self, Self::Acts | Self::Resumes | Self::Team)
     }
 }
 
 trait Tool: DeserializeOwned + JsonSchema + 'static {
     const NAME: &str;
     const REACH: Reach;
+    /// Its result quotes files, which the model has to see exactly in order to edit them.
+    /// Every other result is disarmed.
+    const IS_VERBATIM: bool = false;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String>;
 }
@@ -62,6 +68,7 @@ trait Tool: DeserializeOwned + JsonSchema + 'static {
 struct BuiltInTool {
     name: &'static str,
     reach: Reach,
+    is_verbatim: bool,
     schema: fn(&mut schemars::SchemaGenerator) -> schemars::Schema,
     run: for<'a> fn(Value, &'a Invocation<'_>) -> LocalBoxFuture<'a, Result<String>>,
 }
@@ -70,6 +77,7 @@ const fn entry<T: Tool>() -> BuiltInTool {
     BuiltInTool {
         name: T::NAME,
         reach: T::REACH,
+        is_verbatim: T::IS_VERBATIM,
         schema: T::json_schema,
         run: |arguments, call| {
             let tool = serde_path_to_error::deserialize::<_, T>(arguments)
@@ -247,14 +255,18 @@ impl<'a> Invocation<'a> {
     }
 
     /// The text for the model, with keys redacted and its length bounded, and the call's effects.
-    pub fn finish(&self, result: &Result<String>) -> (String, Vec<Effect>) {
+    pub fn finish(&self, tool: &str, result: &Result<String>) -> (String, Vec<Effect>) {
         let mut output = self.output.borrow_mut();
         let printed = output.text();
-        let last_words = match result {
+        let mut last_words = match result {
             Ok(text) if text.trim().is_empty() && printed.is_empty() => "(no output)".to_owned(),
             Ok(text) => text.clone(),
             Err(error) => format!("Error: {error:#}"),
         };
+        let mut verbatim_tools = self.member.entries(false).filter(|entry| entry.is_verbatim);
+        if !verbatim_tools.any(|entry| entry.name == tool) {
+            last_words = Prompt::text(last_words).into_string();
+        }
         output.push(if printed.is_empty() || printed.ends_with('\n') { b"" } else { b"\n" });
         output.push(last_words.as_bytes());
         (output.finish(), self.effects.take())

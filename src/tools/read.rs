@@ -35,6 +35,7 @@ pub struct ReadFile {
 
 impl Tool for ReadFile {
     const NAME: &str = "read_file";
+    const IS_VERBATIM: bool = true;
     const REACH: Reach = Reach::Reads;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {

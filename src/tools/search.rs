@@ -62,6 +62,7 @@ pub struct Grep {
 
 impl Tool for Grep {
     const NAME: &str = "grep";
+    const IS_VERBATIM: bool = true;
     const REACH: Reach = Reach::Reads;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {

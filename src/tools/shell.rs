@@ -26,6 +26,7 @@ pub struct Bash {
 
 impl Tool for Bash {
     const NAME: &str = "bash";
+    const IS_VERBATIM: bool = true;
     const REACH: Reach = Reach::Acts;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {

@@ -1,4 +1,4 @@
-//! Tools for the board, and a task as a model is shown it.
+//! Tools for the board.
 
 use anyhow::{Result, bail, ensure};
 use schemars::JsonSchema;
@@ -7,13 +7,13 @@ use serde::Deserialize;
 use super::completion::CompleteTask;
 use super::{Invocation, Reach, Tool};
 use crate::config::Name;
-use crate::os::fs::Durability;
-use crate::store::Team;
+use crate::prompt;
 use crate::store::journal::Effect;
+use crate::store::roster::Roster;
 use crate::store::task::{Task, TaskId, TaskStatus};
 use crate::team::board_view::BoardView;
 use crate::team::{exit, tasks};
-use crate::text::{self, inert, unless_blank};
+use crate::text::{self, unless_blank};
 
 /// Put a task on the board. An idle teammate claims it as soon as its dependencies are completed.
 #[derive(Deserialize, JsonSchema)]
@@ -84,7 +84,7 @@ impl Tool for TaskList {
                 "{} {} {}  {}",
                 task.status.mark(),
                 task.id,
-                inert(&text::one_line(&task.subject, 100)),
+                text::one_line(&task.subject, 100),
                 view.remarks(&task)
             )
         };
@@ -111,7 +111,7 @@ impl Tool for TaskGet {
             change_ids: Default::default(),
             ..Task::read(&call.member.team, self.task_id)?
         };
-        Ok(inert(&serde_json::to_string_pretty(&task)?))
+        Ok(serde_json::to_string_pretty(&task)?)
     }
 }
 
@@ -149,7 +149,7 @@ impl Tool for TaskUpdate {
             Some(TaskStatus::InProgress) => return ClaimTask { task_id }.run(call).await,
             _ => {}
         }
-        let task = tasks::change(&member.team, member.name(), task_id, |task| {
+        let task = tasks::change(&member.team, member.name(), &call.id, task_id, |task| {
             if task.change_ids.get(member.name()) == Some(&call.id) {
                 return Ok(());
             }
@@ -184,23 +184,32 @@ impl TaskUpdate {
             );
             task.check = check;
         }
-        task.subject = self.subject.unwrap_or(std::mem::take(&mut task.subject));
-        task.description = self.description.unwrap_or(std::mem::take(&mut task.description));
-        task.assignee = self.assignee.map_or(task.assignee.take(), unless_blank);
-        task.blocked_by =
-            [self.blocked_by.unwrap_or(std::mem::take(&mut task.blocked_by)), self.add_blocked_by].concat();
+        if let Some(subject) = self.subject {
+            task.subject = subject;
+        }
+        if let Some(description) = self.description {
+            task.description = description;
+        }
+        if let Some(assignee) = self.assignee {
+            task.assignee = unless_blank(assignee);
+        }
+        if let Some(blocked_by) = self.blocked_by {
+            task.blocked_by = blocked_by;
+        }
+        task.blocked_by.extend(self.add_blocked_by);
+
         let note = self.note.unwrap_or_default();
+        let is_reopened = me.is_lead() && self.status == Some(TaskStatus::Pending) && task.can_be_reopened();
         match self.status.filter(|status| *status != task.status) {
+            _ if is_reopened => task.reopen(&format!("{me} put it back on the board. {note}")),
             Some(TaskStatus::Pending) if task.is_held_by(me) => {
-                task.release(&format!(
-                    "{me} released it. {note} {}",
-                    exit::progress(&member.journal.borrow(), id)
-                ));
+                let note =
+                    format!("{me} released it. {note} {}", exit::progress(&member.journal.borrow(), id));
+                let is_blocked = !tasks::blockers_on_disk(&member.team, task).is_empty();
+                tasks::give_back(task, me, &note, &Roster::read(&member.team)?, is_blocked);
             }
             Some(TaskStatus::Pending) => task.release(&format!("{me} put it back on the board. {note}")),
-            Some(TaskStatus::Failed) => {
-                tasks::fail(&member.team, task, &format!("{me} gave up. {note}"), &call.id)?
-            }
+            Some(TaskStatus::Failed) => task.fail(&format!("{me} gave up. {note}")),
             Some(status) => {
                 task.status = status;
                 task.add_note(&format!("{me} cancelled it. {note}"));
@@ -229,34 +238,8 @@ impl Tool for ClaimTask {
             Some(held) => bail!("you hold task {held}. Complete or release it before you claim another"),
             None => {}
         }
-        let task = tasks::claim(&member.team, &member.entry, id, Durability::Synced)??;
+        let task = tasks::claim(&member.team, &member.entry, id)?;
         call.effect(member.take_up(&task)?);
-        Ok(format!("Claimed. {}", briefing(&member.team, &task, member.max_output_bytes())))
+        Ok(format!("Claimed. {}", prompt::task(&member.team, &task, member.max_output_bytes())))
     }
-}
-
-/// A task for its owner, with what its dependencies left for it.
-pub fn briefing(team: &Team, task: &Task, max_bytes: usize) -> String {
-    let mut lines = vec![format!("Task {}: {}", task.id, task.subject)];
-    lines.extend(unless_blank(task.description.clone()));
-    lines.extend(task.check.as_ref().map(|check| format!("Check: {check}")));
-    lines.extend(task.notes.iter().map(|note| format!("Note: {note}")));
-    for done in task.blocked_by.iter().take(50).filter_map(|id| Task::read(team, *id).ok()) {
-        let mut line = format!("Builds on {} ({})", done.id, text::one_line(&done.subject, 100));
-        line.extend(done.result.map(|result| format!(": {}", text::clip(&result, 4000))));
-        if !done.files.is_empty() {
-            line += &format!(
-                " [changed {}]",
-                text::join(done.files.iter().take(30).map(|path| path.display()), ", ")
-            );
-        }
-        lines.push(line);
-    }
-    let whole = lines.join("\n");
-    let rest = if whole.len() > max_bytes {
-        format!("\nThe whole task is in {}", task.id.path(team).display())
-    } else {
-        String::new()
-    };
-    inert(&text::clip(&whole, max_bytes)) + &rest
 }

@@ -71,7 +71,7 @@ pub struct Subagent {
 
 impl Tool for Subagent {
     const NAME: &str = "subagent";
-    const REACH: Reach = Reach::Acts;
+    const REACH: Reach = Reach::Resumes;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
         ensure!(!self.prompt.trim().is_empty(), "the helper needs a prompt");

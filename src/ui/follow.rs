@@ -30,6 +30,8 @@ pub struct Follower {
     stream: Stream,
     /// What was typed here and is on the screen already.
     pub echoed: Vec<String>,
+    /// How long the user's inbox was when the following began.
+    pub first_new_mail: u64,
 }
 
 #[derive(Default)]
@@ -46,11 +48,22 @@ impl Follower {
     /// Also returns the member's recent history.
     pub fn new(team: &Team, name: Name, look: Look) -> Result<(Self, Vec<Line<'static>>)> {
         let mut feed = Feed::default();
+        let first_new_mail = lines::len(&team.inbox(&Name::user()));
         feed.add_team(team, History::Recent);
         feed.add_journal(team, &name, History::Recent);
         let history = feed.last(HISTORY_EVENTS, |event| concerns(&name, event))?;
         let lines = history.iter().flat_map(|event| render::for_console(event, &name, look)).collect();
-        Ok((Self { name, team: team.clone(), feed, stream: Stream::default(), echoed: Vec::new() }, lines))
+        Ok((
+            Self {
+                name,
+                team: team.clone(),
+                feed,
+                stream: Stream::default(),
+                echoed: Vec::new(),
+                first_new_mail,
+            },
+            lines,
+        ))
     }
 
     /// The lines that are new and finished.
@@ -143,10 +156,8 @@ fn concerns(name: &Name, event: &Event) -> bool {
     match &event.what {
         EventKind::TaskCreated { .. } => name.is_lead() && !is_own,
         EventKind::Started { restarted: false, .. } => is_own && !name.is_lead(),
-        EventKind::TeamSettled { work_left } => {
-            is_own
-                && !work_left.is_empty()
-                && !work_left.iter().any(|line| line.contains("team-lead approve"))
+        EventKind::TeamSettled { work_left, needs_approval } => {
+            is_own && !work_left.is_empty() && !needs_approval
         }
         _ => is_own || name.is_lead(),
     }

@@ -1,28 +1,17 @@
 //! Events as lines for people.
 
 use ratatui::style::Style;
-use ratatui::text::Line;
-use ratatui::text::Span;
+use ratatui::text::{Line, Span};
 use serde_json::Value;
 use similar::ChangeTag;
 
+use super::markdown::Markdown;
+use super::style::{self, BAD, BOLD, DIM, GOOD, Look, NOTICE, PLAIN, span};
 use crate::config::Name;
-use crate::store::events::Event;
-use crate::store::events::EventKind;
-use crate::store::inbox::message::MessageKind;
+use crate::store::events::{Event, EventKind};
+use crate::store::inbox::message::{Message, MessageKind};
 use crate::store::journal::ExitCause;
-use crate::text;
-use crate::text::one_line;
-use crate::ui::markdown::Markdown;
-use crate::ui::style;
-use crate::ui::style::BAD;
-use crate::ui::style::BOLD;
-use crate::ui::style::DIM;
-use crate::ui::style::GOOD;
-use crate::ui::style::Look;
-use crate::ui::style::NOTICE;
-use crate::ui::style::PLAIN;
-use crate::ui::style::span;
+use crate::text::{self, one_line};
 
 const MAX_DIFF_LINES: usize = 12;
 const MAX_ERROR_LINES: usize = 5;
@@ -108,10 +97,10 @@ fn news(what: &EventKind, room: usize) -> Option<Vec<Line<'static>>> {
             ],
         ]
         .concat(),
-        EventKind::TeamSettled { work_left } if work_left.is_empty() => {
+        EventKind::TeamSettled { work_left, .. } if work_left.is_empty() => {
             short("settled:", DIM, "nothing is left to do".into())
         }
-        EventKind::TeamSettled { work_left } => {
+        EventKind::TeamSettled { work_left, .. } => {
             whole("settled with work left:", NOTICE, &format!("\n{}", work_left.join("\n")))
         }
         EventKind::Warning { message } => whole("warning:", NOTICE, message),
@@ -147,7 +136,18 @@ pub fn reply(text: &str, markdown: &mut Markdown, look: Look) -> Vec<Line<'stati
         .collect()
 }
 
-pub fn mail(from: &str, kind: &MessageKind, content: &str) -> Vec<Line<'static>> {
+/// For mail that is about to be marked as read.
+pub fn whole_mail(message: &Message) -> Vec<Line<'static>> {
+    let mut lines = mail(&message.from, &message.kind, "");
+    let mut content = message.content.trim().lines();
+    if let (Some(heading), Some(first)) = (lines.first_mut(), content.next()) {
+        heading.push_span(span(first, PLAIN));
+    }
+    lines.extend(content.map(|line| Line::raw(format!("  {line}"))));
+    lines
+}
+
+fn mail(from: &str, kind: &MessageKind, content: &str) -> Vec<Line<'static>> {
     let label = if *kind == MessageKind::Message {
         ": ".to_owned()
     } else {

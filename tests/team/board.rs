@@ -123,37 +123,58 @@ fn without_inotify_members_say_so_and_poll() {
 }
 
 #[test]
-fn members_beyond_the_lookouts_get_tasks_with_a_lead_and_without() {
+fn any_member_gets_a_task_while_the_lead_is_frozen_or_dead() {
     let project = Project::new(worker);
-    (0..10).for_each(|n| drop(project.ok(&format!("spawn m{n}"))));
-    project.ok("task add offered --for m9");
+    for n in 0..10 {
+        project.ok(&format!("spawn m{n}"));
+    }
     project.settle();
-    signal(project.pid("lead"), SIGKILL);
-    project.ok("task add found --for m9");
+    let lead = project.pid("lead");
+    signal(lead, SIGSTOP);
+    project.ok("task add first --for m9");
+    await_that("m9 has done it", || project.task(1)["status"] == "completed");
+    signal(lead, SIGKILL);
+    project.ok("task add second --for m9");
     project.settle();
     assert_eq!(project.task(2)["status"], "completed");
 }
 
 #[test]
-fn an_offer_that_could_not_be_written_is_made_again() {
+fn a_member_gets_a_task_while_the_lookout_is_frozen_and_takes_its_place_when_it_dies() {
     let project = Project::new(worker);
-    (0..9).for_each(|n| drop(project.ok(&format!("spawn m{n}"))));
+    project.ok("spawn lookout");
+    await_that("it keeps a list", || !project.read(".team/ready/lookout").is_empty());
+    project.ok("spawn other");
+    let lookout = project.pid("lookout");
+    signal(lookout, SIGSTOP);
+    project.ok("task add first");
+    await_that("the other has done it", || project.task(1)["status"] == "completed");
+    signal(project.pid("lead"), SIGKILL);
+    signal(lookout, SIGKILL);
+    project.ok("task add second");
     project.settle();
-    let offer = project.root.join(".team/members/m8/offer");
-    std::fs::remove_file(&offer).unwrap();
-    std::fs::create_dir(&offer).unwrap();
-    project.ok("task add offered --for m8");
-    // The supervisor has seen the first task by the time that it starts somebody for the second.
-    project.ok("task add later --for late");
-    project.ok("spawn late");
-    project.await_requests("late", 1);
-    std::fs::remove_dir(&offer).unwrap();
-    project.settle();
-    assert_eq!(project.task(1)["owner"], "m8");
+    assert_eq!(project.task(2)["owner"], "other");
 }
 
 #[test]
-fn a_team_too_large_for_lookouts_works_with_a_lead_and_without() {
+fn a_ready_list_that_could_not_be_written_is_written_again() {
+    let project = Project::new(worker);
+    let lists = ["lead", "lookout"].map(|writer| project.root.join(".team/ready").join(writer));
+    for list in &lists {
+        std::fs::create_dir_all(list).unwrap();
+    }
+    project.ok("task add listed");
+    project.ok("spawn alice");
+    await_that("the lead has tried", || !project.events("warning").is_empty());
+    for list in &lists {
+        std::fs::remove_dir(list).unwrap();
+    }
+    project.settle();
+    assert_eq!(project.task(1)["owner"], "alice");
+}
+
+#[test]
+fn a_team_of_over_a_hundred_works_with_a_lead_and_without() {
     let members: String = (0..101).map(|n| format!("[[members]]\nname = 'm{n}'\n")).collect();
     let project = Project::new(worker).settings(&format!("max_members = 101\n{members}"));
     project.ok("up --detach");

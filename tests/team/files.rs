@@ -124,7 +124,7 @@ fn what_is_past_a_limit_is_refused_without_being_read() {
     project.write(".tasks/task_1.json", "");
     std::fs::File::create(project.root.join(".tasks/task_1.json")).unwrap().set_len(1 << 40).unwrap();
     has(&project.run("task list").stderr, "limit of 1 MiB");
-    project.write(".team/config.json", r#"{"format": 2}"#);
+    project.write(".team/config.json", r#"{"format": 3}"#);
     has(&project.fails(1, "status"), "newer than this team-lead");
 }
 

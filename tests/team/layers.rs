@@ -39,3 +39,25 @@ fn imports_only_run_down() {
     }
     assert!(imports > 100);
 }
+
+#[test]
+fn no_two_types_share_a_name() {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let mut places = std::collections::HashMap::new();
+    for path in
+        ignore::Walk::new(&source).flatten().map(ignore::DirEntry::into_path).filter(|path| path.is_file())
+    {
+        for line in std::fs::read_to_string(&path).unwrap().lines() {
+            let line = line.trim_start_matches("pub(super) ").trim_start_matches("pub ");
+            let Some(rest) =
+                ["struct ", "enum ", "trait ", "type "].iter().find_map(|word| line.strip_prefix(word))
+            else {
+                continue;
+            };
+            let name: String = rest.chars().take_while(char::is_ascii_alphanumeric).collect();
+            let other = places.insert(name.clone(), path.clone());
+            assert_eq!(other, None, "{name} is also in {}", path.display());
+        }
+    }
+    assert!(places.len() > 100);
+}

@@ -152,6 +152,15 @@ impl Message {
         self.kind == MessageKind::ShutdownRequest && self.boss().is_some() && !reader.is_lead()
     }
 
+    pub fn is_leads_answer(&self) -> bool {
+        self.boss() == Some(Boss::Lead) && self.kind == MessageKind::Result
+    }
+
+    /// Whether the program itself wrote it.
+    pub fn is_notice(&self) -> bool {
+        self.from == Name::system().as_str()
+    }
+
     pub fn boss(&self) -> Option<Boss> {
         Boss::named(&self.from)
     }

@@ -199,16 +199,19 @@ pub fn unread_by_user(team: &Team) -> Result<Unread> {
 }
 
 /// Shows the user their unread mail, and then notes it as read in a journal of their own.
-pub fn read_as_user(team: &Team, mut show: impl FnMut(&Message) -> Result<()>) -> Result<()> {
+/// `show` also gets where each message starts. If it fails, that message stays unread.
+pub fn read_as_user(team: &Team, mut show: impl FnMut(&Message, u64) -> Result<()>) -> Result<()> {
     let user = Name::user();
     let mut journal = Journal::open(team.journal(&user))?;
     loop {
-        let Batch { delivery, .. } =
+        let Batch { delivery, offsets, .. } =
             next_batch(team, &user, journal.state().conversation.cursor, MAX_CONTENT_BYTES)?;
         if delivery.messages.is_empty() && delivery.skipped.is_empty() {
             return Ok(());
         }
-        delivery.messages.iter().try_for_each(&mut show)?;
+        for (message, offset) in delivery.messages.iter().zip(offsets) {
+            show(message, offset)?;
+        }
         journal.append(&Record::note([Effect::Mail(delivery)]), Durability::Cached)?;
     }
 }

@@ -58,6 +58,8 @@ pub struct Turn {
     /// Input since the last reply.
     pub unanswered_bytes: usize,
     pub has_unanswered_mail: bool,
+    /// Some of that came after the turn had opened.
+    pub has_late_mail: bool,
     pub empty_replies: u32,
     pub reworks: u32,
     pub ending: Option<TurnEnd>,
@@ -72,7 +74,7 @@ pub struct PendingCalls {
     pub total: usize,
     pub done: usize,
     pub running: Option<String>,
-    /// The member was stopped since, so those not yet begun are out of date.
+    /// The member was stopped or interrupted since, so those not yet begun are out of date.
     pub cancelled: bool,
     /// Records were lost since, so any of them may have run.
     pub in_doubt: bool,
@@ -176,6 +178,7 @@ impl ConversationState {
         turn.rounds += 1;
         turn.unanswered_bytes = 0;
         turn.has_unanswered_mail = false;
+        turn.has_late_mail = false;
         turn.empty_replies = if reply.native.is_null() { turn.empty_replies + 1 } else { 0 };
         if !reply.calls.is_empty() {
             let total = reply.calls.len();
@@ -191,8 +194,9 @@ impl ConversationState {
     }
 
     /// Takes in a message that wants an answer, for the sake of `boss`.
-    pub(super) fn receive(&mut self, message: &Message, boss: Boss, at: u64) {
+    pub(super) fn receive(&mut self, message: &Message, boss: Boss, is_late: bool, at: u64) {
         let Some(turn) = &mut self.turn else { return };
+        turn.has_late_mail |= is_late;
         turn.for_mail = true;
         turn.has_unanswered_mail = true;
         // Mail that `read_inbox` takes after `idle` in one reply still needs its answer.
@@ -219,6 +223,7 @@ impl ConversationState {
             Effect::Claim { .. } => self.last_text_at = None,
             Effect::Compact { focus } => self.compaction = Some(focus.clone()),
             Effect::SkipCompaction => self.compaction = None,
+            Effect::Interrupt => self.cancel_calls(),
             Effect::Hole { .. } => {
                 if let Some(calls) = &mut self.calls {
                     calls.in_doubt = true;
@@ -236,6 +241,14 @@ impl ConversationState {
                     turn.report_to(held.boss);
                 }
             }
+            // The turn starts over for that mail alone, so a second interrupt ends it.
+            Effect::Interrupt if turn.has_late_mail => {
+                turn.has_late_mail = false;
+                turn.rounds = 0;
+                turn.closing_text_at = None;
+                turn.ending = None;
+            }
+            Effect::Interrupt => turn.ending = Some(TurnEnd::Abandoned),
             Effect::Remind => turn.ending = None,
             Effect::Extend => turn.rounds = 0,
             Effect::Rework => {

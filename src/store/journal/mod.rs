@@ -174,6 +174,12 @@ pub enum Effect {
     Wait(Waiting),
     Resume,
     Halt(Halt),
+    /// The member failed with its inbox unread up to here.
+    FailOn(Cursor),
+    /// Ends what the member was doing. Mail that came meanwhile still gets its answer.
+    Interrupt,
+    /// Results were read between turns, and have not woken it yet.
+    TakeResults,
     Compact {
         focus: String,
     },

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Effect, Halt, Record, Waiting};
 use crate::config::{Boss, Name};
 use crate::store::ids::RequestId;
+use crate::store::inbox::cursor::Cursor;
 use crate::store::inbox::message::{Chain, Message};
 use crate::store::task::TaskId;
 
@@ -21,6 +22,8 @@ pub struct ProtocolState {
     pub boss: Boss,
     pub waiting: Option<Waiting>,
     pub halt: Option<Halt>,
+    /// The end of the inbox when it failed with mail unread. Only later mail resumes it.
+    pub failed_on: Option<Cursor>,
     /// The plan whose verdict it has not heard yet.
     pub plan: Option<RequestId>,
     pub jobs: BTreeSet<u32>,
@@ -32,6 +35,8 @@ pub struct ProtocolState {
     pub shutdown_requests: BTreeMap<Name, RequestId>,
     /// The open tasks that the lead has been told about.
     pub told_of: Vec<TaskId>,
+    /// Quiet results entered the conversation with a chore such as `compact`, and not with a turn.
+    pub has_results_to_answer: bool,
 }
 
 /// The task that the model has been told it holds. The board says whether it still does.
@@ -50,6 +55,7 @@ impl ProtocolState {
         match record {
             Record::Started { .. } => {
                 self.dismissal = None;
+                self.failed_on = None;
                 self.halt.take_if(|halt| matches!(halt, Halt::Failed(_)));
                 // A call that waited for approval had not begun, so it can be taken up again.
                 self.waiting.take_if(|waiting| !matches!(waiting, Waiting::Approval(_)));
@@ -96,13 +102,19 @@ impl ProtocolState {
                 held.files.insert(path.clone());
             }
 
+            (Effect::TakeResults, _) => self.has_results_to_answer = true,
             (Effect::Wait(waiting), _) => self.waiting = Some(waiting.clone()),
             (Effect::Resume | Effect::SkipCompaction | Effect::Hole { .. }, _) => self.waiting = None,
             (Effect::Halt(halt), _) => {
                 self.halt = Some(halt.clone());
                 self.waiting = None;
             }
-            (Effect::Wake, _) => self.halt = None,
+            (Effect::FailOn(mail), _) => self.failed_on = Some(*mail),
+            (Effect::Wake, _) => {
+                self.halt = None;
+                self.failed_on = None;
+                self.has_results_to_answer = false;
+            }
 
             (Effect::SubmitPlan(request), _) => self.plan = Some(request.clone()),
             (Effect::HearVerdict, _) => self.plan = None,

@@ -71,10 +71,11 @@ impl Fold for MemberState {
             }
             _ => {}
         }
+        let was_working = self.is_working();
         // The conversation goes first, and so sees the protocol as it was before the effect.
         for effect in record.effects() {
             match effect {
-                Effect::Mail(delivery) => self.receive(delivery, at),
+                Effect::Mail(delivery) => self.receive(delivery, was_working, at),
                 _ => {
                     self.conversation.take_effect(effect, &self.protocol, *time);
                     self.protocol.take_effect(effect);
@@ -88,13 +89,13 @@ impl Fold for MemberState {
 }
 
 impl MemberState {
-    fn receive(&mut self, delivery: &Delivery, at: u64) {
+    fn receive(&mut self, delivery: &Delivery, is_late: bool, at: u64) {
         self.conversation.cursor = delivery.cursor;
         for message in delivery.messages.iter().filter(|message| message.is_text()) {
             let asks_for_answer = self.conversation.turn.is_some() && !message.quiet;
             self.protocol.receive(message, asks_for_answer);
             if asks_for_answer {
-                self.conversation.receive(message, self.protocol.boss, at);
+                self.conversation.receive(message, self.protocol.boss, is_late, at);
             }
         }
     }
@@ -108,5 +109,157 @@ pub fn open_whole(path: PathBuf) -> Result<Journal> {
         if !journal.end_at_hole_after(start)? {
             return Ok(journal);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::config::{Boss, Name};
+    use crate::os::process::{Pid, Process};
+    use crate::store::inbox::message::{Message, MessageKind};
+    use crate::store::journal::{
+        CallOutcome, CallRecord, ExitCause, MemberExit, ReplyRecord, TurnEnd, Waiting,
+    };
+
+    fn fold(records: impl IntoIterator<Item = Record>) -> MemberState {
+        let mut state = MemberState::default();
+        for (event, at) in records.into_iter().zip(0..) {
+            state.apply(&Timed { time: Timestamp(at as f64), event }, at);
+        }
+        state
+    }
+
+    fn started(generation: u64, fresh: bool) -> Record {
+        let process = Process { pid: Pid(1), start_ticks: 1 };
+        Record::Started { process, generation, model: String::new(), inbox_end: 0, fresh }
+    }
+
+    fn exited(run: u64, cause: ExitCause) -> Record {
+        Record::Exited { run, exit: MemberExit::new(cause, "", 0) }
+    }
+
+    fn mail_from(sender: Name) -> Effect {
+        let messages = vec![Message::new(MessageKind::Message, &sender, "hi")];
+        Effect::Mail(Delivery { messages, ..Delivery::default() })
+    }
+
+    fn opened() -> Record {
+        Record::note([Effect::Wake, mail_from(Name::user())])
+    }
+
+    fn reply(calls: usize) -> Record {
+        let call = CallRecord { id: String::new(), tool: String::new(), arguments: String::new() };
+        Record::Reply(ReplyRecord {
+            text: "said".into(),
+            calls: vec![call; calls],
+            native: json!({}),
+            ..ReplyRecord::default()
+        })
+    }
+
+    fn result() -> Record {
+        let (call_id, tool, content) = (String::new(), String::new(), String::new());
+        Record::Result { call_id, tool, content, outcome: CallOutcome::Ok, effects: Vec::new() }
+    }
+
+    fn ending(state: MemberState) -> Option<TurnEnd> {
+        state.conversation.turn.unwrap().ending
+    }
+
+    #[test]
+    fn a_reply_without_calls_ends_the_turn() {
+        assert_eq!(ending(fold([opened(), reply(1), result()])), None);
+        assert_eq!(ending(fold([opened(), reply(0)])), Some(TurnEnd::Finished));
+        assert!(!fold([opened(), reply(0), Record::Idle]).is_working());
+    }
+
+    #[test]
+    fn calls_are_pending_until_the_last_has_its_result() {
+        assert_eq!(fold([opened(), reply(2), result()]).conversation.calls.unwrap().done, 1);
+        assert!(fold([opened(), reply(2), result(), result()]).conversation.calls.is_none());
+    }
+
+    #[test]
+    fn the_result_goes_to_whoever_gave_the_work() {
+        let turn = fold([Record::note([Effect::Wake, mail_from(Name::lead())])]).conversation.turn.unwrap();
+        assert_eq!((turn.lead_hears, turn.lead_waits, turn.user_hears), (true, true, false));
+        let claim = Effect::Claim { task: TaskId(1), boss: Boss::Lead };
+        let turn = fold([Record::note([Effect::Wake, claim])]).conversation.turn.unwrap();
+        assert_eq!((turn.lead_hears, turn.lead_waits, turn.user_hears), (true, false, false));
+    }
+
+    #[test]
+    fn an_interrupt_ends_the_turn_unless_later_mail_waits_for_an_answer() {
+        let interrupt = || Record::note([Effect::Interrupt]);
+        let correction = || Record::note([mail_from(Name::user())]);
+        assert_eq!(ending(fold([opened(), interrupt()])), Some(TurnEnd::Abandoned));
+        assert_eq!(ending(fold([opened(), correction(), interrupt()])), None);
+        assert_eq!(
+            ending(fold([opened(), correction(), interrupt(), interrupt()])),
+            Some(TurnEnd::Abandoned)
+        );
+        assert_eq!(
+            ending(fold([opened(), correction(), reply(1), result(), interrupt()])),
+            Some(TurnEnd::Abandoned)
+        );
+    }
+
+    #[test]
+    fn crashes_count_until_a_step_is_finished() {
+        let twice = || {
+            [
+                started(1, false),
+                exited(1, ExitCause::Crashed),
+                started(1, false),
+                exited(2, ExitCause::Crashed),
+            ]
+        };
+        assert_eq!(fold(twice()).process.crashes, 2);
+        assert_eq!(fold(twice().into_iter().chain([started(1, false), reply(0)])).process.crashes, 0);
+    }
+
+    #[test]
+    fn an_exit_that_is_written_late_does_not_end_the_next_process() {
+        assert!(
+            fold([started(1, false), started(1, false), exited(1, ExitCause::Crashed)])
+                .process
+                .exit
+                .is_none()
+        );
+    }
+
+    #[test]
+    fn a_stop_cancels_the_calls_and_a_pause_does_not() {
+        let after = |cause| {
+            fold([started(1, false), opened(), reply(2), exited(1, cause)]).conversation.calls.unwrap()
+        };
+        assert!(after(ExitCause::Stopped).cancelled);
+        assert!(!after(ExitCause::Paused).cancelled);
+    }
+
+    #[test]
+    fn only_a_wait_for_approval_outlasts_the_process() {
+        let after =
+            |waiting| fold([Record::note([Effect::Wait(waiting)]), started(1, false)]).protocol.waiting;
+        assert!(after(Waiting::Approval(Default::default())).is_some());
+        assert!(after(Waiting::Retry { reason: String::new() }).is_none());
+    }
+
+    #[test]
+    fn a_fresh_start_forgets_the_turn_and_counts_on() {
+        let state = fold([started(1, false), opened(), reply(1), started(2, true)]);
+        assert!(!state.is_working());
+        assert_eq!(state.process.runs, 2);
+    }
+
+    #[test]
+    fn a_checkpoint_holds_the_whole_state() {
+        let state =
+            fold([started(1, false), opened(), Record::note([Effect::StartJob(3)]), reply(2), result()]);
+        let read_back: MemberState = serde_json::from_value(json!(state)).unwrap();
+        assert_eq!(format!("{read_back:?}"), format!("{state:?}"));
     }
 }

@@ -159,7 +159,7 @@ impl<'a> Console<'a> {
             self.watch_lead();
             // A read-only attachment with no input is a `tail -f`, and never ends by itself.
             let outcome = if has_ended && self.verb.is_none() && !self.options.read_only {
-                self.view.outcome(&Default::default())?
+                self.view.settlement(&Default::default())?
             } else {
                 None
             };
@@ -214,24 +214,27 @@ impl<'a> Console<'a> {
     }
 
     fn show(&mut self, changes: &Changes) -> Result<()> {
-        let (team, look) = (&self.view.team, self.screen.look);
+        let (team, look) = (self.view.team.clone(), self.screen.look);
         self.screen.print(self.follower.advance(changes, look)?);
         if self.follower.name.is_lead()
             && !self.options.read_only
             && changes.touches(&team.inbox(&Name::user()))
         {
-            // What the lead says, and what needs a person, is on the screen already.
-            let is_news = |message: &Message| {
-                message.from != "system"
-                    && !message.is_plan_request()
-                    && (message.from != "lead" || message.kind != MessageKind::Result)
-            };
-            let _ = inbox::read_as_user(team, |message| {
-                if is_news(message) {
-                    self.screen.print(render::mail(&message.from, &message.kind, &message.content));
-                }
-                Ok(())
-            });
+            let _ = inbox::read_as_user(&team, |message, at| self.show_mail(message, at));
+        }
+        let live = self.live();
+        Ok(self.screen.draw(&live)?)
+    }
+
+    /// It counts as read when this returns, so it has to be on the screen by then.
+    fn show_mail(&mut self, message: &Message, at: u64) -> Result<()> {
+        // What the lead says, and what needs a person, is shown as it happens.
+        let has_an_event = message.is_leads_answer() || message.is_notice() || message.is_plan_request();
+        if has_an_event && at >= self.follower.first_new_mail {
+            let look = self.screen.look;
+            self.screen.print(self.follower.advance(&Changes::Everything, look)?);
+        } else {
+            self.screen.print(render::whole_mail(message));
         }
         let live = self.live();
         Ok(self.screen.draw(&live)?)

@@ -6,7 +6,7 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use super::Agent;
+use super::ModelLoop;
 use super::spending::Spending;
 use crate::member::Member;
 use crate::model::{self, Client, Conversation, Failure, Listener, Reply, Request, StopReason, Usage, probe};
@@ -73,7 +73,8 @@ pub(super) enum Streaming {
 
 /// Hears one request, and books what it cost however it ends, also if it is dropped.
 struct Meter<'a> {
-    agent: &'a Agent,
+    member: &'a Member,
+    caller: &'a Caller,
     usage: Usage,
     /// For when the provider's own count never comes.
     estimate: Usage,
@@ -85,7 +86,7 @@ struct Meter<'a> {
 
 impl Listener for Meter<'_> {
     fn text(&mut self, text: &str) {
-        let member = &self.agent.member;
+        let member = self.member;
         if !text.is_empty() && std::mem::replace(&mut self.live, Streaming::Hidden) == Streaming::Shown {
             // Readers know that the reply is still arriving for as long as the journal has this length.
             let offset = member.journal.borrow().offset();
@@ -101,13 +102,14 @@ impl Listener for Meter<'_> {
     }
 
     fn usage(&mut self, usage: Usage) {
-        (self.usage, self.answered) = (usage, true);
+        self.usage = usage;
+        self.answered = true;
     }
 }
 
 impl Drop for Meter<'_> {
     fn drop(&mut self) {
-        let Agent { member, caller, .. } = self.agent;
+        let Self { member, caller, .. } = *self;
         let mut usage = self.usage;
         // A reply that was cut short has been paid for, and a server that counts nothing is no way
         // around the budget.
@@ -141,7 +143,7 @@ impl Drop for Meter<'_> {
     }
 }
 
-impl Agent {
+impl ModelLoop<'_> {
     /// Finds the true window of a server that would cut a long conversation without a word.
     pub(super) async fn learn_window(&self) -> Result<()> {
         let (member, client) = (&self.member, &self.caller.client);
@@ -164,16 +166,18 @@ impl Agent {
         Ok(())
     }
 
-    /// One attempt, with whatever waiting comes before or after it.
+    /// One attempt, with whatever waiting comes before or after it. It fails with [`Postponed`] if the
+    /// budget has no room.
     pub(super) async fn ask(&self, conversation: &Conversation, live: Streaming) -> Result<Attempted> {
-        let (member, caller) = (&self.member, &self.caller);
+        let (member, caller) = (self.member, &self.caller);
         let wanted = caller.max_tokens.get().min(member.window.get() / 4).max(MIN_MAX_TOKENS);
         let Some(max_tokens) = self.reserve(conversation, wanted).await? else {
             return Ok(Attempted::TryAgain);
         };
         let estimate = Usage { input: conversation.bytes() / 4, ..Usage::default() };
         let mut meter = Meter {
-            agent: self,
+            member,
+            caller,
             usage: Usage::default(),
             estimate,
             is_counted: false,
@@ -206,7 +210,7 @@ impl Agent {
     }
 
     async fn retry(&self, failure: Failure, max_tokens: u64) -> Result<Attempted> {
-        let (member, caller) = (&self.member, &self.caller);
+        let (member, caller) = (self.member, &self.caller);
         caller.failures.update(|count| count + 1);
         let failures = caller.failures.get();
         let has_answered = caller

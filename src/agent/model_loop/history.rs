@@ -1,0 +1,134 @@
+//! The conversation: read back from the journal, and only ever extended.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use anyhow::Result;
+
+use super::ModelLoop;
+use crate::model::{Conversation, Item, ToolSpec};
+use crate::os::memory;
+use crate::prompt::{Prompt, system};
+use crate::store::journal::{CallOutcome, Effect, Journal, Record, Setup};
+use crate::text::Digest;
+
+/// An idle member keeps a conversation up to this size, so as to wake faster.
+const KEEP_IDLE_BYTES: u64 = 256 << 10;
+
+#[derive(Default)]
+pub(super) struct LoadedConversation {
+    conversation: RefCell<Option<Rc<Conversation>>>,
+    setup: OnceCell<Setup>,
+    /// How long the journal was when memory was last given back.
+    trimmed_at: Cell<Option<u64>>,
+}
+
+/// The journal since the present conversation began.
+pub(super) fn records(journal: &Journal) -> Result<impl Iterator<Item = Result<Record>> + use<>> {
+    let start = journal.state().conversation.head.as_ref().map_or(journal.offset(), |head| head.start_at);
+    Ok(journal.entries_from(start)?.map(|entry| Ok(entry?.0.event)))
+}
+
+/// Also notes which files the model has seen in it.
+pub(super) fn load(journal: &Journal, seen: &mut HashMap<PathBuf, Digest>) -> Result<Conversation> {
+    let mut conversation = Conversation::default();
+    for record in records(journal)? {
+        let record = record?;
+        extend(&mut conversation, &record);
+        for effect in record.effects() {
+            if let Effect::See { path, hash } = effect {
+                seen.insert(path.clone(), *hash);
+            }
+        }
+    }
+    Ok(conversation)
+}
+
+pub(super) fn extend(conversation: &mut Conversation, record: &Record) {
+    let user = |text: &String| (!text.is_empty()).then(|| Item::User(text.clone().into()));
+    let items = &mut conversation.items;
+    if record.effects().iter().any(|effect| matches!(effect, Effect::ForgetThinking)) {
+        *items = std::mem::take(items).into_iter().filter_map(Item::without_thinking).collect();
+    }
+    match record {
+        Record::Context { system, tools, opening, .. } => {
+            let tools =
+                tools.iter().filter_map(|tool| serde_json::from_str(&tool.to_string()).ok()).collect();
+            *conversation =
+                Conversation { system: system.clone(), tools, items: user(opening).into_iter().collect() };
+        }
+        Record::Input { text, .. } => items.extend(user(text)),
+        Record::Reply(reply) => {
+            items.extend(Item::assistant(&reply.native));
+            items.extend(reply.follow_up.as_ref().and_then(user));
+        }
+        Record::Result { call_id, content, outcome, .. } => items.push(Item::ToolResult {
+            call_id: call_id.clone(),
+            content: content.clone().into(),
+            is_error: *outcome != CallOutcome::Ok,
+        }),
+        _ => {}
+    }
+}
+
+impl ModelLoop<'_> {
+    pub(super) fn conversation(&self) -> Result<Rc<Conversation>> {
+        let mut loaded = self.history.conversation.borrow_mut();
+        if let Some(conversation) = &*loaded {
+            return Ok(conversation.clone());
+        }
+        let conversation = load(&self.member.journal.borrow(), &mut self.member.seen.borrow_mut())?;
+        Ok(loaded.insert(Rc::new(conversation)).clone())
+    }
+
+    pub(super) async fn record(&self, record: Record) -> Result<()> {
+        self.member.record(&record).await?;
+        let mut loaded = self.history.conversation.borrow_mut();
+        if matches!(record, Record::Context { .. }) {
+            *loaded = Some(Rc::default());
+        }
+        if let Some(conversation) = &mut *loaded {
+            extend(Rc::make_mut(conversation), &record);
+        }
+        Ok(())
+    }
+
+    /// The only place where the system prompt and the tools are read, so they hold until the next.
+    pub(super) async fn begin_conversation(&self, opening: Prompt) -> Result<()> {
+        let member = self.member;
+        let mut tools = member.own_tools(false);
+        for tool in member.unless_stopped(Box::pin(member.mcp_tools())).await? {
+            tools.push(ToolSpec { description: Prompt::text(&tool.description).into_string(), ..tool });
+        }
+        let context = Record::Context {
+            setup: self.setup().clone(),
+            system: system::for_member(member).into_string(),
+            tools: tools.into_iter().map(serde_json::to_value).collect::<Result<_, _>>()?,
+            opening: opening.into_string(),
+        };
+        self.record(context).await
+    }
+
+    pub(super) fn setup(&self) -> &Setup {
+        self.history.setup.get_or_init(|| Setup {
+            provider: self.caller.client.origin(),
+            tools: self.member.tools_digest(),
+        })
+    }
+
+    /// Lets go of a long conversation, and of the heap that the work has left free.
+    pub(super) fn shrink(&self) {
+        let journal = self.member.journal.borrow();
+        let start = journal.state().conversation.head.as_ref().map_or(0, |head| head.start_at);
+        let is_long = journal.offset().saturating_sub(start) > KEEP_IDLE_BYTES;
+        let has_dropped = self.history.conversation.borrow_mut().take_if(|_| is_long).is_some();
+        let has_worked =
+            self.history.trimmed_at.get().is_none_or(|at| journal.offset().saturating_sub(at) > 4096);
+        if has_dropped || has_worked {
+            self.history.trimmed_at.set(Some(journal.offset()));
+            memory::trim();
+        }
+    }
+}

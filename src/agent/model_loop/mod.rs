@@ -1,0 +1,165 @@
+//! Our own way to run a turn: ask a model, run its tool calls, and ask again.
+
+mod calling;
+mod calls;
+mod compaction;
+mod history;
+mod spending;
+mod subagent;
+
+use anyhow::Result;
+
+use super::runner::{CannotGoOn, TurnRunner};
+use crate::member::Member;
+use crate::model::{Client, Failure, Reply, StopReason};
+use crate::os::crash;
+use crate::prompt::{Prompt, system};
+use crate::store::journal::{CallRecord, Effect, MemberState, Record, ReplyRecord, TurnEnd};
+use crate::store::log::Unreadable;
+use calling::{Attempted, Caller, Streaming};
+use calls::CallMemory;
+use compaction::CompactionReason;
+use history::LoadedConversation;
+
+pub struct ModelLoop<'a> {
+    member: &'a Member,
+    caller: Caller,
+    history: LoadedConversation,
+    calls: CallMemory,
+}
+
+impl<'a> ModelLoop<'a> {
+    pub fn new(member: &'a Member, client: Client) -> Result<Self> {
+        let caller = Caller::new(client, member)?;
+        Ok(Self { member, caller, history: LoadedConversation::default(), calls: CallMemory::default() })
+    }
+}
+
+impl TurnRunner for ModelLoop<'_> {
+    fn model_name(&self) -> String {
+        self.caller.client.model.to_string()
+    }
+
+    async fn prepare(&self) -> Result<()> {
+        self.learn_window().await
+    }
+
+    async fn tell(&self, mut input: Prompt, effects: Vec<Effect>) -> Result<()> {
+        if !input.is_empty() {
+            if self.member.state().conversation.head.is_none() {
+                self.begin_conversation(Prompt::default()).await?;
+            }
+            if self.member.state().conversation.head.as_ref().is_some_and(|head| head.is_empty) {
+                input = Prompt::join([system::identity(self.member), input], "\n\n");
+            }
+        }
+        self.record(Record::input(input.into_string(), effects)).await
+    }
+
+    async fn answer(&self) -> Result<()> {
+        if let Some(reason) = self.reason_to_compact() {
+            return self.compact_for(reason).await;
+        }
+        let conversation = self.conversation()?;
+        let answer =
+            self.member.unless_interrupted(self.ask(&conversation, Streaming::Shown)).await.transpose()?;
+        // Or adding the reply would copy it.
+        drop(conversation);
+        match answer {
+            None | Some(Attempted::TryAgain) => Ok(()),
+            Some(Attempted::Reply(reply, context_tokens)) => self.take_reply(reply, context_tokens).await,
+            Some(Attempted::Failed(failure)) => self.take_failure(failure).await,
+        }
+    }
+
+    async fn run_next_call(&self) -> Result<()> {
+        self.run_call().await
+    }
+
+    async fn compact(&self) -> Result<()> {
+        let has_replies = self.member.state().conversation.head.as_ref().is_some_and(|head| head.replies > 0);
+        match self.reason_to_compact().filter(|_| has_replies) {
+            Some(reason) => self.compact_for(reason).await,
+            None => self.record(Record::note([Effect::SkipCompaction])).await,
+        }
+    }
+
+    fn rest(&self) -> Result<()> {
+        self.shrink();
+        self.caller.spending.flush()
+    }
+}
+
+impl ModelLoop<'_> {
+    async fn take_reply(&self, reply: Reply, context_tokens: u64) -> Result<()> {
+        self.caller.forget_failures();
+        if let StopReason::Refused(reason) = reply.stop {
+            self.member.warn(&reason);
+            return self.record(Record::note([Effect::End(TurnEnd::Stuck(reason))])).await;
+        }
+        crash::point("reply.received");
+        let record = self.reply_record(reply, context_tokens, &self.member.state());
+        match self.record(record).await {
+            Err(error) if error.is::<Unreadable>() => self.record(self.unreadable_reply()).await?,
+            recorded => recorded?,
+        }
+        crash::point("reply.journalled");
+        Ok(())
+    }
+
+    fn reply_record(&self, reply: Reply, context_tokens: u64, before: &MemberState) -> Record {
+        let Reply { text, calls, native, stop } = reply;
+        let was_empty_before = before.conversation.turn.as_ref().is_some_and(|turn| turn.empty_replies > 0);
+        let follow_up = match stop {
+            StopReason::MaxTokens => Some(Prompt::reminder(
+                "Your reply hit the output limit, and none of its tool calls ran. Go on, in smaller steps.",
+            )),
+            StopReason::Paused | StopReason::Discarded => Some(Prompt::default()),
+            StopReason::Done if native.is_null() && !was_empty_before => {
+                Some(Prompt::reminder("Your reply was empty. Go on, or say that you are done."))
+            }
+            StopReason::Done | StopReason::Refused(_) => None,
+        };
+        let calls = calls.into_iter().map(|call| CallRecord {
+            id: call.id,
+            tool: call.name,
+            arguments: call.arguments,
+        });
+        Record::Reply(ReplyRecord {
+            text,
+            calls: calls.collect(),
+            native,
+            context_tokens,
+            window: self.member.window.get(),
+            follow_up: follow_up.map(Prompt::into_string),
+        })
+    }
+
+    /// Stands in for a reply that the journal cannot hold.
+    fn unreadable_reply(&self) -> Record {
+        let text = "Your reply was too long or too deeply nested to be kept, and none of its tool calls ran. Go on, more simply.";
+        let follow_up = Some(Prompt::reminder(text).into_string());
+        Record::Reply(ReplyRecord { window: self.member.window.get(), follow_up, ..ReplyRecord::default() })
+    }
+
+    async fn take_failure(&self, failure: Failure) -> Result<()> {
+        let tries = self.caller.count_refusal();
+        match failure {
+            Failure::Overflow(_) if tries <= 3 => self.compact_for(CompactionReason::Overflow(tries)).await,
+            Failure::Overflow(message) => {
+                Err(self
+                    .give_up(format!("{message}, even after compacting. Use a model with a larger window")))
+            }
+            Failure::StaleThinking(_) if tries == 1 => {
+                self.record(Record::note([Effect::ForgetThinking])).await
+            }
+            failure => Err(self.give_up(format!("{}: {}", self.model_name(), failure.message()))),
+        }
+    }
+
+    /// The lead is resumed by mail, and then starts its counts again.
+    fn give_up(&self, reason: String) -> anyhow::Error {
+        self.caller.forget_failures();
+        CannotGoOn(reason).into()
+    }
+}

@@ -1,0 +1,75 @@
+//! Waiting until a team settles.
+
+use anyhow::Result;
+use tokio::time::Instant;
+
+use crate::config::WorkspaceMode;
+use crate::os::maybe;
+use crate::os::signal::{self, StopSignal};
+use crate::os::watch::Changes;
+use crate::store::roster::Want;
+use crate::store::terms::SettingsInForce;
+use crate::team::folders::Folders;
+use crate::team::settle::{Scope, Settlement};
+use crate::team::view::TeamView;
+
+pub enum WaitEnd {
+    Settled(Settlement),
+    TimedOut,
+    Interrupted,
+    /// Only for a waiter that asked to be told.
+    LeadDied,
+}
+
+pub struct Waiter<'a> {
+    pub scope: &'a Scope,
+    pub deadline: Option<Instant>,
+    pub minds_dead_lead: bool,
+}
+
+impl Waiter<'_> {
+    /// `look` is called after each change.
+    pub async fn wait(
+        &self,
+        view: &mut TeamView,
+        mut look: impl FnMut(&TeamView, &Changes),
+    ) -> Result<WaitEnd> {
+        let stop = StopSignal::listen()?;
+        let in_force = SettingsInForce::read(&view.team).ok().flatten();
+        let workspace = in_force.map_or(WorkspaceMode::Shared, |in_force| in_force.settings.workspace);
+        let folders = Folders::note(&view.team, workspace);
+        let mut changes = Changes::Everything;
+        loop {
+            look(view, &changes);
+            let settlement = view.settlement(self.scope);
+            // A team that has lost its board, or is being stopped, also looks settled.
+            folders.check()?;
+            if signal::is_stopping() {
+                return Ok(WaitEnd::Interrupted);
+            }
+            if self.minds_dead_lead && has_dead_lead(view) {
+                return Ok(WaitEnd::LeadDied);
+            }
+            if let Some(settlement) = settlement? {
+                return Ok(WaitEnd::Settled(settlement));
+            }
+            changes = tokio::select! {
+                biased;
+                () = stop.requested() => Changes::default(),
+                () = maybe(self.deadline.map(tokio::time::sleep_until)) => return Ok(WaitEnd::TimedOut),
+                changes = view.changed() => changes,
+            };
+            let refreshed = view.refresh(&changes);
+            folders.check().and(refreshed)?;
+        }
+    }
+}
+
+/// As opposed to one that was stopped. `down` kills a frozen lead, but pauses the teammates first.
+fn has_dead_lead(view: &TeamView) -> bool {
+    let process = &view.lead.state().process;
+    let was_stopped = process.exit.is_some()
+        || process.leaving.is_some()
+        || view.roster.members.iter().any(|entry| entry.want == Want::Paused);
+    view.lead.process.is_none() && !was_stopped
+}

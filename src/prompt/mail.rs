@@ -1,0 +1,32 @@
+//! Mail as a model is shown it.
+
+use super::{Prompt, Tag};
+use crate::member::Member;
+use crate::store::ids::ActionId;
+use crate::store::inbox::message::Message;
+use crate::workspace::Capture;
+
+/// Empty if there are no messages. The whole of one that is longer than `max_bytes` goes into a file.
+pub fn inbox(member: &Member, messages: &[Message], max_bytes: usize) -> Prompt {
+    if messages.is_empty() {
+        return Prompt::default();
+    }
+    let messages = messages.iter().map(|message| show(member, message, max_bytes));
+    Prompt::join(messages, "\n").on_own_lines().tagged(Tag::Inbox, &[])
+}
+
+fn show(member: &Member, message: &Message, max_bytes: usize) -> Prompt {
+    let kind = message.meaning().to_string();
+    let mut attributes = vec![("from", message.from.as_str()), ("type", &kind)];
+    if let Some(id) = &message.request_id {
+        attributes.push(("request_id", &id.0));
+    }
+    if let Some(approve) = message.approve {
+        attributes.push(("approve", if approve { "true" } else { "false" }));
+    }
+    let content = message.plan.as_ref().filter(|_| message.is_plan_request()).unwrap_or(&message.content);
+    let spill = (content.len() > max_bytes).then(|| member.spill_path(&ActionId(content.clone())));
+    let mut capture = Capture::new(max_bytes, spill, &member.shell.keys);
+    capture.push(content.as_bytes());
+    Prompt::text(capture.finish()).on_own_lines().tagged(Tag::Message, &attributes)
+}

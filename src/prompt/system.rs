@@ -1,0 +1,86 @@
+//! What a member is told about itself.
+
+use super::{Prompt, Tag};
+use crate::config::{Permissions, Role, Settings, WorkspaceMode};
+use crate::member::Member;
+use crate::os::fs::{self, MIB};
+use crate::store::roster::Roster;
+use crate::text;
+
+const MAX_INSTRUCTION_BYTES: usize = 64 << 10;
+
+const SUBAGENT: &str = "You are a helper with one job from a coding agent. Do it with your tools, then answer with \
+    a short, complete summary of what you found or changed. That answer is all that the agent sees.";
+
+const WORKTREES: &str = "You work in your own git worktree. Completing a task, or ending a turn without one, commits \
+    your changes and lands them on team/main, where the others get them. Do not switch branches.";
+
+/// The same for all members of one kind, so that they share a cache.
+pub fn for_member(member: &Member) -> Prompt {
+    // Ours, and it names our tags.
+    let duties = if member.name().is_lead() { include_str!("lead.md") } else { include_str!("teammate.md") };
+    let mut parts = vec![Prompt(duties.trim_end().to_owned())];
+    if member.settings.workspace == WorkspaceMode::Worktree {
+        parts.push(Prompt::text(WORKTREES));
+    }
+    if member.name().is_lead() {
+        parts.extend(roles(&member.settings).map(Prompt::text));
+    }
+    parts.extend(project_instructions(member).map(Prompt::text));
+    Prompt::join(parts, "\n\n")
+}
+
+pub fn for_subagent(member: &Member) -> Prompt {
+    let parts = [SUBAGENT.to_owned()].into_iter().chain(project_instructions(member));
+    Prompt::join(parts.map(Prompt::text), "\n\n")
+}
+
+fn roles(settings: &Settings) -> Option<String> {
+    let describe = |(name, role): (&String, &Role)| {
+        let about = role.description.as_deref().or(role.prompt.as_deref()).unwrap_or_default();
+        format!("- {name}: {}", text::one_line(about, 200))
+    };
+    let roles = text::join(settings.roles.iter().filter(|(name, _)| *name != "lead").map(describe), "\n");
+    (!roles.is_empty()).then(|| format!("Roles that this project defines, for spawn_teammate:\n{roles}"))
+}
+
+fn project_instructions(member: &Member) -> Option<String> {
+    let read = |name| {
+        let text = fs::read_text(&member.team.root().join(name), MIB).unwrap_or_else(|error| {
+            member.warn(error);
+            None
+        })?;
+        Some(format!(
+            "The project's instructions, from {name}:\n\n{}",
+            text::clip(text.trim(), MAX_INSTRUCTION_BYTES)
+        ))
+    };
+    read("AGENTS.md").or_else(|| read("CLAUDE.md"))
+}
+
+/// Opens every conversation.
+pub fn identity(member: &Member) -> Prompt {
+    // A roster that somebody is editing is no reason to stop work.
+    let roster = Roster::read(&member.team).unwrap_or_else(|problem| {
+        member.warn(problem);
+        Roster::default()
+    });
+    let name = member.name();
+    let mut lines =
+        vec![format!("You are '{name}', role: {}, team: {}.", member.entry.role, roster.team_name)];
+    lines.extend(member.profile.prompt.clone());
+    if member.profile.require_plan && !name.is_lead() {
+        lines.push("For each piece of work you may only read until a plan that you submit with plan_approval is approved.".into());
+    }
+    if member.base_permissions() == Permissions::ReadOnly {
+        lines.push("Your permissions are read-only.".into());
+    }
+    let others = roster.members.iter().filter(|entry| entry.name != *name).take(30);
+    let others =
+        text::join(others.map(|entry| format!("{} ({})", entry.name, text::one_line(&entry.role, 40))), ", ");
+    if !others.is_empty() {
+        lines.push(format!("Teammates: {others}."));
+    }
+    lines.push(format!("Today is {}.", jiff::Timestamp::now().strftime("%F")));
+    Prompt::text(lines.join("\n")).tagged(Tag::Identity, &[])
+}

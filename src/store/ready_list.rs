@@ -1,0 +1,99 @@
+//! `.team/ready/`: short lists of the tasks that can be claimed, so that idle members need not read
+//! the board. They are only hints: a claim goes by the task's own file.
+//!
+//! Each list has one writer, who overwrites it in place, which is quick and works on a full disk.
+//! Its first line is a hash of its second, by which a reader knows a write that is under way.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::Team;
+use super::task::TaskId;
+use crate::config::Name;
+use crate::os::fs::{self, MIB, write_error};
+use crate::text::Digest;
+
+use std::os::unix::fs::FileExt;
+
+const MAX_FILE_BYTES: usize = 16 * MIB;
+
+#[derive(Clone, Copy)]
+pub enum ListWriter {
+    Lead,
+    Lookout,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ReadyList {
+    pub ready: Vec<ReadyGroup>,
+    /// Tasks in progress. Their owner may not know: it died as it claimed one, or a person wrote the file.
+    pub held: Vec<(String, TaskId)>,
+}
+
+/// The first few ready tasks of those that the same members may claim.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ReadyGroup {
+    pub members: Among,
+    pub tasks: Vec<TaskId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Among {
+    Only(Vec<Name>),
+    AllBut(Vec<Name>),
+}
+
+impl ListWriter {
+    fn path(self, team: &Team) -> PathBuf {
+        team.ready_dir().join(match self {
+            Self::Lead => "lead",
+            Self::Lookout => "lookout",
+        })
+    }
+}
+
+impl ReadyList {
+    pub fn write(&self, team: &Team, writer: ListWriter) -> Result<()> {
+        let (path, json) = (writer.path(team), serde_json::to_string(self)?);
+        let lines = format!("{}\n{json}\n", Digest::of(&json));
+        let file = File::options().write(true).create(true).truncate(false).open(&path);
+        file.and_then(|file| file.write_all_at(lines.as_bytes(), 0))
+            .map_err(|error| write_error(&path, error))
+    }
+
+    /// `None` during a write, whose end wakes the reader again.
+    fn read(team: &Team, writer: ListWriter) -> Option<Self> {
+        let bytes = fs::read_bytes(&writer.path(team), MAX_FILE_BYTES).ok()??;
+        let mut lines = bytes.split(|byte| *byte == b'\n');
+        let (hash, json) = (lines.next()?, lines.next()?);
+        if hash != Digest::of(json).to_string().as_bytes() {
+            return None;
+        }
+        serde_json::from_slice(json).ok()
+    }
+}
+
+/// What either list has for this member: the tasks that it holds, then ready ones, lowest id first.
+pub fn tasks_for(team: &Team, name: &Name) -> Vec<TaskId> {
+    let (mut held, mut ready) = (BTreeSet::new(), BTreeSet::new());
+    for list in
+        [ListWriter::Lead, ListWriter::Lookout].into_iter().filter_map(|writer| ReadyList::read(team, writer))
+    {
+        held.extend(list.held.iter().filter(|(owner, _)| owner == name.as_str()).map(|(_, id)| *id));
+        for group in list.ready {
+            let is_for_it = match &group.members {
+                Among::Only(names) => names.contains(name),
+                Among::AllBut(names) => !names.contains(name),
+            };
+            if is_for_it {
+                ready.extend(group.tasks);
+            }
+        }
+    }
+    held.into_iter().chain(ready).collect()
+}

@@ -1,0 +1,201 @@
+//! How tasks reach teammates. There is one way: a free teammate claims the first task that the
+//! ready lists have for it, and sleeps until they change.
+//!
+//! Two processes follow the board and keep a list each: the lead, and the one teammate that is the
+//! lookout. So either of them may be dead or frozen, and a thousand members read no board.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::board_view::BoardView;
+use super::next_step::{Board, Step};
+use super::status::StartWhen;
+use super::tasks;
+use super::view::{MemberView, TeamView};
+use crate::config::Name;
+use crate::os::lock::LifeLock;
+use crate::os::process::Process;
+use crate::os::watch::{Changes, Watch};
+use crate::store::Team;
+use crate::store::ready_list::{self, Among, ListWriter, ReadyGroup, ReadyList};
+use crate::store::roster::{Roster, RosterEntry, Want};
+use crate::store::task::{Task, TaskId};
+
+/// For each group in a list. It is written again before so many can be claimed.
+const MAX_LISTED: usize = 64;
+const RETRY_AFTER: Duration = Duration::from_millis(500);
+
+/// Who is handed a pending task.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Claimants {
+    reserved_for: Option<String>,
+    released_by: Vec<Name>,
+}
+
+impl Claimants {
+    pub fn of(task: &Task) -> Self {
+        Self { reserved_for: task.reserved_for().map(str::to_owned), released_by: task.released_by.clone() }
+    }
+
+    pub fn is_meant_for(&self, entry: &RosterEntry) -> bool {
+        self.reserved_for.as_ref().is_none_or(|assignee| entry.answers_to(assignee))
+    }
+
+    /// Not one that has released it, unless it was assigned to that member by name since.
+    pub fn includes(&self, entry: &RosterEntry) -> bool {
+        let is_named =
+            self.reserved_for.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(entry.name.as_str()));
+        is_named || (self.is_meant_for(entry) && !self.released_by.contains(&entry.name))
+    }
+
+    fn among(&self, roster: &Roster) -> Among {
+        if self.reserved_for.is_none() {
+            return Among::AllBut(self.released_by.clone());
+        }
+        let included = roster.members.iter().filter(|entry| self.includes(entry));
+        Among::Only(included.map(|entry| entry.name.clone()).collect())
+    }
+}
+
+/// The board as a member sees it: the ready lists, and the files of the tasks that they name.
+pub struct ListedBoard<'a>(pub &'a Team);
+
+impl Board for ListedBoard<'_> {
+    fn leaves_with(&self, name: &Name, id: TaskId) -> bool {
+        match Task::find(self.0, id) {
+            Ok(task) => task.is_some_and(|task| task.is_held_by(name)),
+            Err(_) => true,
+        }
+    }
+
+    fn task_for(&self, entry: &RosterEntry) -> Option<TaskId> {
+        let is_for_it =
+            |id: &TaskId| Task::read(self.0, *id).is_ok_and(|task| tasks::is_for(self.0, entry, &task));
+        ready_list::tasks_for(self.0, &entry.name).into_iter().find(is_for_it)
+    }
+}
+
+/// Keeps one of the ready lists up to date.
+pub struct ListKeeper {
+    writer: ListWriter,
+    /// The board's revision and the groups, as last written.
+    written: Option<(u64, Vec<ReadyGroup>)>,
+}
+
+impl ListKeeper {
+    pub fn new(writer: ListWriter) -> Self {
+        Self { writer, written: None }
+    }
+
+    /// It writes after every change of the board, even the same list: a member may have found a
+    /// task taken that was given back before we looked, and has to be woken.
+    pub fn update(&mut self, team: &Team, board: &BoardView, roster: &Roster) -> Result<()> {
+        let group = |(claimants, ids): (&Claimants, &BTreeSet<TaskId>)| ReadyGroup {
+            members: claimants.among(roster),
+            tasks: ids.iter().take(MAX_LISTED).copied().collect(),
+        };
+        let now = (board.revision(), board.ready().iter().map(group).collect::<Vec<_>>());
+        if self.written.as_ref() != Some(&now) {
+            let held = board.held().map(|(owner, id)| (owner.to_string(), *id)).collect();
+            ReadyList { ready: now.1.clone(), held }.write(team, self.writer)?;
+            self.written = Some(now);
+        }
+        Ok(())
+    }
+}
+
+/// The teammate's half. Whoever holds the lock is the lookout for as long as its process lives.
+pub struct Lookout {
+    team: Team,
+    watch: Watch,
+    board: BoardView,
+    roster: Roster,
+    keeper: ListKeeper,
+    _lock: LifeLock,
+}
+
+impl Lookout {
+    /// Makes this process the lookout, with its list written, or says who is.
+    pub fn take_over(team: &Team) -> Result<Process> {
+        let lock = match LifeLock::acquire(&team.lookout_lock())? {
+            Ok(lock) => lock,
+            Err(holder) => return Ok(holder),
+        };
+        let mut lookout = Self {
+            team: team.clone(),
+            watch: Watch::new([team.tasks_dir()]),
+            board: BoardView::default(),
+            roster: Roster::default(),
+            keeper: ListKeeper::new(ListWriter::Lookout),
+            _lock: lock,
+        };
+        let mut looked = lookout.look(&Changes::Everything);
+        tokio::spawn(async move {
+            loop {
+                let changes = match looked {
+                    Ok(()) => lookout.watch.changed().await,
+                    Err(_) => {
+                        tokio::time::sleep(RETRY_AFTER).await;
+                        Changes::Everything
+                    }
+                };
+                looked = lookout.look(&changes);
+            }
+        });
+        Process::current()
+    }
+
+    fn look(&mut self, changes: &Changes) -> Result<()> {
+        self.board.refresh(&self.team, changes)?;
+        self.board.problems.clear();
+        // The roster changes with every status in it, and matters only to a reserved task.
+        if self.board.ready().keys().any(|claimants| claimants.reserved_for.is_some()) {
+            self.watch.add(self.team.roster());
+            if let Ok(roster) = Roster::read(&self.team) {
+                self.roster = roster;
+            }
+        } else {
+            self.watch.remove(&self.team.roster());
+        }
+        self.keeper.update(&self.team, &self.board, &self.roster)
+    }
+}
+
+impl TeamView {
+    /// The teammates that have idled out and are needed: one for each task that no running one takes.
+    pub fn needed_for_tasks(&self) -> BTreeSet<Name> {
+        let would_claim = |member: &&MemberView| matches!(self.next_step(member), Step::Claim(_));
+        let has_idled_out =
+            |member: &&MemberView| !member.is_running() && member.start_when() == StartWhen::ThereIsWork;
+        let idled_out: Vec<&MemberView> =
+            self.teammates.values().filter(has_idled_out).filter(would_claim).collect();
+        if idled_out.is_empty() {
+            return BTreeSet::new();
+        }
+
+        let mut left: Vec<_> =
+            self.board.ready().iter().map(|(claimants, ids)| (claimants, ids.iter().peekable())).collect();
+        let mut gets_a_task = |member: &MemberView| {
+            if self.board.held_by(member.name()).is_some() {
+                return true;
+            }
+            let open_to_it = left.iter_mut().filter(|(claimants, _)| claimants.includes(&member.entry));
+            let lowest =
+                open_to_it.filter_map(|(_, ids)| Some((**ids.peek()?, ids))).min_by_key(|(id, _)| *id);
+            lowest.and_then(|(_, ids)| ids.next()).is_some()
+        };
+        let is_running = |member: &&MemberView| member.is_running() && member.entry.want == Want::Running;
+        for member in self.teammates.values().filter(is_running).filter(would_claim) {
+            if !member.process.is_some_and(Process::is_frozen) {
+                gets_a_task(member);
+            }
+        }
+        idled_out
+            .into_iter()
+            .filter(|member| gets_a_task(member))
+            .map(|member| member.name().clone())
+            .collect()
+    }
+}

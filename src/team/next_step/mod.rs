@@ -1,0 +1,184 @@
+//! What a member does next. The member does it, the supervisor starts a member that has something to
+//! do, and `wait` returns when nobody has. All three ask here, so they cannot disagree.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use super::handout::ListedBoard;
+use super::pending_mail::{Pending, PendingMail};
+use super::view::{MemberView, TeamView};
+use crate::config::Name;
+use crate::store::approvals::{self, ApprovalQueue};
+use crate::store::ids::RequestId;
+use crate::store::journal::{MemberState, Waiting};
+use crate::store::roster::RosterEntry;
+use crate::store::task::TaskId;
+use crate::store::{Team, ledger};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// Runs the next tool call of the last reply.
+    RunCall,
+    /// Delivers mail, and asks the model.
+    Think,
+    CloseTurn,
+    /// Agrees to this shutdown request.
+    Leave(RequestId),
+    /// Takes in mail between turns. Only mail that wakes opens one.
+    ReadMail {
+        wakes: bool,
+    },
+    Compact,
+    HearVerdict(RequestId),
+    Claim(TaskId),
+    Wait(WaitFor),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WaitFor {
+    /// The user's verdict on a tool call.
+    Approval,
+    Budget,
+    /// A background job, which ends by itself within its timeout.
+    Job,
+    /// The verdict on its plan.
+    Plan,
+    /// A word from the lead or the user, because it is halted or still holds its task.
+    Mail,
+    /// Mail or a task.
+    Work,
+}
+
+impl Step {
+    /// Whether something will happen without anybody's help.
+    pub fn is_work(&self) -> bool {
+        !matches!(self, Self::Wait(reason) if *reason != WaitFor::Job)
+    }
+}
+
+pub struct Situation<'a> {
+    pub entry: &'a RosterEntry,
+    pub state: &'a MemberState,
+    pub mail: &'a PendingMail,
+    /// A shutdown request binds one process, and starts none.
+    pub has_process: bool,
+    pub approvals: &'a ApprovalQueue,
+    pub budget_revision: u64,
+}
+
+/// The two questions to the board. They come last, since a member has to read files to answer them.
+pub trait Board {
+    /// Whether the task is still the member's. A file that cannot be read just now takes nothing away.
+    fn leaves_with(&self, name: &Name, id: TaskId) -> bool;
+    /// A task that the board gives it already, else the ready one with the lowest id that is for it.
+    fn task_for(&self, entry: &RosterEntry) -> Option<TaskId>;
+}
+
+pub fn next_step(situation: &Situation, board: &impl Board) -> Step {
+    let MemberState { conversation, protocol, .. } = situation.state;
+    if let Some(reason) = situation.held_up() {
+        return Step::Wait(reason);
+    }
+    if conversation.calls.is_some() {
+        return Step::RunCall;
+    }
+    if let (Some(turn), None) = (&conversation.turn, &protocol.halt) {
+        return if turn.ending.is_some() { Step::CloseTurn } else { Step::Think };
+    }
+
+    if let Some(request) = &protocol.dismissal {
+        return Step::Leave(request.clone());
+    }
+    if let Some(step) = situation.mail_step() {
+        return step;
+    }
+    if protocol.halt.is_some() {
+        return Step::Wait(WaitFor::Mail);
+    }
+    if conversation.compaction.is_some() {
+        return Step::Compact;
+    }
+
+    let name = &situation.entry.name;
+    let reason = match (&protocol.plan, &protocol.task) {
+        (Some(plan), _) if !situation.approvals.is_open(plan) => return Step::HearVerdict(plan.clone()),
+        (Some(_), _) => WaitFor::Plan,
+        _ if name.is_lead() => WaitFor::Mail,
+        (None, Some(held)) if board.leaves_with(name, held.id) => WaitFor::Mail,
+        (None, _) => match board.task_for(situation.entry) {
+            Some(task) => return Step::Claim(task),
+            None => WaitFor::Work,
+        },
+    };
+    Step::Wait(if protocol.jobs.is_empty() { reason } else { WaitFor::Job })
+}
+
+/// As a running member asks. It reads only those of the team's files that the answer depends on.
+pub fn own_step(team: &Team, entry: &RosterEntry, state: &MemberState, mail: &PendingMail) -> Result<Step> {
+    let mut approvals = ApprovalQueue::default();
+    if state.protocol.plan.is_some() || matches!(state.protocol.waiting, Some(Waiting::Approval(_))) {
+        approvals = approvals::open(team)?.state().clone();
+    }
+    let mut budget_revision = 0;
+    if matches!(state.protocol.waiting, Some(Waiting::Budget { .. })) {
+        budget_revision = ledger::open(team)?.state().revision;
+    }
+    let situation =
+        Situation { entry, state, mail, has_process: true, approvals: &approvals, budget_revision };
+    Ok(next_step(&situation, &ListedBoard(team)))
+}
+
+impl TeamView {
+    /// As the supervisor and `wait` ask.
+    pub fn next_step(&self, member: &MemberView) -> Step {
+        let situation = Situation {
+            entry: &member.entry,
+            state: member.state(),
+            mail: &member.mail,
+            has_process: member.process.is_some(),
+            approvals: self.approvals.state(),
+            budget_revision: self.ledger.state().revision,
+        };
+        next_step(&situation, &self.board)
+    }
+
+    /// Whether one that has idled out is to be started. For a task, only if it is among the `needed`.
+    pub fn has_to_come_back(&self, member: &MemberView, needed: &BTreeSet<Name>) -> bool {
+        match self.next_step(member) {
+            Step::Claim(_) => needed.contains(member.name()),
+            step => step.is_work(),
+        }
+    }
+}
+
+impl Situation<'_> {
+    /// Why it cannot go on with what it has begun.
+    fn held_up(&self) -> Option<WaitFor> {
+        let MemberState { conversation, protocol, .. } = self.state;
+        let is_closing = conversation.calls.is_none()
+            && conversation.turn.as_ref().is_some_and(|turn| turn.ending.is_some());
+        if is_closing || self.mail.has(Pending::Urgent) {
+            return None;
+        }
+        match protocol.waiting.as_ref()? {
+            Waiting::Approval(id) if self.approvals.is_open(id) => Some(WaitFor::Approval),
+            Waiting::Budget { revision, .. } if *revision == self.budget_revision => Some(WaitFor::Budget),
+            _ => None,
+        }
+    }
+
+    fn mail_step(&self) -> Option<Step> {
+        let (mail, protocol) = (self.mail, &self.state.protocol);
+        // Mail that was there when it failed would only make it fail again.
+        if protocol.failed_on == Some(mail.last()) {
+            return None;
+        }
+        let wakes = mail.has(if protocol.halt.is_some() { Pending::WakingFromBoss } else { Pending::Waking });
+        let is_dismissed = self.has_process && mail.has_shutdown_request(self.state);
+        (wakes || is_dismissed || mail.has(Pending::Chore)).then_some(Step::ReadMail { wakes })
+    }
+}
+
+#[cfg(test)]
+mod tests;
