@@ -68,7 +68,7 @@ impl<R: TurnRunner> Agent<'_, R> {
             return self.runner.tell(Prompt::reminder(text), vec![Effect::Extend]).await;
         }
 
-        let progress = exit::progress(&member.journal.borrow(), id);
+        let progress = exit::progress(&member.journal.borrow(), id, false);
         tasks::change(&member.team, name, &self.turn_action(), id, |task| {
             if task.is_held_by(name) {
                 task.fail(&format!(

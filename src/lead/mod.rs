@@ -1,6 +1,7 @@
 //! Becoming the lead.
 
 pub mod background;
+pub mod by_hand;
 pub mod checkup;
 pub mod options;
 pub mod running;
@@ -128,7 +129,7 @@ impl PreparedLead {
             events::warn(team, &Name::lead(), damage);
         }
         board::recover(team)?;
-        spawn::add_declared_members(team, settings)?;
+        spawn::add_declared_members(team, settings, &options.flags)?;
         let declared =
             settings.members.iter().filter_map(|member| settings.doubt_about_role(member.role.as_ref()?));
         declared.for_each(|doubt| events::warn(team, &Name::lead(), doubt));
@@ -152,12 +153,12 @@ impl PreparedLead {
     pub fn start(self) -> Result<Lead> {
         let Self { team, loaded: Loaded { settings, keys, .. }, lock } = self;
         let settling = Settling::from_now();
-        let folders = Folders::note(&team, settings.workspace);
+        let folders = Folders::record(&team, settings.workspace);
         let supervise = {
             let (team, keys, settling) = (team.clone(), keys.clone(), settling.clone());
             let launcher = Launcher::new(keys.clone())?;
             let feed = Hooks::feed(&team);
-            let folders = Folders::note(&team, settings.workspace);
+            let folders = Folders::record(&team, settings.workspace);
             let (commands, grace) = (settings.hooks.clone(), settings.stop_grace.0);
             async move || {
                 let hooks = Hooks::start(&team, commands, keys, feed);

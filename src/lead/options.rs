@@ -1,17 +1,12 @@
 //! The flags of the verbs that start a lead, and what they mean to the one before it or one that runs.
 
-use anyhow::Context;
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::ValueEnum;
 
-use crate::config;
-use crate::config::Flags;
-use crate::config::Usd;
-use crate::config::WorkspaceMode;
-use crate::config::invalid;
+use crate::config::{self, Flags, Usd, WorkspaceMode, invalid};
 use crate::store::Team;
-use crate::store::ledger;
-use crate::store::ledger::LedgerRecord;
+use crate::store::ledger::{self, LedgerRecord};
+use crate::store::roster::Roster;
 use crate::store::terms::SettingsInForce;
 use crate::team::view::TeamView;
 use crate::text;
@@ -41,14 +36,18 @@ impl LeadOptions {
     /// For a lead that takes over unfinished work, adds the flags that the work began under.
     /// Without them it would move from worktrees to the user's checkout, or from reading to writing.
     pub fn resuming(&self, team: &Team) -> Result<Self> {
-        let last = SettingsInForce::read(team).ok().flatten().map(|in_force| in_force.flags);
-        let Some(last) = last.filter(|last| *last != Flags::default() && team.dir().exists()) else {
+        if !team.dir().exists() {
             return Ok(self.clone());
-        };
+        }
+        let in_force = SettingsInForce::read(team).ok().flatten().map(|in_force| in_force.flags);
+        // The roster's copy is in a shell's reach, so it does not choose the model.
+        let copy = Roster::read(team)?.flags.map(|flags| Flags { model: None, ..flags });
+        let Some(last) = in_force.or(copy) else { return self.without_last_flags(team) };
+        if last == Flags::default() {
+            return Ok(self.clone());
+        }
         let config::Loaded { settings, keys, .. } = config::load_untrusted(team.root(), &self.flags)?;
-        let view = TeamView::read(team)?;
-        let is_unfinished = view.board.summaries().any(|(_, summary)| summary.status.is_open())
-            || view.members().any(|member| member.process.is_some() || view.next_step(member).is_work());
+        let is_unfinished = TeamView::read(team)?.has_unfinished_work();
         let flags = Flags {
             model: last.model.filter(|_| is_unfinished || settings.resolve_model(None, &keys).is_err()),
             // Wider permissions have to be asked for each time.
@@ -61,6 +60,19 @@ impl LeadOptions {
             text::warn(format_args!("Going on with {added}, as before."));
         }
         Ok(resumed)
+    }
+
+    /// Format 1 kept the flags only under the project's path, so a move has lost them.
+    fn without_last_flags(&self, team: &Team) -> Result<Self> {
+        let view = TeamView::read(team)?;
+        let is_in_doubt = view.lead.state().process.runs > 0 && view.has_unfinished_work();
+        if is_in_doubt && self.flags.permissions.is_none() {
+            return Err(invalid(format!(
+                "the flags that this work began under are not in {}, as after a move. Say what it may do: `team-lead run --permissions MODE`",
+                team.state_dir().display()
+            )));
+        }
+        Ok(self.clone())
     }
 
     pub fn arguments(&self) -> Vec<String> {

@@ -5,8 +5,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 use crate::config::{self, Flags, Name, Settings};
-use crate::os::fs::Obstacle;
+use crate::os::fs::{Durability, Obstacle};
+use crate::os::lock;
 use crate::os::process::{Process, Signal};
+use crate::store::journal::{ExitCause, Journal, MemberExit, Record};
 use crate::store::roster::{Roster, Want};
 use crate::store::terms::SettingsInForce;
 use crate::store::{Team, member_lock};
@@ -100,11 +102,16 @@ pub fn stop_team(team: &Team) -> Result<bool> {
         Roster::pause_all(team).inspect_err(|error| crate::text::warn(format_args!("warning: {error:#}")));
     // If the roster could not say so, only this signal tells a teammate to keep its task.
     let signal = if paused.is_ok() { Signal::TERM } else { crate::os::signal::OBEY_ROSTER };
-    lead.iter().for_each(|lead| lead.signal(if lead.is_frozen() { Signal::KILL } else { Signal::TERM }));
+    match lead {
+        Some(lead) if lead.is_frozen() => kill_lead(team, lead),
+        Some(lead) => lead.signal(Signal::TERM),
+        None => {}
+    }
     let began = std::time::Instant::now();
     end(&running(), signal, grace)?;
     // The lead has its last records to write and hooks to finish. It has had its signal.
     if let Some(lead) = lead.filter(|lead| !lead.exits_within((2 * grace).saturating_sub(began.elapsed()))) {
+        kill_lead(team, lead);
         end(&[lead], Signal::KILL, grace)?;
     }
     // The lead may have started one more as it was told to stop.
@@ -112,4 +119,12 @@ pub fn stop_team(team: &Team) -> Result<bool> {
     names.iter().for_each(|name| member_lock::await_commands(team, name));
     let _ = TeamView::read(team).and_then(|view| view.mirror_statuses());
     Ok(true)
+}
+
+/// Said first, or a `run` beside it would take the death for a crash and start the team again.
+fn kill_lead(team: &Team, lead: Process) {
+    let leaving = Record::Leaving(MemberExit::new(ExitCause::Paused, "the team is down", 0));
+    let _ =
+        lock::in_a_hurry(|| Journal::open(team.journal(&Name::lead()))?.append(&leaving, Durability::Cached));
+    lead.signal(Signal::KILL);
 }

@@ -37,7 +37,7 @@ impl Waiter<'_> {
         let stop = StopSignal::listen()?;
         let in_force = SettingsInForce::read(&view.team).ok().flatten();
         let workspace = in_force.map_or(WorkspaceMode::Shared, |in_force| in_force.settings.workspace);
-        let folders = Folders::note(&view.team, workspace);
+        let folders = Folders::record(&view.team, workspace);
         let mut changes = Changes::Everything;
         loop {
             look(view, &changes);

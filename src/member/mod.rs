@@ -79,7 +79,7 @@ impl Member {
             shell: Shell { member: name.clone(), temp: Some(team.temp_dir(name)), keys, lock: commands_lock },
             journal: RefCell::new(journal::open_whole(team.journal(name))?),
             window: Cell::new(settings.context_tokens),
-            folders: Folders::note(&team, settings.workspace),
+            folders: Folders::record(&team, settings.workspace),
             seen: RefCell::default(),
             unsynced_claim: Cell::default(),
             mailbox: Mailbox::open(&team, name),

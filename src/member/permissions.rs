@@ -31,6 +31,11 @@ impl Member {
         Ok(if self.awaits_plan()? { Permissions::ReadOnly } else { self.base_permissions() })
     }
 
+    /// Whether the running call has asked the user. Their verdict binds, even if the mode has changed since.
+    pub fn awaits_approval(&self) -> bool {
+        matches!(self.state().protocol.waiting, Some(Waiting::Approval(_)))
+    }
+
     fn refuse_change(&self) -> Result<()> {
         if self.awaits_plan()? {
             bail!(NEEDS_PLAN);
@@ -47,7 +52,8 @@ impl Member {
             self.warn("this kernel has no Landlock (Linux 6.2 or later), so commands cannot be confined and each one asks first. permissions = \"full\" runs them unasked");
         }
         let is_listed = permissions != Permissions::ReadOnly && is_allowed(command, &self.settings.allow);
-        if (cannot_confine || permissions == Permissions::Ask) && !is_listed {
+        let needs_asking = (cannot_confine || permissions == Permissions::Ask) && !is_listed;
+        if needs_asking || self.awaits_approval() {
             self.ask_user(action, format!("run: {command}")).await?;
         }
         Ok(confinement)
@@ -68,7 +74,7 @@ impl Member {
             self.warn(format_args!("a write was refused: {refusal}"));
             return Err(refusal);
         }
-        if permissions == Permissions::Ask {
+        if permissions == Permissions::Ask || self.awaits_approval() {
             self.ask_user(action, format!("write {}\n{}", real.display(), change())).await?;
         }
         Ok(())
@@ -84,6 +90,7 @@ impl Member {
         match self.permissions()? {
             Permissions::ReadOnly if !only_reads => self.refuse_change(),
             Permissions::Ask => self.ask_user(action, description).await,
+            _ if self.awaits_approval() => self.ask_user(action, description).await,
             _ => Ok(()),
         }
     }

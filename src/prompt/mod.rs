@@ -23,9 +23,31 @@ pub enum Tag {
     Plan,
 }
 
-/// In the order of [`Tag`].
-const TAG_NAMES: [&str; 8] =
-    ["identity", "inbox", "message", "auto-claimed", "compact", "summary", "reminder", "plan"];
+impl Tag {
+    const ALL: [Self; 8] = [
+        Self::Identity,
+        Self::Inbox,
+        Self::Message,
+        Self::AutoClaimed,
+        Self::Compact,
+        Self::Summary,
+        Self::Reminder,
+        Self::Plan,
+    ];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Identity => "identity",
+            Self::Inbox => "inbox",
+            Self::Message => "message",
+            Self::AutoClaimed => "auto-claimed",
+            Self::Compact => "compact",
+            Self::Summary => "summary",
+            Self::Reminder => "reminder",
+            Self::Plan => "plan",
+        }
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Prompt(String);
@@ -44,6 +66,11 @@ impl Prompt {
         Self(out + &text[done..])
     }
 
+    /// A project's instructions may well show a `<summary>` of HTML or C#, and stand in none of ours.
+    fn instructions(text: String) -> Self {
+        Self(Self::text(text).0.replace("&lt;summary>", "<summary>").replace("&lt;/summary>", "</summary>"))
+    }
+
     /// What was a prompt before it went into the journal.
     pub fn from_journal(text: String) -> Self {
         Self(text)
@@ -56,7 +83,7 @@ impl Prompt {
     }
 
     pub fn tagged(self, tag: Tag, attributes: &[(&'static str, &str)]) -> Self {
-        let name = TAG_NAMES[tag as usize];
+        let name = tag.name();
         let mut opening = name.to_owned();
         for (key, value) in attributes {
             opening += &format!(" {key}=\"{}\"", text::one_line(value, 64).replace(['"', '<', '>'], "'"));
@@ -91,7 +118,7 @@ fn may_open_tag(after_bracket: &str) -> bool {
     let rest = after_bracket.trim_start_matches(|c: char| c == '/' || c.is_whitespace());
     let end = rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '_');
     let name = &rest[..end.unwrap_or(rest.len())];
-    rest.is_empty() || TAG_NAMES.iter().any(|tag| tag.eq_ignore_ascii_case(name))
+    rest.is_empty() || Tag::ALL.iter().any(|tag| tag.name().eq_ignore_ascii_case(name))
 }
 
 #[cfg(test)]

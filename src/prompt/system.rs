@@ -26,13 +26,13 @@ pub fn for_member(member: &Member) -> Prompt {
     if member.name().is_lead() {
         parts.extend(roles(&member.settings).map(Prompt::text));
     }
-    parts.extend(project_instructions(member).map(Prompt::text));
+    parts.extend(project_instructions(member).map(Prompt::instructions));
     Prompt::join(parts, "\n\n")
 }
 
 pub fn for_subagent(member: &Member) -> Prompt {
-    let parts = [SUBAGENT.to_owned()].into_iter().chain(project_instructions(member));
-    Prompt::join(parts.map(Prompt::text), "\n\n")
+    let instructions = project_instructions(member).map(Prompt::instructions);
+    Prompt::join([Prompt::text(SUBAGENT), instructions.unwrap_or_default()], "\n\n")
 }
 
 fn roles(settings: &Settings) -> Option<String> {

@@ -41,7 +41,7 @@ impl<'a> Identity<'a> {
     }
 
     /// The state folder of the team that is here, or of one that would be made here.
-    /// It writes only for a team that was moved or copied here.
+    /// It writes only for a team that was moved or copied here, or that has no id yet.
     pub fn state_dir(&self) -> Result<PathBuf> {
         if let Some(id) = self.known_id() {
             return Ok(self.dir_of(id));
@@ -50,9 +50,14 @@ impl<'a> Identity<'a> {
         let unused = self.unused_id();
         let is_set_up = self.root.join(".team/members/user").exists();
         match read_id(self.root) {
+            // Another process is making the team just now, and has yet to make its state folder.
+            Some(id) if id == unused && !is_set_up => Ok(self.dir_of(id)),
             Some(id) => self.adopt(id).map(|id| self.dir_of(id)),
             // Format 1 had no ids.
-            None if is_set_up => Ok(self.of_path.clone()),
+            None if is_set_up => {
+                let _ = self.register(&self.of_path);
+                Ok(self.of_path.clone())
+            }
             None => Ok(self.dir_of(unused)),
         }
     }
@@ -67,7 +72,13 @@ impl<'a> Identity<'a> {
         self.locked(|| self.write(id))
     }
 
-    fn adopt(&self, id: Digest) -> Result<Digest> {
+    fn adopt(&self, mut id: Digest) -> Result<Digest> {
+        // An id that names nothing must not free the team that was here from its terms.
+        if !self.dir_of(id).exists()
+            && let Some(known) = self.last_team_here()
+        {
+            id = known.id;
+        }
         if !self.is_copy(id) {
             // Even on a full disk the team has to be found, if only to be stopped.
             let _ = self.locked(|| self.write(id));
@@ -124,14 +135,17 @@ impl<'a> Identity<'a> {
         FileId::of(&self.root.join(".team"))
     }
 
-    /// The id of the `.team` that is here, if it was here before and has not been elsewhere since.
+    /// The id of the `.team` that is here, if it was here before.
     fn known_id(&self) -> Option<Digest> {
+        self.last_team_here().filter(|known| Some(known.folder) == self.folder()).map(|known| known.id)
+    }
+
+    /// Unless it has been seen elsewhere since.
+    fn last_team_here(&self) -> Option<KnownTeam> {
         let known: KnownTeam =
             serde_json::from_slice(&std::fs::read(self.of_path.join(KNOWN_FILE)).ok()?).ok()?;
         let last_root = std::fs::read(self.dir_of(known.id).join(ROOT_FILE)).ok()?;
-        let is_here =
-            Some(known.folder) == self.folder() && last_root == self.root.as_os_str().as_encoded_bytes();
-        is_here.then_some(known.id)
+        (last_root == self.root.as_os_str().as_encoded_bytes()).then_some(known)
     }
 
     /// The same for all who ask at once. A team that was here before may have moved, and keeps its own.

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::ids::ActionId;
 use super::terms::Terms;
 use super::{Team, is_default};
-use crate::config::{Name, invalid};
+use crate::config::{Flags, Name, invalid};
 use crate::os::fs::{self, Durability, MIB};
 use crate::os::lock;
 use crate::text;
@@ -21,13 +21,22 @@ pub struct Roster {
     pub team_name: String,
     pub format: u32,
     pub members: Vec<RosterEntry>,
+    /// A copy of the last lead's, which counts only if the state folder is lost.
+    #[serde(skip_serializing_if = "is_default")]
+    pub flags: Option<Flags>,
     #[serde(flatten)]
     other: Map<String, Value>,
 }
 
 impl Default for Roster {
     fn default() -> Self {
-        Self { team_name: "default".into(), format: FORMAT, members: Vec::new(), other: Map::new() }
+        Self {
+            team_name: "default".into(),
+            format: FORMAT,
+            members: Vec::new(),
+            flags: None,
+            other: Map::new(),
+        }
     }
 }
 

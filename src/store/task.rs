@@ -182,10 +182,10 @@ pub struct Task {
     #[serde(skip_serializing_if = "is_default")]
     pub owner_failures: u32,
     /// How often a teammate has given it back.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
     pub releases: u32,
     /// Those who gave it back although it was ready. It is not handed to them again.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
     pub released_by: Vec<Name>,
     #[serde(skip_serializing_if = "is_default")]
     pub create_id: Option<ActionId>,
@@ -261,7 +261,7 @@ impl Task {
         self.add_note(note);
     }
 
-    /// The lead's or the user's release, after which everybody may try again.
+    /// The user's release, after which everybody may try again and the count starts anew.
     pub fn reopen(&mut self, note: &str) {
         self.releases = 0;
         self.released_by.clear();

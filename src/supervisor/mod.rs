@@ -239,8 +239,8 @@ impl Supervisor {
         if !self.view.is_quiet() {
             return Ok(false);
         }
-        let Some(notice) = self.view.last_word() else { return Ok(false) };
-        if self.view.confirm()? {
+        let Some(notice) = self.view.notice_for_lead() else { return Ok(false) };
+        if self.view.is_unchanged_on_second_look()? {
             inbox::send(&self.view.team, &Name::lead(), &notice, Attempt::First)?;
             self.view.refresh_member(&Name::lead())?;
         }

@@ -69,7 +69,7 @@ impl Supervised {
         let mut is_due = self.deadline.take_if(|deadline| *deadline <= Instant::now()).is_some();
         loop {
             let mut event = self.observe(name, world);
-            // One that was started by hand may have asked for its seat since the roster was read.
+            // One that was started by hand may have asked for its entry since the roster was read.
             if (self.state, event) == (Phase::Running, Observation::Unwanted)
                 && matches!(self.body, Some(TeammateProcess::Adopted(_)))
                 && !signal::is_stopping()

@@ -141,6 +141,11 @@ impl BoardView {
         self.revision
     }
 
+    /// The files that are there, but hold no task.
+    pub fn unreadable(&self) -> impl Iterator<Item = TaskId> {
+        self.stamps.keys().copied().filter(|id| !self.summaries.contains_key(id))
+    }
+
     /// The tasks in progress, with their owners.
     pub fn held(&self) -> impl Iterator<Item = &(Name, TaskId)> {
         self.held.iter()
@@ -171,7 +176,9 @@ impl BoardView {
         };
         let why = (task.status == TaskStatus::Pending && !blockers.is_empty())
             .then(|| format!("blocked by {}", blockers.join(", ")));
-        text::join(why.into_iter().chain(who), ", ")
+        let released = (task.status == TaskStatus::Pending && !task.released_by.is_empty())
+            .then(|| format!("released by {}", text::join(&task.released_by, " and ")));
+        text::join(why.into_iter().chain(who).chain(released), ", ")
     }
 
     /// The ready tasks, by who may claim them.

@@ -134,7 +134,8 @@ fn release(
     if !Task::read(team, id).is_ok_and(|task| task.is_held_by(name)) {
         return Ok(());
     }
-    let note = format!("{name} left it ({}). {}", text::one_line(&exit.detail, 300), progress(journal, id));
+    let note =
+        format!("{name} left it ({}). {}", text::one_line(&exit.detail, 300), progress(journal, id, true));
     let released = tasks::change(team, name, action, id, |task| {
         if !task.is_held_by(name) {
             return Ok(());
@@ -152,7 +153,7 @@ fn release(
 }
 
 /// How far a member got with a task, for its next owner.
-pub fn progress(journal: &Journal, id: TaskId) -> String {
+pub fn progress(journal: &Journal, id: TaskId, was_cut_short: bool) -> String {
     let state = journal.state();
     let Some(held) = state.protocol.task.as_ref().filter(|held| held.id == id && held.steps > 0) else {
         return "It had not started.".into();
@@ -164,7 +165,9 @@ pub fn progress(journal: &Journal, id: TaskId) -> String {
             text::join(held.files.iter().take(20).map(|path| path.display()), ", ")
         );
     }
-    if let Some(tool) = state.conversation.calls.as_ref().and_then(|calls| calls.running.as_ref()) {
+    let running = state.conversation.calls.as_ref().and_then(|calls| calls.running.as_ref());
+    // A member that gives its task back is only running the call that does so.
+    if let Some(tool) = running.filter(|_| was_cut_short) {
         note += &format!(", and was running {tool}");
     }
     if let Some(Ok(Record::Reply(reply))) =

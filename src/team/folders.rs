@@ -20,7 +20,7 @@ pub struct Folders {
 
 impl Folders {
     /// Those that are there now.
-    pub fn note(team: &Team, workspace: WorkspaceMode) -> Self {
+    pub fn record(team: &Team, workspace: WorkspaceMode) -> Self {
         let mut paths = vec![
             team.dir(),
             team.inbox_dir(),

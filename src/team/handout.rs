@@ -177,7 +177,8 @@ impl TeamView {
 
         let mut left: Vec<_> =
             self.board.ready().iter().map(|(claimants, ids)| (claimants, ids.iter().peekable())).collect();
-        let mut gets_a_task = |member: &MemberView| {
+        // Takes the task that the member would claim out of those that are left.
+        let mut set_a_task_aside_for = |member: &MemberView| {
             if self.board.held_by(member.name()).is_some() {
                 return true;
             }
@@ -189,13 +190,15 @@ impl TeamView {
         let is_running = |member: &&MemberView| member.is_running() && member.entry.want == Want::Running;
         for member in self.teammates.values().filter(is_running).filter(would_claim) {
             if !member.process.is_some_and(Process::is_frozen) {
-                gets_a_task(member);
+                set_a_task_aside_for(member);
             }
         }
-        idled_out
-            .into_iter()
-            .filter(|member| gets_a_task(member))
-            .map(|member| member.name().clone())
-            .collect()
+        let mut needed = BTreeSet::new();
+        for member in idled_out {
+            if set_a_task_aside_for(member) {
+                needed.insert(member.name().clone());
+            }
+        }
+        needed
     }
 }

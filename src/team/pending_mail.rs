@@ -1,4 +1,4 @@
-//! What is waiting in an inbox. Each letter is parsed once, however long it lies unread.
+//! What is waiting in an inbox. Each line is parsed once, however long it lies unread.
 
 use anyhow::Result;
 
@@ -17,7 +17,7 @@ use crate::store::task::TaskId;
 #[derive(Default)]
 pub struct PendingMail {
     scanned: Cursor,
-    /// For each kind of letter, where the last one ends. It is unread if that is past the cursor.
+    /// For each kind of line, where the last one ends. It is unread if that is past the cursor.
     ends: [u64; 5],
     read: u64,
     /// The end of the last line that is unread, or else of the last that was read.
@@ -80,7 +80,8 @@ impl PendingMail {
             (Pending::WakingFromBoss, message.wakes(name) && from_boss),
             (
                 Pending::Urgent,
-                from_boss && (message.kind == MessageKind::Interrupt || message.urgent && message.is_text()),
+                from_boss
+                    && (message.kind == MessageKind::Interrupt || (message.urgent && message.is_text())),
             ),
             (Pending::Result, message.kind == MessageKind::Result),
             (

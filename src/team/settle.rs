@@ -15,7 +15,7 @@ use crate::os::clock::Timestamp;
 use crate::os::watch::Changes;
 use crate::store::ids::ActionId;
 use crate::store::inbox::message::Message;
-use crate::store::journal::{Halt, Waiting};
+use crate::store::journal::{Halt, MemberState, Waiting};
 use crate::store::roster::Want;
 use crate::store::task::{Task, TaskId, TaskStatus};
 use crate::text;
@@ -69,18 +69,32 @@ impl TeamView {
         !self.teammates.values().chain([&self.lead]).any(|member| self.is_busy(member))
     }
 
+    /// Whether there is anything that a new lead would go on with, also if that waits for a person.
+    pub fn has_unfinished_work(&self) -> bool {
+        let is_at_work = |member: &MemberView| {
+            let MemberState { conversation, protocol, .. } = member.state();
+            member.process.is_some()
+                || conversation.turn.is_some()
+                || protocol.plan.is_some()
+                || self.next_step(member).is_work()
+        };
+        self.board.summaries().any(|(_, task)| task.status.is_open())
+            || self.members().any(is_at_work)
+            || self.lead_has_results_to_answer()
+    }
+
     fn lead_has_results_to_answer(&self) -> bool {
         self.lead.mail.has(Pending::Result) || self.lead.state().protocol.has_results_to_answer
     }
 
     /// Files are read one after another, so work in passing from one to the next can be missed.
     /// A second look that finds nothing changed proves that the first was of a single moment.
-    pub fn confirm(&mut self) -> Result<bool> {
+    pub fn is_unchanged_on_second_look(&mut self) -> Result<bool> {
         Ok(!self.refresh(&Changes::Everything)?)
     }
 
     /// What the lead has to hear before a quiet team may settle.
-    pub fn last_word(&self) -> Option<Message> {
+    pub fn notice_for_lead(&self) -> Option<Message> {
         let lead = self.lead.state();
         let cannot_hear =
             lead.protocol.halt.is_some() || lead.protocol.waiting.is_some() || lead.is_working();
@@ -147,21 +161,21 @@ impl TeamView {
     /// `None` until the team has settled.
     pub fn settlement(&mut self, scope: &Scope) -> Result<Option<Settlement>> {
         loop {
-            if !self.is_quiet() || self.last_word().is_some() {
+            if !self.is_quiet() || self.notice_for_lead().is_some() {
                 return Ok(None);
             }
-            if self.confirm()? {
+            if self.is_unchanged_on_second_look()? {
                 return Ok(Some(self.judge(scope)));
             }
         }
     }
 
     pub fn judge(&self, scope: &Scope) -> Settlement {
-        let mut outcome = Settlement::default();
+        let mut settlement = Settlement::default();
         for request in self.approvals.state().open_for(Boss::User) {
-            outcome.needs_approval = true;
+            settlement.needs_approval = true;
             let (id, detail) = (&request.id, text::one_line(&request.detail, 200));
-            outcome.work_left.push(format!(
+            settlement.work_left.push(format!(
                 "{} waits for `team-lead approve {id}` ({}: {detail})",
                 request.member, request.kind
             ));
@@ -176,29 +190,29 @@ impl TeamView {
             let is_owed = member.mail.has(Pending::Waking)
                 || state.conversation.turn.as_ref().is_some_and(|turn| turn.for_mail);
             match (&state.protocol.halt, &state.protocol.waiting) {
-                (Some(Halt::Failed(reason)), _) => outcome.lead_failure = Some(reason.clone()),
+                (Some(Halt::Failed(reason)), _) => settlement.lead_failure = Some(reason.clone()),
                 (Some(Halt::Looping(reason)), _) => {
-                    outcome.work_left.push(format!("{name} is paused: {reason}"))
+                    settlement.work_left.push(format!("{name} is paused: {reason}"))
                 }
                 (_, Some(Waiting::Budget { reason, revision }))
                     if *revision == self.ledger.state().revision =>
                 {
-                    outcome.budget_reached = Some(reason.clone());
+                    settlement.budget_reached = Some(reason.clone());
                 }
                 _ if member.process.is_none() && is_owed && is_recent(member) => {
-                    outcome.work_left.push(format!(
+                    settlement.work_left.push(format!(
                         "{name} has mail to answer but is down: {}",
                         member.status(self.lead_runs()).1
                     ));
                 }
-                _ if name.is_lead() && state.conversation.cut_off => outcome.work_left.push(
+                _ if name.is_lead() && state.conversation.cut_off => settlement.work_left.push(
                     "the lead was cut off with its work unfinished or not landed; its answer says why".into(),
                 ),
                 _ if state.protocol.plan.as_ref().is_some_and(|id| {
                     self.approvals.state().open_for(Boss::Lead).any(|request| request.id == *id)
                 }) =>
                 {
-                    outcome.work_left.push(format!("the lead has not answered the plan of {name}"));
+                    settlement.work_left.push(format!("the lead has not answered the plan of {name}"));
                 }
                 _ => {}
             }
@@ -210,14 +224,20 @@ impl TeamView {
             .filter(|(id, summary)| is_left(summary.status) && !scope.old_tasks.contains(id))
             .map(|(id, _)| id)
             .collect();
-        outcome.work_left.extend(self.describe_tasks(&tasks));
+        settlement.work_left.extend(self.describe_tasks(&tasks));
+        for id in self.board.unreadable() {
+            settlement.work_left.push(format!(
+                "task {id} cannot be read. Correct {}, or remove it",
+                id.path(&self.team).display()
+            ));
+        }
         let lacks_answer = scope.wants_answer && self.lead_has_results_to_answer();
-        if !self.lead_runs() && (lacks_answer || !outcome.work_left.is_empty()) {
-            outcome
+        if !self.lead_runs() && (lacks_answer || !settlement.work_left.is_empty()) {
+            settlement
                 .work_left
                 .push("no lead is running. `team-lead run` starts one, and goes on with the work".into());
         }
-        outcome
+        settlement
     }
 }
 
@@ -279,7 +299,7 @@ mod tests {
         let team = TestTeam::of(&["ann"]);
         team.mail("lead", json!({"type": "result", "from": "ann", "content": "done", "quiet": true}));
         assert_eq!(work_left(&team), None);
-        assert!(!team.view().last_word().unwrap().quiet);
+        assert!(!team.view().notice_for_lead().unwrap().quiet);
     }
 
     #[test]

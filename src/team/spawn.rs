@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 
 use super::{asking, profile};
-use crate::config::{Boss, Name, Settings, invalid};
+use crate::config::{Boss, Flags, Name, Settings, invalid};
 use crate::os::{crash, fs};
 use crate::store::events::{self, EventKind};
 use crate::store::ids::ActionId;
@@ -150,8 +150,9 @@ fn merge_terms(settings: &Settings, request: &SpawnRequest, old: Option<&Terms>)
 }
 
 /// As a lead starts: adds the members that `team.toml` declares, and wants the paused again.
-pub fn add_declared_members(team: &Team, settings: &Settings) -> Result<()> {
+pub fn add_declared_members(team: &Team, settings: &Settings, flags: &Flags) -> Result<()> {
     Roster::update(team, |roster| {
+        roster.flags = Some(flags.clone());
         roster.upgrade();
         for entry in &mut roster.members {
             if profile::has_lost_terms(team, entry)? {

@@ -17,7 +17,7 @@ use crate::store::task::{Task, TaskId, TaskStatus};
 use crate::store::{Team, board};
 use crate::text;
 
-const MAX_RELEASES: u32 = 3;
+pub const MAX_RELEASES: u32 = 3;
 
 /// Gives the task an id and puts it on the board.
 pub fn create(team: &Team, by: &Name, task: Task, attempt: Attempt) -> Result<Task> {
@@ -92,23 +92,22 @@ fn announce_failure(team: &Team, task: &Task, action: &ActionId) -> Result<()> {
 /// A teammate gives its task back. Somebody else gets it, and if there is nobody, it fails.
 /// One that now waits for another task is not the same job again, so its owner may have it back.
 pub fn give_back(task: &mut Task, name: &Name, note: &str, roster: &Roster, is_blocked: bool) {
+    if is_blocked {
+        task.release(note);
+        return;
+    }
     task.releases = task.releases.saturating_add(1);
+    let claimants = Claimants::of(&Task { owner: None, ..task.clone() });
+    let mut others = roster.members.iter().filter(|entry| entry.name != *name && entry.want != Want::Stopped);
+    let is_meant_for_it = roster.find(name).is_some_and(|entry| claimants.is_meant_for(entry));
     if task.releases >= MAX_RELEASES {
-        return task.fail(&format!("it was released {MAX_RELEASES} times. {note}"));
+        task.fail(&format!("it was released {MAX_RELEASES} times. {note}"));
+    } else if is_meant_for_it && !others.any(|entry| claimants.includes(entry)) {
+        task.fail(&format!("no other teammate can take it. {note}"));
+    } else {
+        task.release(note);
+        task.released_by.push(name.clone());
     }
-    let mut released = task.clone();
-    released.release(note);
-    if !is_blocked {
-        let claimants = Claimants::of(&released);
-        let mut others =
-            roster.members.iter().filter(|entry| entry.name != *name && entry.want != Want::Stopped);
-        let is_meant_for_it = roster.find(name).is_some_and(|entry| claimants.is_meant_for(entry));
-        if is_meant_for_it && !others.any(|entry| claimants.includes(entry)) {
-            return task.fail(&format!("no other teammate can take it. {note}"));
-        }
-        released.released_by.push(name.clone());
-    }
-    *task = released;
 }
 
 /// Refuses a new dependency that does not exist or that leads back to the task.

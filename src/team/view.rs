@@ -140,8 +140,13 @@ impl TeamView {
             }
             _ => self.roster.names().collect(),
         };
+        // One member's files must not keep us from seeing the others'.
+        let mut first_error = None;
         for name in names {
-            changed |= self.refresh_member(&name)?;
+            match self.refresh_member(&name) {
+                Ok(has_changed) => changed |= has_changed,
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
         }
         // The ledger changes with every request, and matters here only to those who wait on it.
         if changes.touches(&team.ledger()) {
@@ -150,7 +155,7 @@ impl TeamView {
             changed |= revision != self.ledger.state().revision;
         }
         self.await_exits();
-        Ok(changed)
+        first_error.map_or(Ok(changed), Err)
     }
 
     pub fn refresh_member(&mut self, name: &Name) -> Result<bool> {

@@ -57,6 +57,7 @@ pub struct CheckBackground {
 
 impl Tool for CheckBackground {
     const NAME: &str = "check_background";
+    const IS_VERBATIM: bool = true;
     const REACH: Reach = Reach::Own;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
@@ -77,6 +78,7 @@ pub struct StopBackground {
 
 impl Tool for StopBackground {
     const NAME: &str = "stop_background";
+    const IS_VERBATIM: bool = true;
     const REACH: Reach = Reach::Own;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {

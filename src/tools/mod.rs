@@ -58,8 +58,8 @@ impl Reach {
 trait Tool: DeserializeOwned + JsonSchema + 'static {
     const NAME: &str;
     const REACH: Reach;
-    /// Its result quotes files, which the model has to see exactly in order to edit them.
-    /// Every other result is disarmed.
+    /// Its result may quote files, which the model has to see exactly in order to edit them. So may
+    /// an MCP tool's. Every other result is disarmed.
     const IS_VERBATIM: bool = false;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String>;
@@ -181,7 +181,11 @@ impl Member {
 
     pub fn reach(&self, tool: &str) -> Reach {
         let unknown = if tool.starts_with(mcp::PREFIX) { Reach::Acts } else { Reach::Own };
-        self.entries(false).find(|entry| entry.name == tool).map_or(unknown, |entry| entry.reach)
+        self.built_in(tool).map_or(unknown, |tool| tool.reach)
+    }
+
+    fn built_in(&self, name: &str) -> Option<&'static BuiltInTool> {
+        self.entries(false).find(|tool| tool.name == name)
     }
 }
 
@@ -258,17 +262,16 @@ impl<'a> Invocation<'a> {
     pub fn finish(&self, tool: &str, result: &Result<String>) -> (String, Vec<Effect>) {
         let mut output = self.output.borrow_mut();
         let printed = output.text();
-        let mut last_words = match result {
+        let mut conclusion = match result {
             Ok(text) if text.trim().is_empty() && printed.is_empty() => "(no output)".to_owned(),
             Ok(text) => text.clone(),
             Err(error) => format!("Error: {error:#}"),
         };
-        let mut verbatim_tools = self.member.entries(false).filter(|entry| entry.is_verbatim);
-        if !verbatim_tools.any(|entry| entry.name == tool) {
-            last_words = Prompt::text(last_words).into_string();
+        if !self.member.built_in(tool).map_or(tool.starts_with(mcp::PREFIX), |tool| tool.is_verbatim) {
+            conclusion = Prompt::text(conclusion).into_string();
         }
         output.push(if printed.is_empty() || printed.ends_with('\n') { b"" } else { b"\n" });
-        output.push(last_words.as_bytes());
+        output.push(conclusion.as_bytes());
         (output.finish(), self.effects.take())
     }
 }

@@ -199,12 +199,21 @@ impl TaskUpdate {
         task.blocked_by.extend(self.add_blocked_by);
 
         let note = self.note.unwrap_or_default();
-        let is_reopened = me.is_lead() && self.status == Some(TaskStatus::Pending) && task.can_be_reopened();
+        let is_released = self.status == Some(TaskStatus::Pending);
+        ensure!(
+            !is_released || task.releases < tasks::MAX_RELEASES,
+            "{id} has been released {} times, so only the user can reopen it. Say what is in its way",
+            task.releases
+        );
+        if is_released && me.is_lead() {
+            task.released_by.clear();
+        }
         match self.status.filter(|status| *status != task.status) {
-            _ if is_reopened => task.reopen(&format!("{me} put it back on the board. {note}")),
-            Some(TaskStatus::Pending) if task.is_held_by(me) => {
-                let note =
-                    format!("{me} released it. {note} {}", exit::progress(&member.journal.borrow(), id));
+            Some(TaskStatus::Pending) if task.is_held_by(me) && !me.is_lead() => {
+                let note = format!(
+                    "{me} released it. {note}\n{}",
+                    exit::progress(&member.journal.borrow(), id, false)
+                );
                 let is_blocked = !tasks::blockers_on_disk(&member.team, task).is_empty();
                 tasks::give_back(task, me, &note, &Roster::read(&member.team)?, is_blocked);
             }

@@ -58,10 +58,10 @@ fn a_torn_line_and_a_corrupt_task_are_reported_once_and_kept() {
     project.ok("send alice whole");
     project.write(".tasks/task_1.json", "{\"subject\": ");
     assert_eq!(project.ok("task add fine"), "2\n");
-    project.settle();
+    project.settle_with(3);
     await_that("both are reported", || project.events("warning").len() >= 2);
     project.ok("send alice again");
-    project.settle();
+    project.settle_with(3);
     let warnings = Value::from(project.events("warning")).to_string();
     assert_eq!(["alice.jsonl:1:", "task_1.json:1:"].map(|place| warnings.matches(place).count()), [1, 1]);
     assert_eq!(project.read(".tasks/task_1.json"), "{\"subject\": ");

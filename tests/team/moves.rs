@@ -200,3 +200,13 @@ fn run_ends_when_the_worktrees_are_renamed_or_removed() {
     assert_run_ends(Folder::Worktrees, rename);
     assert_run_ends(Folder::Worktrees, remove);
 }
+
+#[test]
+fn an_id_that_names_nothing_does_not_free_a_team_from_its_count() {
+    let project = Project::new(worker);
+    project.ok("run go");
+    let before = project.json("cost");
+    let swap = "-c 'mv .team old && cp -a old .team && echo 0123456789abcdef > .team/id'";
+    assert_eq!(finish(project.program("sh", swap).spawn().unwrap()).code, 0);
+    assert_eq!(project.json("cost"), before);
+}

@@ -191,3 +191,24 @@ fn a_dotenv_address_gets_only_the_dotenv_key() {
     assert_eq!(headers["authorization"], "Bearer token-of-the-file");
     assert_eq!(headers.get("x-api-key"), None);
 }
+
+#[test]
+fn a_denial_binds_although_the_mode_has_changed_since_the_question() {
+    let project = scripted([bash("touch ran")]).settings("permissions = 'ask'");
+    project.fails(3, "run go");
+    project.write("team.toml", "");
+    project.ok("up --detach");
+    project.ok(&format!("deny {}", project.json("approvals")[0]["id"]));
+    project.settle();
+    has(project.server.last("lead").result(), "the user denied this");
+    assert!(!project.root.join("ran").exists());
+}
+
+#[test]
+fn work_that_paused_for_the_budget_goes_on_with_its_flags_even_without_the_state_folder() {
+    let project = scripted([write("written", "x")]);
+    project.fails(4, "run go --permissions read-only --budget 0.0001");
+    std::fs::remove_dir_all(project.dir.join("home/.local/state")).unwrap();
+    has(&project.fails(0, "run --budget 5"), "Going on with --permissions=read-only");
+    assert!(!project.root.join("written").exists());
+}

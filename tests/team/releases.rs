@@ -145,3 +145,20 @@ fn the_users_release_allows_three_more() {
     assert_eq!(claimants(&project).len(), 6);
     assert_eq!(project.task(1)["status"], "failed");
 }
+
+#[test]
+fn a_lead_that_keeps_reopening_a_released_task_is_stopped_at_the_third_release() {
+    let project = Project::new(|request| {
+        let release = call("task_update", json!({"task_id": 1, "status": "pending"}));
+        match (request.member.as_str(), request.step()) {
+            ("lead", 0) if request.news().contains("failed") => release,
+            ("lead", 0) if request.replies() == 0 => call("task_create", json!({"subject": "job"})),
+            ("alice", 0) => release,
+            _ => say("done"),
+        }
+    });
+    project.ok("spawn alice");
+    project.fails(3, "run go");
+    assert_eq!(project.events("task_claimed").len(), 3);
+    has(&project.server.last("lead").results().concat(), "only the user can reopen it");
+}

@@ -97,3 +97,10 @@ fn compacting_the_lead_does_not_keep_quiet_results_from_waking_it() {
 fn interrupting_the_lead_does_not_keep_quiet_results_from_waking_it() {
     assert_lead_hears_the_result_after("interrupt lead");
 }
+
+#[test]
+fn a_task_that_cannot_be_read_is_work_left() {
+    let project = Project::new(worker);
+    project.write(".tasks/task_1.json", r#"{"subject": "job",}"#);
+    has(&project.settle_with(3), "task #1 cannot be read");
+}

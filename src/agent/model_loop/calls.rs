@@ -89,10 +89,6 @@ impl ModelLoop<'_> {
         }
     }
 
-    pub(super) fn awaits_approval(&self) -> bool {
-        matches!(self.member.state().protocol.waiting, Some(Waiting::Approval(_)))
-    }
-
     fn reason_not_to_run(&self, calls: &PendingCalls, call: &CallRecord) -> Option<String> {
         if calls.in_doubt {
             return Some(format!("the record of this call was lost. {UNKNOWN_OUTCOME}"));
@@ -106,7 +102,7 @@ impl ModelLoop<'_> {
                 is_unwanted.then(|| format!("this call was interrupted. {UNKNOWN_OUTCOME}"))
             }
             // A call that waited for approval had done nothing yet.
-            _ if !was_begun || self.awaits_approval() => {
+            _ if !was_begun || self.member.awaits_approval() => {
                 is_unwanted.then(|| "not run, because you were interrupted".into())
             }
             Reach::Team | Reach::Own => None,
@@ -133,10 +129,10 @@ impl ModelLoop<'_> {
         if result.is_none() && signal::is_stopping() {
             // Said first: a second signal would leave no trace, and the death would count as a crash.
             let _ = member.record(&Record::Leaving(member.exit_for_signal())).await;
-            if !self.awaits_approval() {
+            if !self.member.awaits_approval() {
                 result = tokio::time::timeout(member.settings.stop_grace.0, running).await.ok();
             }
-            if result.is_none() && (self.awaits_approval() || reach.is_replayable()) {
+            if result.is_none() && (self.member.awaits_approval() || reach.is_replayable()) {
                 bail!(Postponed);
             }
         }
@@ -145,7 +141,7 @@ impl ModelLoop<'_> {
             Some(Ok(text)) => Ok((Ok(text), CallOutcome::Ok)),
             Some(Err(error)) if error.is::<Postponed>() => Err(error),
             Some(Err(error)) => Ok((Err(error), CallOutcome::Error)),
-            None if self.awaits_approval() && reach != Reach::Resumes => {
+            None if self.member.awaits_approval() && reach != Reach::Resumes => {
                 interrupted("not run: you were interrupted while it waited for approval".into())
             }
             None => interrupted(format!("this call was interrupted. {UNKNOWN_OUTCOME}")),

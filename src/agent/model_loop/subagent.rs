@@ -78,7 +78,7 @@ impl ModelLoop<'_> {
             if let Some(calls) = &state.calls {
                 self.run_subagent_call(&mut run, calls, id).await?;
             } else if turn.ending.is_some() {
-                return last_words(&run.journal, &turn);
+                return final_summary(&run.journal, &turn);
             } else if let Some(summary) = self.ask_subagent(&mut run, turn.rounds).await? {
                 return Ok(summary);
             }
@@ -145,7 +145,7 @@ impl ModelLoop<'_> {
         let (call, _) = run.reply.next_call(&run.journal, calls)?;
         let invocation =
             Invocation::new(member, id.part(calls.reply_at).part(calls.done), Attempt::First, None);
-        let may_have_run = calls.in_doubt || (calls.running.is_some() && !self.awaits_approval());
+        let may_have_run = calls.in_doubt || (calls.running.is_some() && !member.awaits_approval());
         let result = if may_have_run {
             Err(anyhow!("this call was interrupted. {UNKNOWN_OUTCOME}"))
         } else {
@@ -172,7 +172,7 @@ impl ModelLoop<'_> {
     }
 }
 
-fn last_words(journal: &Journal, turn: &Turn) -> Result<String> {
+fn final_summary(journal: &Journal, turn: &Turn) -> Result<String> {
     match turn.closing_text_at.map(|at| journal.entry_at(at)).transpose()? {
         Some(Timed { event: Record::Reply(reply), .. }) => Ok(reply.text),
         _ => Ok(String::new()),

@@ -47,8 +47,8 @@ pub fn send(team: &Team, to: &Name, message: &Message, attempt: Attempt) -> Resu
     let line = lines::encode(message)?;
     lines::locked(&path, |inbox| {
         if attempt == Attempt::Replay {
-            for letter in all(team, to)? {
-                if letter?.message.is_ok_and(|sent| sent.mail_id == message.mail_id) {
+            for mail in all(team, to)? {
+                if mail?.message.is_ok_and(|sent| sent.mail_id == message.mail_id) {
                     return inbox.sync(true);
                 }
             }
@@ -69,13 +69,13 @@ pub struct InboxLine {
     pub message: Result<Message>,
 }
 
-/// Every letter, read or not.
+/// Every line, read or not.
 pub fn all(team: &Team, name: &Name) -> Result<impl Iterator<Item = Result<InboxLine>> + use<>> {
     inbox_lines(lines::open(&team.inbox(name))?, 0)
 }
 
 pub fn inbox_lines(file: Option<File>, offset: u64) -> Result<impl Iterator<Item = Result<InboxLine>>> {
-    let letter = |line: Line| {
+    let mail = |line: Line| {
         let too_long = || Err(anyhow!("it is longer than a message may be (1 MiB)"));
         let text = line.bytes.as_deref().map_or_else(too_long, fs::decode);
         if text.as_ref().is_ok_and(|text| text.trim().is_empty()) {
@@ -87,7 +87,7 @@ pub fn inbox_lines(file: Option<File>, offset: u64) -> Result<impl Iterator<Item
         Some(InboxLine { start: line.start, after, identity, message })
     };
     Ok(Lines::new(file, offset, MAX_LINE_BYTES)?
-        .filter_map(move |line| line.map(letter).map_err(Into::into).transpose()))
+        .filter_map(move |line| line.map(mail).map_err(Into::into).transpose()))
 }
 
 fn identity(message: &Message) -> Digest {
@@ -97,12 +97,12 @@ fn identity(message: &Message) -> Digest {
     }
 }
 
-/// The letters that have not entered a member's conversation yet.
+/// The lines that have not entered a member's conversation yet.
 pub struct Unread {
     inbox_lines: Box<dyn Iterator<Item = Result<InboxLine>>>,
-    /// Only if the inbox was edited: how often the journal has each letter.
+    /// Only if the inbox was edited: how often the journal has each line.
     had: Option<HashMap<Digest, u32>>,
-    /// The end of the last letter that was looked at.
+    /// The end of the last line that was looked at.
     end: Cursor,
 }
 
@@ -131,20 +131,20 @@ impl Iterator for Unread {
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {
-            let letter = match self.inbox_lines.next()? {
-                Ok(letter) => letter,
+            let mail = match self.inbox_lines.next()? {
+                Ok(mail) => mail,
                 error => return Some(error),
             };
-            self.end = letter.after;
-            match self.had.as_mut().and_then(|had| had.get_mut(&letter.identity)) {
+            self.end = mail.after;
+            match self.had.as_mut().and_then(|had| had.get_mut(&mail.identity)) {
                 Some(times @ 1..) => *times -= 1,
-                _ => return Some(Ok(letter)),
+                _ => return Some(Ok(mail)),
             }
         }
     }
 }
 
-/// Letters on their way into a journal.
+/// Lines on their way into a journal.
 #[derive(Default)]
 pub struct Batch {
     pub delivery: Delivery,
@@ -154,7 +154,7 @@ pub struct Batch {
     pub problems: Vec<String>,
 }
 
-/// As many unread letters as fit in `max_bytes`, but at least one. A batch ends at an interrupt,
+/// As many unread lines as fit in `max_bytes`, but at least one. A batch ends at an interrupt,
 /// so that what follows it starts a new turn.
 pub fn next_batch(team: &Team, name: &Name, cursor: Cursor, max_bytes: usize) -> Result<Batch> {
     const FRAMING_BYTES: usize = 64;
@@ -163,26 +163,26 @@ pub fn next_batch(team: &Team, name: &Name, cursor: Cursor, max_bytes: usize) ->
     let mut batch = Batch::default();
     let (mut bytes, mut taken) = (0, cursor);
     let is_whole = loop {
-        let Some(letter) = unread.next().transpose()? else { break true };
-        let size = FRAMING_BYTES + letter.message.as_ref().map_or(0, |message| message.content.len());
+        let Some(mail) = unread.next().transpose()? else { break true };
+        let size = FRAMING_BYTES + mail.message.as_ref().map_or(0, |message| message.content.len());
         let interrupted =
             batch.delivery.messages.last().is_some_and(|message| message.kind == MessageKind::Interrupt);
         if interrupted || bytes > 0 && bytes + size > max_bytes {
             break false;
         }
-        (bytes, taken) = (bytes + size, letter.after);
-        match letter.message {
+        (bytes, taken) = (bytes + size, mail.after);
+        match mail.message {
             Ok(message) => {
-                batch.offsets.push(letter.start);
+                batch.offsets.push(mail.start);
                 batch.delivery.messages.push(message);
             }
             Err(problem) => {
-                batch.delivery.skipped.push(letter.identity);
-                batch.problems.push(describe(team, name, &problem, letter.start));
+                batch.delivery.skipped.push(mail.identity);
+                batch.problems.push(describe(team, name, &problem, mail.start));
             }
         }
     };
-    // In an edited file, read letters may lie beyond unread ones. The stale cursor stays, and
+    // In an edited file, read lines may lie beyond unread ones. The stale cursor stays, and
     // keeps forcing a rescan, until the whole file is accounted for.
     batch.delivery.cursor = if is_whole {
         unread.end

@@ -58,7 +58,7 @@ pub struct Turn {
     /// Input since the last reply.
     pub unanswered_bytes: usize,
     pub has_unanswered_mail: bool,
-    /// Some of that came after the turn had opened.
+    /// Some of that is from the lead or the user, and came after the turn had opened.
     pub has_late_mail: bool,
     pub empty_replies: u32,
     pub reworks: u32,
@@ -196,7 +196,7 @@ impl ConversationState {
     /// Takes in a message that wants an answer, for the sake of `boss`.
     pub(super) fn receive(&mut self, message: &Message, boss: Boss, is_late: bool, at: u64) {
         let Some(turn) = &mut self.turn else { return };
-        turn.has_late_mail |= is_late;
+        turn.has_late_mail |= is_late && message.boss().is_some();
         turn.for_mail = true;
         turn.has_unanswered_mail = true;
         // Mail that `read_inbox` takes after `idle` in one reply still needs its answer.

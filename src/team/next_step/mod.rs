@@ -80,6 +80,10 @@ pub fn next_step(situation: &Situation, board: &impl Board) -> Step {
     if let Some(reason) = situation.held_up() {
         return Step::Wait(reason);
     }
+    // Without new mail, whatever it failed at would only fail again.
+    if protocol.failed_on == Some(situation.mail.last()) {
+        return Step::Wait(WaitFor::Mail);
+    }
     if conversation.calls.is_some() {
         return Step::RunCall;
     }
@@ -170,10 +174,7 @@ impl Situation<'_> {
 
     fn mail_step(&self) -> Option<Step> {
         let (mail, protocol) = (self.mail, &self.state.protocol);
-        // Mail that was there when it failed would only make it fail again.
-        if protocol.failed_on == Some(mail.last()) {
-            return None;
-        }
+
         let wakes = mail.has(if protocol.halt.is_some() { Pending::WakingFromBoss } else { Pending::Waking });
         let is_dismissed = self.has_process && mail.has_shutdown_request(self.state);
         (wakes || is_dismissed || mail.has(Pending::Chore)).then_some(Step::ReadMail { wakes })

@@ -241,10 +241,10 @@ impl<'a> Console<'a> {
     }
 
     fn prompt(&self) -> Line<'static> {
-        match self.asks_to_stop {
-            true => span("Stop the team? [y/N] ", NOTICE).into(),
-            false => Line::from(vec![style::member(self.follower.name.as_str()), span("> ", BOLD)]),
+        if self.asks_to_stop {
+            return span("Stop the team? [y/N] ", NOTICE).into();
         }
+        Line::from(vec![style::member(self.follower.name.as_str()), span("> ", BOLD)])
     }
 
     fn live(&self) -> Live {
