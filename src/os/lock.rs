@@ -67,6 +67,35 @@ pub fn hold(path: &Path, patience: Duration) -> Result<File> {
     Ok(file)
 }
 
+/// Like [`hold`], for a lock that may be held for minutes. Dropping the future ends the wait.
+pub async fn hold_when_free(path: &Path, patience: Duration) -> Result<File> {
+    let (file, began) = (open(path)?, Instant::now());
+    while !try_hold(&file, path)? {
+        if began.elapsed() > patience {
+            return Err(still_held(&file, path));
+        }
+        tokio::time::sleep(pause_after(began.elapsed())).await;
+    }
+    Ok(file)
+}
+
+pub fn hold_if_free(path: &Path) -> Result<Option<File>> {
+    let file = open(path)?;
+    Ok(try_hold(&file, path)?.then_some(file))
+}
+
+fn try_hold(file: &File, path: &Path) -> Result<bool> {
+    match fd_lock::RwLock::new(file).try_write().map(std::mem::forget) {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(false),
+        Err(error) => Err(error).with_context(|| format!("cannot lock {}", path.display())),
+    }
+}
+
+fn pause_after(waited: Duration) -> Duration {
+    (waited / 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).mul_f64(0.5 + fastrand::f64())
+}
+
 fn locked<T>(
     file: &File,
     path: &Path,
@@ -92,7 +121,7 @@ fn locked<T>(
             }
             last_look = Instant::now();
         }
-        std::thread::sleep((waited / 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).mul_f64(0.5 + fastrand::f64()));
+        std::thread::sleep(pause_after(waited));
     }
 }
 

@@ -188,6 +188,7 @@ pub fn renumber(
         task.creator = Some(Name::user());
         task.on_behalf_of = Default::default();
         task.create_id = None;
+        task.work_id = None;
         task.change_ids.clear();
     }
     check_acyclic(&tasks, first)?;

@@ -1,5 +1,6 @@
 //! Every path and format. The files are the team; `docs/files.md` describes them.
 
+pub mod alerts;
 pub mod approvals;
 pub mod board;
 pub mod events;

@@ -189,6 +189,9 @@ pub struct Task {
     pub released_by: Vec<Name>,
     #[serde(skip_serializing_if = "is_default")]
     pub create_id: Option<ActionId>,
+    /// Given at its first claim. It tells its work from that of an earlier task with the same id.
+    #[serde(skip_serializing_if = "is_default")]
+    pub work_id: Option<ActionId>,
     /// Each member's last change, which a replay must find whatever others have done since.
     #[serde(skip_serializing_if = "is_default")]
     pub change_ids: BTreeMap<Name, ActionId>,

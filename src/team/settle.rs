@@ -13,6 +13,7 @@ use super::view::{MemberView, TeamView};
 use crate::config::Boss;
 use crate::os::clock::Timestamp;
 use crate::os::watch::Changes;
+use crate::store::alerts;
 use crate::store::ids::ActionId;
 use crate::store::inbox::message::Message;
 use crate::store::journal::{Halt, MemberState, Waiting};
@@ -230,6 +231,13 @@ impl TeamView {
                 "task {id} cannot be read. Correct {}, or remove it",
                 id.path(&self.team).display()
             ));
+        }
+        match alerts::read(&self.team) {
+            Ok(alerts) => {
+                let left = alerts.into_iter().filter(|alert| alert.is_work_left && alert.time >= scope.since);
+                settlement.work_left.extend(left.map(|alert| alert.text));
+            }
+            Err(problem) => settlement.work_left.push(format!("{problem:#}")),
         }
         let lacks_answer = scope.wants_answer && self.lead_has_results_to_answer();
         if !self.lead_runs() && (lacks_answer || !settlement.work_left.is_empty()) {

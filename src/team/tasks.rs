@@ -200,7 +200,8 @@ pub fn claim_first(team: &Team, entry: &RosterEntry, ids: &[TaskId]) -> Result<O
 }
 
 fn take(team: &Team, name: &Name, mut task: Task, durability: Durability) -> Result<Task> {
-    if !task.is_held_by(name) {
+    if !task.is_held_by(name) || task.work_id.is_none() {
+        task.work_id.get_or_insert_with(ActionId::random);
         task.status = TaskStatus::InProgress;
         task.owner = Some(name.clone());
         fs::replace(&task.id.path(team), &task.encode()?, durability)?;

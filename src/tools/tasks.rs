@@ -108,6 +108,7 @@ impl Tool for TaskGet {
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
         let task = Task {
             create_id: None,
+            work_id: None,
             change_ids: Default::default(),
             ..Task::read(&call.member.team, self.task_id)?
         };
