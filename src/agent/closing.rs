@@ -5,14 +5,17 @@ use anyhow::Result;
 use super::Agent;
 use super::runner::TurnRunner;
 use crate::config::Name;
+use crate::member::landing::NotLanded;
 use crate::os::{crash, signal};
 use crate::prompt::Prompt;
+use crate::store::alerts::{self, Alert, Concern};
 use crate::store::ids::ActionId;
 use crate::store::inbox;
 use crate::store::inbox::message::{Chain, MAX_CONTENT_BYTES, Message, MessageKind};
 use crate::store::journal::{Effect, MemberState, Record, Turn, TurnEnd};
 use crate::store::task::Task;
 use crate::text;
+use crate::workspace::git::worktree::Refusal;
 
 const MAX_REWORKS: u32 = 3;
 
@@ -40,31 +43,64 @@ impl<R: TurnRunner> Agent<'_, R> {
                 );
                 return self.runner.tell(Prompt::reminder(text), vec![Effect::Remind]).await;
             }
-            let action = self.turn_action();
-            match member.unless_interrupted(Box::pin(member.land_own_work(&action))).await.transpose()? {
+            let (action, report) = (self.turn_action(), self.closing_text(turn)?);
+            let landing = member.unless_interrupted(Box::pin(member.land_own_work(&action, &report))).await;
+            match landing.transpose()? {
+                Some(Ok(())) => {}
                 None if signal::is_stopping() => return Ok(()),
-                Some(Some(complaint)) if turn.reworks < MAX_REWORKS => {
+                None | Some(Err(NotLanded::Mailed)) => return self.reopen_for_mail().await,
+                Some(Err(NotLanded::Refused(Refusal::Conflict(why) | Refusal::Check(why))))
+                    if turn.reworks < MAX_REWORKS =>
+                {
                     let text = format!(
-                        "Your changes have not landed. Fix this, then end your turn again.\n{complaint}"
+                        "Your changes have not landed. Fix this, then end your turn again. What you said is kept.\n{why}"
                     );
                     return self.runner.tell(Prompt::reminder(text), vec![Effect::Rework]).await;
                 }
-                Some(Some(complaint)) => {
-                    remark = format!(
-                        "[The changes of {} have not landed, and stay in its worktree: {complaint}]",
-                        member.name()
-                    );
-                    member.record(&Record::note([Effect::End(TurnEnd::Stuck(complaint))])).await?;
+                Some(Err(
+                    NotLanded::Refused(Refusal::Conflict(why) | Refusal::Check(why))
+                    | NotLanded::Blocked(why),
+                )) => {
+                    remark = self.note_unlanded(&why)?;
+                    member.record(&Record::note([Effect::End(TurnEnd::Stuck(why))])).await?;
                 }
-                _ => {}
             }
         }
+        let was_landing = !turn.held_back_at.is_empty();
+        if *ending != TurnEnd::Finished && was_landing {
+            remark = self.note_unlanded("its turn was cut short")?;
+        }
+        if *ending != TurnEnd::Finished {
+            // Best effort: it only names what a lost task has left, and the next step does it anyway.
+            let _ = member.unless_interrupted(member.put_lost_task_away()).await;
+        }
 
-        if *ending != TurnEnd::Abandoned {
+        if *ending != TurnEnd::Abandoned || was_landing {
             self.report(turn, &remark, Chain::after(protocol.chain))?;
         }
         crash::point("turn.reported");
         member.record(&Record::Idle).await
+    }
+
+    /// The landing is tried again when the turn ends again.
+    async fn reopen_for_mail(&self) -> Result<()> {
+        self.member.check_folders()?;
+        self.member.record(&Record::note([Effect::Reopen])).await
+    }
+
+    /// Returns the remark for the turn's result.
+    fn note_unlanded(&self, why: &str) -> Result<String> {
+        let name = self.member.name();
+        let text = format!(
+            "the changes of {name} have not landed, and stay in .worktrees/{name}: {}",
+            text::one_line(why, 300)
+        );
+        alerts::raise(
+            &self.member.team,
+            name,
+            Alert::new(Concern::Unlanded(name.clone()), text).as_work_left(),
+        )?;
+        Ok(format!("[The changes of {name} have not landed, and stay in its worktree: {why}]"))
     }
 
     /// Sends the turn's closing text to whoever gave the work.
@@ -92,10 +128,15 @@ impl<R: TurnRunner> Agent<'_, R> {
     }
 
     fn closing_text(&self, turn: &Turn) -> Result<String> {
-        if let Some(at) = turn.closing_text_at
-            && let Record::Reply(reply) = self.member.journal.borrow().entry_at(at)?.event
-        {
-            return Ok(reply.text);
+        let mut texts = Vec::new();
+        for at in turn.held_back_at.iter().chain(&turn.closing_text_at) {
+            if let Record::Reply(reply) = self.member.journal.borrow().entry_at(*at)?.event {
+                texts.push(reply.text.trim().to_owned());
+            }
+        }
+        texts.dedup();
+        if !texts.is_empty() {
+            return Ok(texts.join("\n\n"));
         }
         let Some(task) = turn.completed else { return Ok(String::new()) };
         let result = Task::read(&self.member.team, task).ok().and_then(|task| task.result);

@@ -63,6 +63,7 @@ impl<R: TurnRunner> Agent<'_, R> {
     pub(super) async fn claim(&self) -> Result<()> {
         let member = self.member;
         self.runner.prepare().await?;
+        self.prepare_workspace().await?;
         // A task that was lost must be forgotten first, or claiming it again would look like old news.
         if member.state().protocol.task.is_some() {
             member.record(&Record::note([Effect::Drop])).await?;

@@ -1,10 +1,12 @@
 //! Inside a turn, before each reply: the member's task, its rounds and its mail.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::Agent;
-use super::runner::TurnRunner;
-use crate::os::crash;
+use super::runner::{CannotGoOn, TurnRunner};
+use crate::config::Invalid;
+use crate::member::Postponed;
+use crate::os::{crash, signal};
 use crate::prompt::{self, Prompt};
 use crate::store::journal::{Effect, Record, Turn, TurnEnd};
 use crate::store::task::TaskId;
@@ -17,7 +19,7 @@ impl<R: TurnRunner> Agent<'_, R> {
     pub(super) async fn think(&self) -> Result<()> {
         let member = self.member;
         self.runner.prepare().await?;
-        member.unless_stopped(Box::pin(member.follow_user())).await?;
+        self.prepare_workspace().await?;
         let Some(turn) = member.state().conversation.turn.clone() else { return Ok(()) };
         let lost_task = member.state().task_id().filter(|_| member.held_task().is_none());
         if let Some(task) = lost_task {
@@ -41,6 +43,15 @@ impl<R: TurnRunner> Agent<'_, R> {
             }
         }
         self.runner.answer().await
+    }
+
+    /// Urgent mail goes first, and a tool then prepares it.
+    pub(super) async fn prepare_workspace(&self) -> Result<()> {
+        match self.member.unless_interrupted(self.member.prepare_workspace()).await {
+            Some(Err(error)) if error.is::<Invalid>() => bail!(CannotGoOn(format!("{error:#}"))),
+            None if signal::is_stopping() => bail!(Postponed),
+            prepared => prepared.unwrap_or(Ok(())),
+        }
     }
 
     /// The board no longer gives the member its task: it was stopped, or somebody took it away.

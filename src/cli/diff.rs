@@ -28,7 +28,7 @@ pub struct Diff {
 
 impl Diff {
     pub async fn run(self, team: &Team) -> Result<()> {
-        let mut git = git(team).await?;
+        let (mut git, _) = git(team).await?;
         git.args(["diff", "--no-color"])
             .args(self.stat.then_some("--stat"))
             .arg(format!("HEAD...{TEAM_BRANCH}"));

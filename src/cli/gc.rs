@@ -2,12 +2,10 @@
 
 use anyhow::Result;
 
-use crate::cli::output;
-use crate::config::Name;
+use super::output;
 use crate::lead::tidying;
-use crate::store::Team;
-use crate::store::member_lock;
 use crate::store::roster::Roster;
+use crate::store::{Team, member_lock};
 use crate::team::archive::Archive;
 use crate::text;
 
@@ -20,12 +18,10 @@ pub async fn run(team: &Team) -> Result<()> {
     let tasks = archive.finished_tasks()?;
     let messages = names.iter().map(|name| archive.read_mail(name)).sum::<Result<usize>>()?;
     let roster = Roster::read(team)?;
-    let left: Vec<Name> = Name::all_in(&team.worktrees_dir())
-        .into_iter()
-        .filter(|name| roster.check_member(name).is_err())
-        .collect();
-    tidying::remove_worktrees(team, &left, output::say).await?;
-    tidying::prune_branches(team, output::say).await?;
+    if let Some(worktrees) = tidying::worktrees(team).await? {
+        tidying::remove_checkouts(&worktrees, |name| roster.check_member(name).is_err(), output::say).await?;
+        tidying::prune_branches(&worktrees, output::say).await?;
+    }
     let place = if tasks + messages > 0 { format!(" to {}", archive.dir.display()) } else { String::new() };
     output::say(format_args!(
         "Archived {} and {}{place}.",

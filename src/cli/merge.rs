@@ -1,36 +1,49 @@
 //! `merge`: the only way that the team's branch reaches the user's.
 
+use std::io::IsTerminal;
 use std::process::Command;
 
-use anyhow::Context;
-use anyhow::Result;
-use anyhow::ensure;
+use anyhow::{Context, Result, ensure};
 
+use super::input;
 use crate::config::Keys;
 use crate::store::Team;
-use crate::workspace::Git;
+use crate::team::worktrees::Worktrees;
+use crate::text;
 use crate::workspace::Shell;
-use crate::workspace::git::repo::Repo;
 use crate::workspace::git::repo::TEAM_BRANCH;
 
-/// The user's own git, with their hooks and settings.
-pub async fn git(team: &Team) -> Result<Command> {
-    let shell = Shell::plain(Keys::default());
-    Repo::find(&shell, team.root()).await?.tip(&shell).await?;
+/// The user's own git, with their hooks and settings. The team's branch is brought up to date first,
+/// or it would bring back commits that the user has rewritten since.
+pub async fn git(team: &Team) -> Result<(Command, Worktrees)> {
+    let worktrees = Worktrees::find(team, &Shell::plain(Keys::default())).await?;
+    worktrees.repo.team_tip().await?;
+    if let Some(problem) = worktrees.repo.catch_up().await?.problem {
+        text::warn(format_args!("warning: {problem}"));
+    }
     let mut git = Command::new("git");
     git.current_dir(team.root());
-    if !Git::trusted(&shell, team.root()).succeeds(&["var", "GIT_COMMITTER_IDENT"]).await? {
+    if !worktrees.repo.has_identity().await? {
         git.args(["-c", "user.name=team-lead", "-c", "user.email=team-lead@team-lead.invalid"]);
     }
-    Ok(git)
+    Ok((git, worktrees))
 }
 
 pub async fn run(team: &Team) -> Result<()> {
-    let status =
-        git(team).await?.args(["merge", "--no-edit", TEAM_BRANCH]).status().context("cannot run git")?;
+    let (mut git, worktrees) = git(team).await?;
+    if let Some(elsewhere) = worktrees.elsewhere().await? {
+        text::warn(format_args!("warning: {elsewhere}, whose commits this merge brings in too"));
+        if std::io::stdin().is_terminal() && std::io::stderr().is_terminal() {
+            ensure!(input::confirm("Merge all the same?")?, "nothing was merged");
+        }
+    }
+    let status = git.args(["merge", "--no-edit", TEAM_BRANCH]).status().context("cannot run git")?;
     ensure!(
         status.success(),
         "the merge of {TEAM_BRANCH} is not done. Do as git says above; the team's work is safe on its branch"
     );
+    if team.dir().exists() {
+        worktrees.catch_up().await?;
+    }
     Ok(())
 }

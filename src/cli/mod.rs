@@ -262,7 +262,7 @@ async fn dispatch(dir: Option<PathBuf>, options: LeadOptions, verb: Option<Verb>
         Verb::Interrupt { name } => interrupt::run(team, &name),
         Verb::Compact { name } => compact::run(team, &name),
         Verb::Inbox(inbox) => inbox.run(team),
-        Verb::Status(format) => status::run(team, format),
+        Verb::Status(format) => status::run(team, format).await,
         Verb::Top => attach::top(team).await,
         Verb::Logs(logs) => logs.run(team).await,
         Verb::Task(verb) => verb.run(team),

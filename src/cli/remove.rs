@@ -14,7 +14,9 @@ use crate::team::archive::Archive;
 
 pub async fn run(team: &Team, name: &Name) -> Result<()> {
     stopping::stop_member(team, name, Signal::TERM)?;
-    tidying::remove_worktrees(team, std::slice::from_ref(name), output::say).await?;
+    if let Some(worktrees) = tidying::worktrees(team).await? {
+        tidying::remove_checkouts(&worktrees, |member| member == name, output::say).await?;
+    }
     let archive = Archive::new(team);
     Roster::update(team, |roster| {
         anyhow::ensure!(

@@ -14,8 +14,10 @@ pub async fn run(team: &Team) -> Result<()> {
     let Some(_place) = tidying::hold_stopped_team(team, "reset")? else {
         return output::say("There is no team here.");
     };
-    tidying::remove_worktrees(team, &Name::all_in(&team.worktrees_dir()), output::say).await?;
-    tidying::prune_branches(team, output::say).await?;
+    if let Some(worktrees) = tidying::worktrees(team).await? {
+        tidying::remove_checkouts(&worktrees, |_| true, output::say).await?;
+        tidying::prune_branches(&worktrees, output::say).await?;
+    }
     let archive = Archive::new(team);
     archive.all_tasks()?;
     archive.logs()?;

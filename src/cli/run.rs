@@ -89,6 +89,7 @@ impl Run {
         if printed.is_ok() && mark_shown_mail(team, first_new_mail, answer_at).is_err() {
             text::warn("You have other mail: `team-lead wait` shows it and marks it read.");
         }
+        ending.show_alerts(team).await;
         Ok(ending.explain())
     }
 }
@@ -164,7 +165,7 @@ async fn changed_files(team: &Team, mode: WorkspaceMode, since: Timestamp) -> Ve
         return workspace::changed_since(team.root(), since).take(10_000).collect();
     }
     let shell = Shell::plain(Keys::default());
-    let unmerged = async { Repo::find(&shell, team.root()).await?.unmerged_files(&shell).await };
+    let unmerged = async { Repo::find(&shell, team.root()).await?.unmerged_files().await };
     unmerged.await.unwrap_or_default()
 }
 

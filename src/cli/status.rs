@@ -3,24 +3,25 @@
 use anyhow::Result;
 use serde_json::json;
 
-use crate::cli::output;
-use crate::cli::output::Format;
+use super::output::{self, Format};
 use crate::config::Boss;
 use crate::store::Team;
 use crate::team::view::TeamView;
+use crate::team::worktrees;
 use crate::text;
-use crate::ui::listing;
-use crate::ui::listing::Row;
+use crate::ui::listing::{self, Row};
 
-pub fn run(team: &Team, format: Format) -> Result<()> {
+pub async fn run(team: &Team, format: Format) -> Result<()> {
     let view = TeamView::read(team)?;
     let rows: Vec<Row> = view
         .members()
         .map(|member| Row { unread: listing::count_unread(&view, member), ..Row::new(&view, member) })
         .collect();
+    let alerts: Vec<String> =
+        worktrees::standing_alerts(team).await?.into_iter().map(|alert| alert.text).collect();
     if format.json {
         return output::json(
-            &json!({"team": view.roster.team_name, "lead": rows.first(), "members": rows.get(1..)}),
+            &json!({"team": view.roster.team_name, "lead": rows.first(), "members": rows.get(1..), "alerts": alerts}),
         );
     }
     if !team.dir().exists() {
@@ -30,6 +31,9 @@ pub fn run(team: &Team, format: Format) -> Result<()> {
         ));
     }
     output::lines(&listing::roster(&rows, output::look().columns))?;
+    for alert in alerts {
+        output::say(format_args!("Note: {alert}"))?;
+    }
     match view.approvals.state().open_for(Boss::User).count() {
         0 => Ok(()),
         open => output::say(format_args!("{} for you: `team-lead approvals`", text::count(open, "request"))),

@@ -16,7 +16,7 @@ use crate::team::board_view::BoardView;
 use crate::team::tasks;
 use crate::text::{self, unless_blank};
 use crate::ui::listing;
-use crate::workspace::git::worktree::task_branch;
+use crate::workspace::git::repo::task_branch;
 
 #[derive(clap::Subcommand)]
 pub enum TaskVerb {

@@ -4,12 +4,9 @@ use std::io::IsTerminal;
 
 use anyhow::Result;
 
-use crate::cli::output;
-use crate::config;
-use crate::config::Flags;
-use crate::config::trust;
+use super::{input, output};
+use crate::config::{self, Flags, trust};
 use crate::store::Team;
-use crate::text;
 
 pub fn run(team: &Team) -> Result<()> {
     let sensitive = config::load_untrusted(team.root(), &Flags::default())?.sensitive;
@@ -28,10 +25,7 @@ pub fn offer(team: &Team, flags: &Flags) -> Result<()> {
     if missing.is_empty() || !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() {
         return Ok(());
     }
-    text::warn(format_args!("team-lead: {}\nTrust them? [y/N]", trust::describe(&missing)));
-    let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer)?;
-    if matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
+    if input::confirm(&format!("team-lead: {}\nTrust them?", trust::describe(&missing)))? {
         trust::grant(team.root(), &sensitive)
     } else {
         Ok(())

@@ -47,7 +47,7 @@ impl Up {
             return Err(member_lock::AlreadyRunning(Name::lead(), holder).into());
         }
         let options = options.resuming(team)?;
-        let loaded = lead::prepare(team, &options.flags).await?;
+        let loaded = lead::prepare(team, &options.flags, false).await?;
         let mut feed = Feed::default();
         if !self.quiet {
             feed.add_team(team, History::None);

@@ -9,6 +9,7 @@ use crate::os::signal;
 use crate::store::{Team, inbox};
 use crate::team::settle::{Scope, Settlement};
 use crate::team::view::TeamView;
+use crate::team::worktrees;
 use crate::text;
 
 #[derive(clap::Args)]
@@ -41,6 +42,7 @@ impl Wait {
                 output::say(format_args!("{}: {}", message.from, message.content))
             }
         });
+        ending.show_alerts(team).await;
         Ok(ending.explain())
     }
 }
@@ -70,6 +72,15 @@ impl From<Settlement> for WaitResult {
 }
 
 impl WaitResult {
+    /// Those that [`explain`](Self::explain) will not.
+    pub async fn show_alerts(&self, team: &Team) {
+        for alert in worktrees::standing_alerts(team).await.unwrap_or_default() {
+            if !self.reasons.contains(&alert.text) {
+                text::warn(format_args!("Note: {}", alert.text));
+            }
+        }
+    }
+
     /// Says on stderr why it is not 0.
     pub fn explain(self) -> Code {
         match self.code {

@@ -33,7 +33,7 @@ pub async fn ensure_lead(team: &Team, options: &LeadOptions) -> Result<bool> {
     let log = team.stderr_log(&Name::lead());
     if is_new {
         let options = options.resuming(team)?;
-        prepare(team, &options.flags).await?;
+        prepare(team, &options.flags, false).await?;
         Roster::create(team)?;
         let stderr = std::fs::File::create(&log).map_err(|error| fs::write_error(&log, error))?;
         let mut command = Command::new(std::env::current_exe()?);

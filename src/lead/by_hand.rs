@@ -35,7 +35,7 @@ impl HandStart<'_> {
 
         let entry = self.entry(team, &settings)?;
         settings.resolve_model(profile::of(team, &settings, &entry)?.model.as_deref(), &keys)?;
-        super::catch_up(team, &settings, &keys).await?;
+        super::catch_up(team, &settings, &keys, false).await?;
         Roster::create(team)?;
         if !super::is_running(team) {
             ledger::append_synced(team, &[LedgerRecord::Configured { budget: settings.budget }])?;

@@ -25,9 +25,9 @@ use crate::store::{Team, approvals, board, events};
 use crate::supervisor::{self, Hooks, LEAVING_TIME, Launcher, Settling};
 use crate::team::folders::Folders;
 use crate::team::spawn;
-use crate::workspace::git::repo::Repo;
+use crate::team::worktrees::Worktrees;
 use crate::workspace::{Bounds, Shell};
-use crate::{agent, tools};
+use crate::{agent, text, tools};
 use options::LeadOptions;
 
 pub fn is_running(team: &Team) -> bool {
@@ -51,7 +51,7 @@ pub async fn choose_model(team: &Team, Loaded { settings, keys, .. }: &mut Loade
 }
 
 /// Finds whatever would keep a team from working, before anything is started or written.
-pub async fn prepare(team: &Team, flags: &Flags) -> Result<Loaded> {
+pub async fn prepare(team: &Team, flags: &Flags, has_goal: bool) -> Result<Loaded> {
     let mut loaded = config::load(team.root(), flags)?;
     choose_model(team, &mut loaded).await?;
     let Loaded { settings, keys, .. } = &loaded;
@@ -67,19 +67,26 @@ pub async fn prepare(team: &Team, flags: &Flags) -> Result<Loaded> {
     }
     supervisor::find_teammate()?;
     Roster::read(team)?;
-    catch_up(team, settings, keys).await?;
+    catch_up(team, settings, keys, has_goal).await?;
     Ok(loaded)
 }
 
 /// In worktree mode, has the team's branch start from the user's newest commits.
-pub async fn catch_up(team: &Team, settings: &Settings, keys: &Keys) -> Result<()> {
+pub async fn catch_up(team: &Team, settings: &Settings, keys: &Keys, has_goal: bool) -> Result<()> {
+    let shell = Shell::plain(keys.clone());
+    if Worktrees::needs_migration(team)? {
+        Worktrees::find(team, &shell).await?.migrate().await?;
+    }
     if settings.workspace == WorkspaceMode::Worktree {
-        let shell = Shell::plain(keys.clone());
-        Repo::find(&shell, team.root())
-            .await?
-            .catch_up(&shell, &team.worktrees_dir(), settings.check_timeout.0 * 2)
-            .await?;
+        let worktrees = Worktrees::find(team, &shell).await?;
+        if let Some(elsewhere) = worktrees.start(has_goal).await? {
+            text::warn(format_args!(
+                "warning: {elsewhere}, which it follows until that work is merged and its tasks are done"
+            ));
+        }
+        Roster::create(team)?;
         Team::create_ignored(&team.worktrees_dir())?;
+        worktrees.rescue_deleted_teams().await?;
     }
     Ok(())
 }

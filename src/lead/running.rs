@@ -45,7 +45,7 @@ impl<'a> GoalRun<'a> {
         run.workspace = settings.workspace;
         signal::catch_stop(Duration::from_secs(2), exit_code)?;
         if let Some(goal) = goal {
-            super::catch_up(team, &settings, &Keys::default()).await?;
+            super::catch_up(team, &settings, &Keys::default(), true).await?;
             ledger::append_synced(team, &[LedgerRecord::Reset])?;
             submit(team, goal)?;
         }
@@ -59,7 +59,7 @@ impl<'a> GoalRun<'a> {
             Some(_) => (self.options.clone(), vec![LedgerRecord::Reset, LedgerRecord::Limited { usd: None }]),
             None => (self.options.resuming(team)?, Vec::new()),
         };
-        let loaded = super::prepare(team, &options.flags).await?;
+        let loaded = super::prepare(team, &options.flags, goal.is_some()).await?;
         let workspace = loaded.settings.workspace;
         let prepared = match PreparedLead::new(team, &options, loaded, self.exit_code, &new_count) {
             Err(error) if error.is::<AlreadyRunning>() => {

@@ -6,9 +6,8 @@ use crate::config::{Keys, Name};
 use crate::store::Team;
 use crate::store::member_lock::{self, MemberLock};
 use crate::store::roster::Roster;
+use crate::team::worktrees::Worktrees;
 use crate::workspace::Shell;
-use crate::workspace::git::repo::Repo;
-use crate::workspace::git::worktree::Worktree;
 
 /// Takes the lead's place, so that none starts meanwhile. `None` if there is no team.
 pub fn hold_stopped_team(team: &Team, verb: &str) -> Result<Option<MemberLock>> {
@@ -23,23 +22,37 @@ pub fn hold_stopped_team(team: &Team, verb: &str) -> Result<Option<MemberLock>> 
     MemberLock::take(team, &Name::lead()).map(Some)
 }
 
-/// `say` hears at once where work was saved, because a later worktree may fail.
-pub async fn remove_worktrees(team: &Team, names: &[Name], say: impl Fn(String) -> Result<()>) -> Result<()> {
-    let shell = Shell::plain(Keys::default());
-    for name in names.iter().filter(|name| team.worktrees_dir().join(name.as_str()).exists()) {
-        let worktree = Worktree::new(Repo::find(&shell, team.root()).await?, &team.worktrees_dir(), name);
-        for place in worktree.remove(&shell).await? {
-            say(format!("The unmerged work of {name} is saved {place}."))?;
+/// `None` for a team that has never had a checkout.
+pub async fn worktrees(team: &Team) -> Result<Option<Worktrees>> {
+    if !team.worktrees_dir().exists() && !team.checkouts_dir().exists() {
+        return Ok(None);
+    }
+    let worktrees = Worktrees::find(team, &Shell::plain(Keys::default())).await?;
+    if Worktrees::needs_migration(team)? {
+        worktrees.migrate().await?;
+    }
+    worktrees.catch_up().await?;
+    Ok(Some(worktrees))
+}
+
+/// Those of the members that `goes` picks. `say` hears at once where work was saved, because a later one may fail.
+pub async fn remove_checkouts(
+    worktrees: &Worktrees,
+    goes: impl Fn(&Name) -> bool,
+    say: impl Fn(String) -> Result<()>,
+) -> Result<()> {
+    for name in worktrees.members().into_iter().filter(goes) {
+        if let Some(branch) = worktrees.remove(&name).await? {
+            say(format!("The unmerged work of {name} is saved on the branch {branch}."))?;
         }
     }
     Ok(())
 }
 
-pub async fn prune_branches(team: &Team, say: impl Fn(String) -> Result<()>) -> Result<()> {
-    if !team.worktrees_dir().exists() {
-        return Ok(());
+pub async fn prune_branches(worktrees: &Worktrees, say: impl Fn(String) -> Result<()>) -> Result<()> {
+    let kept = worktrees.repo.prune_branches().await?;
+    if kept.is_empty() && worktrees.members().is_empty() {
+        worktrees.repo.forget_history().await?;
     }
-    let shell = Shell::plain(Keys::default());
-    let kept = Repo::find(&shell, team.root()).await?.prune_branches(&shell).await?;
     kept.iter().try_for_each(|branch| say(format!("Kept the branch {branch}, whose work has not landed.")))
 }

@@ -1,34 +1,35 @@
 //! The member's workspace: the project itself, or a worktree that is brought up to date on use.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::Member;
-use crate::config::{Name, Permissions, WorkspaceMode};
+use crate::config::{self, Permissions, WorkspaceMode, invalid};
 use crate::os::sandbox::Confinement;
+use crate::store::alerts::{self, Concern};
 use crate::store::ids::ActionId;
-use crate::store::member_lock;
-use crate::store::task::{Task, TaskId};
-use crate::workspace::git::landing::{Landing, Refusal};
-use crate::workspace::git::repo::Repo;
-use crate::workspace::git::worktree::{Worktree, task_branch};
-use crate::workspace::{Bounds, CommandEnd, Git, Host, ShellCommand};
+use crate::store::task::Task;
+use crate::team::worktrees::Worktrees;
+use crate::workspace::git::follow::Tip;
+use crate::workspace::git::repo::task_branch;
+use crate::workspace::git::worktree::{OpenWorktree, Opening, Place, Worktree};
+use crate::workspace::{Bounds, CommandEnd, Host, ShellCommand, editable};
 
 #[derive(Default)]
 pub struct Checkout {
-    worktree: OnceCell<Worktree>,
-    /// False when a git of ours may have been killed: at a start, and after a call that was dropped.
-    is_sound: Cell<bool>,
-    /// The instruction for which the team's branch last took in the user's commits.
-    followed_at: Cell<Option<u64>>,
+    worktree: OnceCell<(Worktrees, Worktree)>,
+    /// Whether this process has made it whole and set it up.
+    is_prepared: Cell<bool>,
+    /// The tip that it last took in, outside a task.
+    followed: RefCell<Option<Tip>>,
 }
 
 impl Member {
     pub fn bounds(&self) -> Bounds {
         let root = self.team.root();
-        let worktree = self.checkout.worktree.get();
+        let worktree = self.checkout.worktree.get().map(|(_, worktree)| worktree);
         let enclosing = || {
             root.ancestors()
                 .map(|dir| dir.join(".git"))
@@ -42,173 +43,180 @@ impl Member {
             workspace: worktree.map_or_else(|| root.to_owned(), Worktree::dir),
             temp: self.team.temp_dir(self.name()),
             extra: self.settings.writable.clone(),
-            git: worktree.map_or_else(enclosing, Worktree::git_paths),
+            git: worktree.map_or_else(enclosing, |worktree| vec![worktree.top().to_owned()]),
             protected: self.team.protected(),
         }
     }
 
-    /// The folder to work in. A worktree is made, and put on the branch of the member's task.
+    /// The folder to work in. A worktree is put on the branch of the member's task first.
     pub async fn workspace(&self) -> Result<PathBuf> {
-        Ok(self.worktree().await?.map_or_else(|| self.team.root().to_owned(), Worktree::dir))
-    }
-
-    fn git<'a>(&'a self, worktree: &'a Worktree) -> Git<'a> {
-        // Even a member that only reads needs its checkout kept current.
-        let permissions = self.base_permissions().max(Permissions::Sandbox);
-        match self.bounds().confinement(permissions) {
-            Confinement::Unavailable => Git::trusted(&self.shell, worktree.top()),
-            confinement => worktree.git(&self.shell, confinement),
-        }
-    }
-
-    async fn worktree(&self) -> Result<Option<&Worktree>> {
-        if self.settings.workspace == WorkspaceMode::Shared {
-            return Ok(None);
-        }
-        let worktree = match self.checkout.worktree.get() {
-            Some(worktree) => worktree,
-            None => {
-                let repo = Repo::find(&self.shell, self.team.root()).await?;
-                self.checkout
-                    .worktree
-                    .get_or_init(|| Worktree::new(repo, &self.team.worktrees_dir(), self.name()))
-            }
+        let Some((worktrees, worktree)) = self.worktree().await? else {
+            return Ok(self.team.root().to_owned());
         };
-        let was_sound = self.checkout.is_sound.replace(false);
-        if !worktree.is_ready() {
-            self.set_up(worktree).await?;
+        let place = self.place(worktrees, worktree)?;
+        let is_ready = self.checkout.is_prepared.get() && worktree.ready_place().as_ref() == Some(&place);
+        let has_task = self.state().task_id().is_some();
+        if is_ready && has_task {
+            return Ok(worktree.dir());
         }
-        let git = self.git(worktree);
-        if !was_sound {
-            worktree.recover(&git).await?;
+        let tip = worktrees.catch_up().await?;
+        if !is_ready || self.checkout.followed.borrow().as_ref() != Some(&tip) {
+            Box::pin(self.go_to(worktrees, worktree, &place, &tip)).await?;
+            self.checkout.followed.replace(Some(tip).filter(|_| !has_task));
         }
-        let task = self.state().task_id();
-        let branch = task.map_or_else(|| worktree.own_branch(), |task| task_branch(task.0));
-        if !worktree.is_on(&branch) {
-            for (name, other) in self.worktrees_on(worktree, &branch) {
-                other
-                    .hand_over(&self.shell, &branch, member_lock::holder(&self.team, &name).is_some())
-                    .await?;
-            }
-            worktree.switch(&git, &branch).await?;
-        }
-        if task.is_none() {
-            worktree.follow(&git).await?;
-        }
-        self.checkout.is_sound.set(true);
-        Ok(Some(worktree))
+        Ok(worktree.dir())
     }
 
-    /// Other members' worktrees that have `branch` checked out.
-    fn worktrees_on(&self, own: &Worktree, branch: &str) -> Vec<(Name, Worktree)> {
-        let mut worktrees = Worktree::all(&own.repo, &self.team.worktrees_dir());
-        worktrees.retain(|(name, other)| name != self.name() && other.branch().as_deref() == Some(branch));
-        worktrees
-    }
-
-    /// Each time the user gives the lead something new, the team's branch takes in their commits.
-    pub async fn follow_user(&self) {
-        let instruction = self.state().conversation.instruction_at;
-        if !self.name().is_lead()
-            || self.settings.workspace == WorkspaceMode::Shared
-            || self.checkout.followed_at.replace(instruction) == instruction
-        {
-            return;
-        }
-        let (dir, patience) = (self.team.worktrees_dir(), self.settings.check_timeout.0 * 2);
-        let caught_up = async {
-            Repo::find(&self.shell, self.team.root()).await?.catch_up(&self.shell, &dir, patience).await
-        };
-        if let Err(error) = caught_up.await {
-            self.warn(error);
-        }
-    }
-
-    async fn set_up(&self, worktree: &Worktree) -> Result<()> {
-        worktree.create(&self.shell).await?;
-        worktree.copy_in(&self.settings.worktree.copy)?;
-        if let Some(setup) = &self.settings.worktree.setup {
-            let mut output = self.capture(&ActionId("setup".into()));
-            let confinement = &self.bounds().confinement(self.base_permissions().max(Permissions::Sandbox));
-            let timeout = self.settings.check_timeout.0;
-            let command = ShellCommand { script: setup, dir: &worktree.dir(), confinement, timeout };
-            let exit = self.shell.run(&command, |bytes| output.push(bytes)).await?;
-            if exit != CommandEnd::Code(0) {
-                let problem = format!(
-                    "worktree.setup `{setup}` failed ({exit}); the user has to correct it in team.toml:\n{}",
-                    output.finish()
-                );
-                self.warn(&problem);
-                bail!(problem);
-            }
-        }
-        worktree.mark_ready()
-    }
-
-    /// Lands what the member did outside any task. Returns the complaint if that fails.
-    pub async fn land_own_work(&self, action: &ActionId) -> Result<Option<String>> {
-        let has_worked = self.settings.workspace == WorkspaceMode::Worktree
-            && self.team.worktrees_dir().join(self.name().as_str()).exists();
-        if !has_worked || self.state().protocol.task.is_some() {
-            return Ok(None);
-        }
-        let Some(worktree) = self.worktree().await? else { return Ok(None) };
-        if !worktree.has_unlanded_work(&self.git(worktree)).await? {
-            return Ok(None);
-        }
-        let landed = self
-            .land(
-                action,
-                &format!("Land the work of {}", self.name()),
-                format!("Member: {}", self.name()),
-                None,
-            )
-            .await?;
-        Ok(landed.err().map(|(Refusal::Conflict(complaint) | Refusal::Check(complaint))| complaint))
-    }
-
-    /// Fails if completing the task from here would leave work on its branch behind.
-    pub async fn check_nothing_stranded(&self, task: TaskId) -> Result<()> {
-        let Some(own) = self.worktree().await? else { return Ok(()) };
-        let branch = task_branch(task.0);
-        let mut stranded = own.repo.has_unlanded(&self.shell, &branch).await?;
-        for (_, other) in self.worktrees_on(own, &branch) {
-            stranded |= other.has_unlanded_work(&other.git_for_another(&self.shell)).await?;
-        }
-        if stranded {
-            bail!(
-                "{task} has work on {branch} that has not landed. Let its owner complete it, or set it to pending, claim it and complete it"
-            );
+    /// Makes the member's checkout, so that a set-up that cannot work is found before a model is paid.
+    pub async fn prepare_workspace(&self) -> Result<()> {
+        let Some((worktrees, worktree)) = self.worktree().await? else { return Ok(()) };
+        if !self.checkout.is_prepared.get() {
+            Box::pin(self.with_checkout(worktrees, worktree, async |open| self.set_up(worktree, open).await))
+                .await?;
         }
         Ok(())
     }
-    /// Runs the checks, and in a worktree lands the work. Returns the files that it changed.
-    pub async fn land(
+
+    /// `None` in a shared workspace.
+    pub(super) async fn worktree(&self) -> Result<Option<&(Worktrees, Worktree)>> {
+        if self.settings.workspace == WorkspaceMode::Shared {
+            return Ok(None);
+        }
+        if self.checkout.worktree.get().is_none() {
+            let worktrees = Worktrees::find(&self.team, &self.shell).await?;
+            let worktree = worktrees.of(self.name());
+            self.checkout.worktree.get_or_init(|| (worktrees, worktree));
+        }
+        Ok(self.checkout.worktree.get())
+    }
+
+    /// What a reply still does for a task that was taken away must not count as other work.
+    fn place(&self, worktrees: &Worktrees, worktree: &Worktree) -> Result<Place> {
+        let Some(id) = self.state().task_id() else { return Ok(worktrees.own_place(self.name())) };
+        let held = Task::read(&self.team, id).ok().filter(|task| task.is_held_by(self.name()));
+        let present = worktree.last_place().filter(|place| place.branch == task_branch(id.0));
+        match (held, present) {
+            (Some(task), None) => Ok(Worktrees::task_place(&task)),
+            (Some(task), Some(_)) if task.work_id.is_some() => Ok(Worktrees::task_place(&task)),
+            (_, Some(present)) => Ok(present),
+            (None, None) => bail!("task {id} is no longer yours. Do no more on it"),
+        }
+    }
+
+    pub(super) async fn with_checkout<T>(
         &self,
-        action: &ActionId,
-        subject: &str,
-        trailer: String,
-        task: Option<&Task>,
-    ) -> Result<Result<Vec<PathBuf>, Refusal>> {
-        let worktree = self.worktree().await?;
-        // Any asking is done first: nobody may hold up the queue while a person thinks.
-        let checks = self.permit_checks(action, task).await?;
-        let Some(worktree) = worktree else {
-            if let Some(complaint) = self.run_checks(&self.shell, action, &checks, self.team.root()).await? {
-                return Ok(Err(Refusal::Check(complaint)));
-            }
-            let held =
-                self.state().protocol.task.clone().filter(|held| Some(held.id) == task.map(|task| task.id));
-            return Ok(Ok(held.into_iter().flat_map(|held| held.files).collect()));
+        worktrees: &Worktrees,
+        worktree: &Worktree,
+        work: impl AsyncFnOnce(&mut OpenWorktree) -> Result<T>,
+    ) -> Result<T> {
+        let opening = Opening {
+            shell: &self.shell,
+            confinement: self.upkeep_confinement(),
+            is_in_use: self.jobs.is_any_running(),
+            tell: &|set_aside| worktrees.tell(set_aside),
         };
-        let patience = self.settings.check_timeout.0 * 32;
-        let landing =
-            Landing { worktree, shell: &self.shell, git: self.git(worktree), subject, trailer, patience };
-        self.checkout.is_sound.set(false);
-        let check = async || self.run_checks(&self.shell, action, &checks, &worktree.dir()).await;
-        let landed = landing.run(check).await?;
-        self.checkout.is_sound.set(true);
-        Ok(landed)
+        work(&mut worktree.open(opening).await?).await
+    }
+
+    /// Even a member that only reads needs its checkout kept current.
+    fn upkeep_confinement(&self) -> Confinement {
+        self.bounds().confinement(self.base_permissions().max(Permissions::Sandbox))
+    }
+
+    async fn go_to(
+        &self,
+        worktrees: &Worktrees,
+        worktree: &Worktree,
+        place: &Place,
+        tip: &Tip,
+    ) -> Result<()> {
+        // Before our own lock is taken, or two members that swap tasks would wait for each other.
+        worktrees.collect(place, tip).await?;
+        let has_task = self.state().task_id().is_some();
+        let has_begun = self.state().protocol.task.as_ref().is_some_and(|held| held.steps > 1);
+        self.with_checkout(worktrees, worktree, async |open| {
+        self.set_up(worktree, open).await?;
+        if open.place() != Some(place) {
+            open.switch(place, tip).await?;
+            alerts::clear(&self.team, |about| *about == Concern::Branch(place.branch.clone()))?;
+        }
+        if !has_task {
+            open.follow(tip).await?;
+        }
+        if open.take_loss()? {
+            self.warn(format_args!("the checkout of {} was gone, and with it any work that was not on a branch", self.name()));
+            ensure!(!has_begun, "this call was not run: your checkout was gone, and had to be made again. Your changes may be lost, so look at the files before you go on");
+        }
+        Ok(())
+    })
+    .await
+    }
+
+    async fn set_up(&self, worktree: &Worktree, open: &mut OpenWorktree<'_>) -> Result<()> {
+        open.link()?;
+        let confinement = &self.upkeep_confinement();
+        if !open.is_set_up() {
+            open.furnish(&self.settings.worktree.copy).await?;
+            if let Some(script) = &self.settings.worktree.setup {
+                let mut output = self.capture(&ActionId("setup".into()));
+                let command = ShellCommand {
+                    script,
+                    dir: &worktree.dir(),
+                    confinement,
+                    timeout: self.settings.check_timeout.0,
+                };
+                let end = open.shell().run(&command, |bytes| output.push(bytes)).await?;
+                if end != CommandEnd::Code(0) {
+                    return Err(invalid(format!(
+                        "worktree.setup `{script}` failed ({end}). Correct it in team.toml:\n{}",
+                        output.finish()
+                    )));
+                }
+            }
+            open.finish_set_up().await?;
+        }
+        if !self.checkout.is_prepared.get() {
+            if *confinement == Confinement::Unavailable {
+                self.warn("this kernel has no Landlock, so git's hooks do not run as work lands. permissions = \"full\" runs them");
+            }
+            self.redirect_to(worktree, confinement).await?;
+            self.checkout.is_prepared.set(true);
+        }
+        Ok(())
+    }
+
+    /// Has commands find the member's code where the user's environment leads to the user's.
+    async fn redirect_to(&self, worktree: &Worktree, confinement: &Confinement) -> Result<()> {
+        let checkouts = worktree.paths();
+        let editable = editable::find(&self.shell, confinement, &checkouts).await?;
+        if let Some(package) = editable.stuck.first() {
+            let problem = format!(
+                "{} is an editable install that imports your checkout, so checks would test your code and not the member's",
+                package.display()
+            );
+            if self.settings.worktree.setup.is_none() {
+                return Err(invalid(format!(
+                    "{problem}. Have `worktree.setup` make an environment in each checkout, and `check` use it"
+                )));
+            }
+            self.warn(format_args!("{problem}, unless they use an environment that `worktree.setup` makes"));
+        }
+
+        for name in ["PATH", "NODE_PATH", "PYTHONPATH"] {
+            let users = config::variable(name);
+            let mut list = users.as_ref().and_then(|list| checkouts.redirect(list));
+            if name == "PYTHONPATH" && !editable.python_path.is_empty() {
+                let rest = list.or(users.map(Into::into));
+                let folders =
+                    rest.iter().flat_map(std::env::split_paths).chain(editable.python_path.iter().cloned());
+                list =
+                    Some(std::env::join_paths(folders).context("a checkout's path cannot be in PYTHONPATH")?);
+            }
+            if let Some(list) = list {
+                self.shell.set_variable(name, list);
+            }
+        }
+        Ok(())
     }
 }
 

@@ -20,6 +20,10 @@ const MAX_REMEMBERED: usize = 32;
 pub struct Jobs(RefCell<BTreeMap<u32, Job>>);
 
 impl Jobs {
+    pub fn is_any_running(&self) -> bool {
+        self.0.borrow().values().any(Job::is_running)
+    }
+
     /// Its state and its output so far.
     pub fn show(&self, id: u32) -> Option<String> {
         self.0.borrow().get(&id).map(|job| format!("{}\n{}", job.describe(id), job.output()))
@@ -44,7 +48,7 @@ impl Member {
         ensure!(running < MAX_RUNNING, "you have {MAX_RUNNING} jobs running; stop one first");
         let command = self.shell.bash(script, &self.workspace().await?)?;
         let confinement = self.permit_command(action, script).await?;
-        let running = self.shell.start_piped(command, &confinement, None, None)?;
+        let running = self.shell.start_piped(command, &confinement)?;
 
         let id = self.state().protocol.last_job + 1;
         let (team, name) = (self.team.clone(), self.name().clone());

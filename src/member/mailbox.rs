@@ -69,6 +69,22 @@ impl Member {
         }
     }
 
+    /// Runs `work`, and drops it if mail comes that wants an answer. For what may wait minutes for others.
+    pub async fn unless_mailed<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let mail = async {
+            // One of its own, since the mailbox's is being waited on for urgent mail.
+            let watch = Watch::new([self.team.inbox(self.name())]);
+            while !self.pending_mail().is_ok_and(|mail| mail.has(Pending::Waking)) {
+                watch.changed().await;
+            }
+        };
+        tokio::select! {
+            biased;
+            done = work => Some(done),
+            () = mail => None,
+        }
+    }
+
     /// Takes the next batch of mail. Nothing counts as read until its effects are journalled.
     pub fn incoming_mail(&self, max_bytes: usize) -> Result<IncomingMail> {
         let (name, state) = (self.name(), self.state());
@@ -127,8 +143,12 @@ impl Member {
 
     /// Tells whoever gave the work, once for each `id`, and returns the effects that pause the member.
     pub fn break_loop(&self, reason: &str, id: ActionId) -> Result<[Effect; 2]> {
+        let boss = if self.name().is_lead() { Boss::User } else { self.state().protocol.boss };
+        self.pause(boss, reason, id)
+    }
+
+    pub fn pause(&self, boss: Boss, reason: &str, id: ActionId) -> Result<[Effect; 2]> {
         let name = self.name();
-        let boss = if name.is_lead() { Boss::User } else { self.state().protocol.boss };
         let notice = format!("{name} is paused: {reason}. A message from the lead or the user resumes it.");
         inbox::send(&self.team, &boss.name(), &Message::notice(id, &notice), Attempt::Replay)?;
         let what = match boss {

@@ -57,7 +57,7 @@ impl Connection {
             (std::io::pipe()?, std::io::pipe()?, std::io::pipe()?);
         command.stdin(stdin).stdout(stdout).stderr(stderr);
         tokio::spawn(keep_log(pipe::Receiver::from_owned_fd(complaints.into())?, log.to_owned()));
-        let process = shell.start(command, confinement, None)?;
+        let process = shell.start(command, confinement)?;
         let reader = pipe::Receiver::from_owned_fd(from_server.into())?.take(MAX_SESSION_BYTES);
         let writer = pipe::Sender::from_owned_fd(to_server.into())?;
         let service = ().serve_with_lifecycle((reader, writer), lifecycle()).await;

@@ -5,6 +5,7 @@ mod board;
 mod checkout;
 mod checks;
 mod jobs;
+pub mod landing;
 pub mod mailbox;
 pub mod mcp;
 mod mcp_client;
@@ -73,10 +74,11 @@ impl Member {
         lock: Arc<MemberLock>,
     ) -> Result<Self> {
         let name = &entry.name;
-        let commands_lock = Some(lock.commands.try_clone()?);
+        let shell = Shell::of_member(name.clone(), keys, team.temp_dir(name), lock.commands.try_clone()?);
+        shell.set_variable("TEAM_SLOT", entry.slot.to_string());
         Ok(Self {
             profile: profile::of(&team, &settings, &entry)?,
-            shell: Shell { member: name.clone(), temp: Some(team.temp_dir(name)), keys, lock: commands_lock },
+            shell,
             journal: RefCell::new(journal::open_whole(team.journal(name))?),
             window: Cell::new(settings.context_tokens),
             folders: Folders::record(&team, settings.workspace),

@@ -39,6 +39,55 @@ pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
+/// Turns "it exists already" into success.
+pub fn if_exists_already(result: io::Result<()>) -> io::Result<()> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        other => other,
+    }
+}
+
+/// Lets the owner change a folder again, which some build tools forbid.
+pub fn make_folder_writable(path: &Path) -> io::Result<()> {
+    let meta = path.symlink_metadata()?;
+    if !meta.is_dir() || meta.mode() & 0o700 == 0o700 {
+        return Ok(());
+    }
+    fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(meta.mode() | 0o700))
+}
+
+/// Deletes a folder if it is there, read-only ones inside it too.
+pub fn remove_tree(path: &Path) -> Result<()> {
+    let remove = || {
+        if if_present(fs::remove_dir_all(path)).is_ok() {
+            return Ok(());
+        }
+        let mut folders = vec![path.to_owned()];
+        while let Some(folder) = folders.pop() {
+            make_folder_writable(&folder)?;
+            let entries = fs::read_dir(folder)?.flatten();
+            folders.extend(
+                entries
+                    .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                    .map(|entry| entry.path()),
+            );
+        }
+        fs::remove_dir_all(path)
+    };
+    remove().map_err(|error| write_error(path, error))
+}
+
+/// Makes `link` a symlink to `target`, in place of any that leads elsewhere.
+pub fn link(link: &Path, target: &Path) -> Result<()> {
+    let make = || match fs::read_link(link) {
+        Ok(old) if old == target => Ok(()),
+        Ok(_) => fs::remove_file(link).and_then(|()| std::os::unix::fs::symlink(target, link)),
+        Err(_) => fs::create_dir_all(link.parent().unwrap_or(link))
+            .and_then(|()| std::os::unix::fs::symlink(target, link)),
+    };
+    make().map_err(|error| write_error(link, error))
+}
+
 pub fn read_bytes(path: &Path, max_bytes: usize) -> Result<Option<Vec<u8>>> {
     let read = || if_present(open_regular(path))?.map(|file| take(file, max_bytes)).transpose();
     read().with_context(|| format!("cannot read {}", path.display()))
@@ -94,6 +143,13 @@ impl<'a> Draft<'a> {
         let written = write();
         let draft = Self { path, draft: Some(draft), durability };
         written.map(|()| draft).map_err(|error| write_error(path, error))
+    }
+
+    pub fn with_mode(self, mode: fs::Permissions) -> Result<Self> {
+        if let Some(draft) = &self.draft {
+            fs::set_permissions(draft, mode).map_err(|error| write_error(self.path, error))?;
+        }
+        Ok(self)
     }
 
     pub fn commit(mut self) -> Result<()> {

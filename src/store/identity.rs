@@ -22,6 +22,7 @@ const ROOT_FILE: &str = "root";
 /// In a path's state folder, with the trust.
 const KNOWN_FILE: &str = "team.json";
 const LOCK_FILE: &str = "team.lock";
+pub(super) const CHECKOUTS_DIR: &str = "checkouts";
 
 #[derive(PartialEq, Serialize, Deserialize)]
 struct KnownTeam {
@@ -101,8 +102,7 @@ impl<'a> Identity<'a> {
 
     /// Whether the team with this id is still where it was last seen, and that is not here.
     fn is_copy(&self, id: Digest) -> bool {
-        let Ok(last) = std::fs::read(self.dir_of(id).join(ROOT_FILE)) else { return false };
-        let last = PathBuf::from(OsString::from_vec(last));
+        let Some(last) = last_root(&self.dir_of(id)) else { return false };
         read_id(&last) == Some(id) && FileId::of(&last.join(".team")) != self.folder()
     }
 
@@ -144,17 +144,28 @@ impl<'a> Identity<'a> {
     fn last_team_here(&self) -> Option<KnownTeam> {
         let known: KnownTeam =
             serde_json::from_slice(&std::fs::read(self.of_path.join(KNOWN_FILE)).ok()?).ok()?;
-        let last_root = std::fs::read(self.dir_of(known.id).join(ROOT_FILE)).ok()?;
-        (last_root == self.root.as_os_str().as_encoded_bytes()).then_some(known)
+        (last_root(&self.dir_of(known.id))? == self.root).then_some(known)
     }
 
     /// The same for all who ask at once. A team that was here before may have moved, and keeps its own.
     fn unused_id(&self) -> Digest {
-        let mut id = Digest::of(self.root.as_os_str().as_encoded_bytes());
-        while team_files(&self.dir_of(id)).next().is_some() {
-            id = Digest::of(id.to_string());
-        }
-        id
+        self.ids().find(|id| !self.is_used(*id)).unwrap_or_default()
+    }
+
+    /// Of the teams that were made here, and have not been seen elsewhere since.
+    pub fn state_dirs_seen_here(&self) -> Vec<PathBuf> {
+        let used = self.ids().take_while(|id| self.is_used(*id)).map(|id| self.dir_of(id));
+        used.filter(|dir| last_root(dir).is_some_and(|root| root == self.root)).collect()
+    }
+
+    /// The ids that teams made at this path get, in turn.
+    fn ids(&self) -> impl Iterator<Item = Digest> {
+        let first = Digest::of(self.root.as_os_str().as_encoded_bytes());
+        std::iter::successors(Some(first), |id| Some(Digest::of(id.to_string())))
+    }
+
+    fn is_used(&self, id: Digest) -> bool {
+        team_files(&self.dir_of(id)).next().is_some()
     }
 
     fn dir_of(&self, id: Digest) -> PathBuf {
@@ -174,4 +185,16 @@ fn team_files(dir: &Path) -> impl Iterator<Item = std::fs::DirEntry> + use<> {
         let is_draft = name.as_encoded_bytes().starts_with(b".");
         !is_draft && ![trust::FILE, KNOWN_FILE, LOCK_FILE].iter().any(|of_path| name == *of_path)
     })
+}
+
+fn last_root(state_dir: &Path) -> Option<PathBuf> {
+    Some(OsString::from_vec(std::fs::read(state_dir.join(ROOT_FILE)).ok()?).into())
+}
+
+/// The project whose member's checkout this folder is in, if it is in one.
+pub(super) fn project_of_checkout(dir: &Path) -> Option<PathBuf> {
+    let is_checkouts = |dir: &&Path| {
+        dir.ends_with(CHECKOUTS_DIR) && dir.ancestors().nth(2).is_some_and(|dir| dir.ends_with("team-lead"))
+    };
+    last_root(dir.ancestors().filter(is_checkouts).last()?.parent()?)
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::identity::Identity;
+use super::identity::{self, Identity};
 use super::ids::ActionId;
 use crate::config::{self, Name, invalid};
 use crate::os::fs::{self, write_error};
@@ -30,8 +30,11 @@ impl Team {
         // A member's checkout has a copy of team.toml, but is no project of its own.
         let worktrees = here.ancestors().filter(|dir| dir.ends_with(".worktrees"));
         let above_worktree = worktrees.filter_map(Path::parent).find(|dir| dir.join(".team").is_dir());
+        let of_checkout = identity::project_of_checkout(&here);
         let nearest = || here.ancestors().find(is_root);
-        let root = if dir.is_some() { None } else { above_worktree.or_else(nearest) };
+        let root = of_checkout
+            .as_deref()
+            .or_else(|| if dir.is_some() { None } else { above_worktree.or_else(nearest) });
         let root = root.unwrap_or(&here).to_owned();
         let state = Identity::new(&root, config::state_dir(&root)?).state_dir()?;
         Ok(Self { root, state })
@@ -45,9 +48,7 @@ impl Team {
     /// Makes whatever is missing of the team's folders.
     pub fn create(&self) -> Result<()> {
         fs::create_private_dir(&self.dir())?;
-        let of_path =
-            self.state.with_file_name(Digest::of(self.root.as_os_str().as_encoded_bytes()).to_string());
-        Identity::new(&self.root, of_path).register(&self.state)?;
+        self.identity().register(&self.state)?;
         fs::create_private_dir(&self.ready_dir())?;
         fs::create_private_dir(&self.inbox_dir())?;
         if !self.member_dir(&Name::user()).exists() {
@@ -137,8 +138,7 @@ impl Team {
 
     /// A member's `TMPDIR`. Outside the project, so that what is built there finds no project above it.
     pub fn temp_dir(&self, name: &Name) -> PathBuf {
-        let project = self.state.file_name().unwrap_or_default().to_string_lossy();
-        std::env::temp_dir().join(format!("team-{project}-{name}"))
+        std::env::temp_dir().join(format!("team-{}-{name}", self.id()))
     }
 
     pub fn tasks_dir(&self) -> PathBuf {
@@ -147,6 +147,30 @@ impl Team {
 
     pub fn worktrees_dir(&self) -> PathBuf {
         self.root.join(".worktrees")
+    }
+
+    /// Where the members' checkouts are. `.worktrees/` only has links to them.
+    pub fn checkouts_dir(&self) -> PathBuf {
+        self.state.join(identity::CHECKOUTS_DIR)
+    }
+
+    /// Those of the teams that were last seen at this path before this one.
+    pub fn earlier_checkouts_dirs(&self) -> Vec<PathBuf> {
+        let earlier = self.identity().state_dirs_seen_here().into_iter().filter(|dir| *dir != self.state);
+        earlier
+            .map(|dir| dir.join(identity::CHECKOUTS_DIR))
+            .filter(|dir| !Name::all_in(dir).is_empty())
+            .collect()
+    }
+
+    /// It stays the same when the project moves.
+    pub fn id(&self) -> String {
+        self.state.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    fn identity(&self) -> Identity<'_> {
+        let of_path = Digest::of(self.root.as_os_str().as_encoded_bytes());
+        Identity::new(&self.root, self.state.with_file_name(of_path.to_string()))
     }
 
     pub fn state_dir(&self) -> &Path {

@@ -1,5 +1,7 @@
 //! `.team/config.json`: who is on the team, and what is wanted of each.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -62,6 +64,9 @@ pub struct RosterEntry {
     pub fresh_generation: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub spawn_id: Option<ActionId>,
+    /// A small number of its own, for `TEAM_SLOT`. The lead's is 0.
+    #[serde(default)]
+    pub slot: u32,
     /// A copy of those in the state folder, which counts only if they are lost.
     #[serde(default, skip_serializing_if = "is_default")]
     pub terms: Option<Terms>,
@@ -98,6 +103,7 @@ impl RosterEntry {
             role: role.into(),
             status: RosterStatus::Idle,
             terms: None,
+            slot: 0,
             want: Want::Running,
             generation: 0,
             restart_generation: 0,
@@ -128,7 +134,7 @@ impl Roster {
     pub fn read(team: &Team) -> Result<Self> {
         let path = team.roster();
         let Some(text) = fs::read_text(&path, 16 * MIB)? else { return Ok(Self::default()) };
-        let roster: Self = serde_json::from_str(&text).map_err(|error| {
+        let mut roster: Self = serde_json::from_str(&text).map_err(|error| {
             anyhow!("cannot read the roster {}: {error}. Correct it, or move it away", path.display())
         })?;
         ensure!(
@@ -144,7 +150,18 @@ impl Roster {
                 entry.name
             );
         }
+        roster.give_out_slots();
         Ok(roster)
+    }
+
+    /// An entry that is new, or that a person has written or copied, gets the lowest that is free.
+    fn give_out_slots(&mut self) {
+        let mut taken = BTreeSet::from([0]);
+        let lacking: Vec<&mut RosterEntry> =
+            self.members.iter_mut().filter(|entry| !taken.insert(entry.slot)).collect();
+        for (entry, slot) in lacking.into_iter().zip((1..).filter(|slot| !taken.contains(slot))) {
+            entry.slot = slot;
+        }
     }
 
     /// Changes the roster under its lock. It is on disk when this returns.
@@ -153,6 +170,7 @@ impl Roster {
             let before = Self::read(team)?;
             let mut roster = before.clone();
             let answer = change(&mut roster)?;
+            roster.give_out_slots();
             if roster != before || !team.roster().exists() {
                 fs::replace(&team.roster(), &serde_json::to_vec_pretty(&roster)?, Durability::Synced)?;
             }

@@ -92,7 +92,7 @@ async fn run(team: &Team, shell: &Shell, script: &str, event: &Event) -> Result<
     command.stdin(fs::anonymous(&lines::encode(event)?)?).env("TEAM_MEMBER", event.member.as_str());
     let mut output = Capture::new(400, None, &shell.keys);
     let exit = shell
-        .start_piped(command, &Confinement::FullAccess, None, None)?
+        .start_piped(command, &Confinement::FullAccess)?
         .finish(TIMEOUT, |bytes| output.push(bytes))
         .await;
     anyhow::ensure!(exit == CommandEnd::Code(0), "{exit}: {}", output.finish());

@@ -10,6 +10,7 @@ use super::asking;
 use super::board_view::BoardView;
 use crate::config::Name;
 use crate::os::fs::{self, Durability, write_error};
+use crate::store::alerts::{self, Concern};
 use crate::store::inbox::cursor::Cursor;
 use crate::store::journal::{Delivery, Effect, Journal, Record};
 use crate::store::task::{TaskId, TaskStatus};
@@ -50,6 +51,7 @@ impl<'a> Archive<'a> {
         }
         let _ = std::fs::remove_dir_all(self.team.temp_dir(name));
         Terms::remove(self.team, name);
+        alerts::clear(self.team, |about| *about == Concern::Unlanded(name.clone()))?;
         asking::lapse(self.team, name)
     }
 

@@ -31,11 +31,20 @@ pub fn check_may_complete(team: &Team, task: &Task, name: &Name) -> Result<()> {
     Ok(())
 }
 
-pub fn complete(task: &mut Task, name: &Name, result: Option<&str>, files: Vec<PathBuf>) {
+pub fn complete(task: &mut Task, name: &Name, result: Option<&str>, files: &[PathBuf]) {
     task.status = TaskStatus::Completed;
     task.owner.get_or_insert_with(|| name.clone());
     task.result = result.map(|result| text::clip(result, 20_000).into_owned());
-    task.files = files.into_iter().take(1000).collect();
+    task.files = files.iter().take(1000).map(|path| path.to_string_lossy().as_ref().into()).collect();
+}
+
+/// For work that landed just before its process died. What has landed is completed, whatever was decided since.
+pub fn complete_landed(task: &mut Task, name: &Name, result: Option<&str>, files: &[PathBuf]) -> Result<()> {
+    if !task.status.is_open() {
+        task.add_note(&format!("It had landed already when it was marked {}.", task.status));
+    }
+    complete(task, name, result, files);
+    Ok(())
 }
 
 pub fn count_failed_check(task: &mut Task, complaint: &str) {

@@ -18,3 +18,4 @@ pub mod tasks;
 #[cfg(test)]
 mod testing;
 pub mod view;
+pub mod worktrees;

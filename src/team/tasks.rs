@@ -46,6 +46,18 @@ pub fn change(
     id: TaskId,
     edit: impl FnOnce(&mut Task) -> Result<()>,
 ) -> Result<Task> {
+    change_with(team, by, action, id, edit, || Ok(()))
+}
+
+/// Also does `along_with_it`, under the board's lock and after all that can refuse the change.
+pub fn change_with(
+    team: &Team,
+    by: &Name,
+    action: &ActionId,
+    id: TaskId,
+    edit: impl FnOnce(&mut Task) -> Result<()>,
+    along_with_it: impl FnOnce() -> Result<()>,
+) -> Result<Task> {
     // Says "no such task" even where there is no board to lock.
     Task::read(team, id)?;
     board::locked(team, || {
@@ -63,6 +75,7 @@ pub fn change(
         if task.status == TaskStatus::Failed && before.status != task.status && !by.is_user() {
             announce_failure(team, &task, action)?;
         }
+        along_with_it()?;
         draft.commit()?;
         crash::point(if task.status == TaskStatus::Completed {
             "complete.renamed"

@@ -5,13 +5,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Invocation, Reach, Tool};
-use crate::member::permissions::NEEDS_PLAN;
+use crate::config::Boss;
+use crate::member::landing::NotLanded;
 use crate::prompt::Prompt;
 use crate::store::journal::Effect;
 use crate::store::task::{Task, TaskId, TaskStatus};
-use crate::team::completion::{MAX_CHECK_FAILURES, check_may_complete, complete, count_failed_check};
+use crate::team::completion::{MAX_CHECK_FAILURES, check_may_complete, count_failed_check};
 use crate::team::tasks;
-use crate::workspace::git::landing::Refusal;
+use crate::workspace::git::worktree::Refusal;
 
 /// Finish a task that you hold. Its check runs first, and if that fails the task stays open.
 #[derive(Deserialize, JsonSchema)]
@@ -28,36 +29,38 @@ impl Tool for CompleteTask {
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
         let (member, id) = (call.member, self.task_id);
         let mut task = Task::read(&member.team, id)?;
+        let mut remark = String::new();
         if task.change_ids.get(member.name()) != Some(&call.id) {
-            check_may_complete(&member.team, &task, member.name())?;
-            anyhow::ensure!(!member.awaits_plan()?, NEEDS_PLAN);
-            if !task.is_held_by(member.name()) {
-                member.check_nothing_stranded(id).await?;
-            }
-            let landed = member.land(&call.id, &task.subject, format!("Task: {}", id.0), Some(&task)).await?;
-            if let Err(Refusal::Conflict(details)) = landed {
-                bail!("{id} is still open. {details}");
-            }
-            task = tasks::change(&member.team, member.name(), &call.id, id, |task| {
-                check_may_complete(&member.team, task, member.name())?;
-                task.change_ids.insert(member.name().clone(), call.id.clone());
-                match landed {
-                    Ok(files) => complete(task, member.name(), self.result.as_deref(), files),
-                    Err(Refusal::Check(complaint) | Refusal::Conflict(complaint)) => {
-                        call.output.borrow_mut().push(Prompt::text(&complaint).as_str().as_bytes());
-                        count_failed_check(task, &complaint);
-                    }
+            match member.complete(&call.id, &task, self.result.as_deref()).await? {
+                Ok(said) => remark = said,
+                Err(NotLanded::Refused(Refusal::Check(complaint))) => count_failure(call, id, &complaint)?,
+                Err(NotLanded::Refused(Refusal::Conflict(details))) => bail!("{id} is still open. {details}"),
+                Err(NotLanded::Mailed) => {
+                    bail!(
+                        "{id} is still open: mail came while it waited for others' landings. Read that, then call complete_task again"
+                    )
                 }
-                Ok(())
-            })?;
+                Err(NotLanded::Blocked(problem)) => {
+                    call.effects.borrow_mut().extend(member.pause(
+                        Boss::User,
+                        &problem,
+                        call.id.part("blocked"),
+                    )?);
+                    bail!(
+                        "{id} is still open, and you are paused: {problem}. When you are told to go on, call complete_task again"
+                    )
+                }
+            }
+            task = Task::read(&member.team, id)?;
         }
+
         let was_mine = member.state().task_id() == Some(id);
         match task.status {
             TaskStatus::Completed => {
                 if was_mine {
                     call.effect(Effect::Complete);
                 }
-                Ok(format!("Completed task {id}."))
+                Ok(format!("Completed task {id}.{remark}"))
             }
             TaskStatus::Failed => {
                 if was_mine {
@@ -73,4 +76,16 @@ impl Tool for CompleteTask {
             ),
         }
     }
+}
+
+fn count_failure(call: &Invocation, id: TaskId, complaint: &str) -> Result<()> {
+    let (team, name) = (&call.member.team, call.member.name());
+    call.output.borrow_mut().push(Prompt::text(complaint).as_str().as_bytes());
+    let counted = tasks::change(team, name, &call.id, id, |task| {
+        check_may_complete(team, task, name)?;
+        task.change_ids.insert(name.clone(), call.id.clone());
+        count_failed_check(task, complaint);
+        Ok(())
+    });
+    counted.map(drop)
 }

@@ -58,18 +58,12 @@ pub(super) fn timeout_or(given: Option<Span>, default_seconds: u64) -> Duration 
         .unwrap_or(Duration::from_secs(default_seconds))
 }
 
-const REF_LOCK: &str = "packed-refs.lock";
-
 impl Member {
     /// Landlock says only "Permission denied", which sends models looking for sudo.
     pub(super) fn explain_denial(&self, output: &str) -> Result<String> {
         let signs = ["Permission denied", "permission denied", "EACCES", "Operation not permitted"];
-        let is_denial =
-            |line: &&str| signs.iter().any(|sign| line.contains(sign)) && !line.contains(REF_LOCK);
+        let is_denial = |line: &&str| signs.iter().any(|sign| line.contains(sign));
         let Some(line) = output.lines().find(is_denial) else {
-            if output.contains(REF_LOCK) {
-                return Ok("\ngit cannot delete refs in the sandbox. Commits are made all the same, so that error is harmless.".into());
-            }
             return Ok(String::new());
         };
         if self.awaits_plan()? {

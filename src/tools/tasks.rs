@@ -7,6 +7,7 @@ use serde::Deserialize;
 use super::completion::CompleteTask;
 use super::{Invocation, Reach, Tool};
 use crate::config::Name;
+use crate::member::landing::NotLanded;
 use crate::prompt;
 use crate::store::journal::Effect;
 use crate::store::roster::Roster;
@@ -14,6 +15,7 @@ use crate::store::task::{Task, TaskId, TaskStatus};
 use crate::team::board_view::BoardView;
 use crate::team::{exit, tasks};
 use crate::text::{self, unless_blank};
+use crate::workspace::git::worktree::Refusal;
 
 /// Put a task on the board. An idle teammate claims it as soon as its dependencies are completed.
 #[derive(Deserialize, JsonSchema)]
@@ -59,12 +61,14 @@ impl Tool for TaskCreate {
 impl Invocation<'_> {
     /// Work that is handed out usually builds on the giver's own edits, so those land first.
     pub(super) async fn share_own_work(&self) -> Result<String> {
-        let complaint = self.member.land_own_work(&self.id).await?;
-        Ok(complaint
-            .map(|complaint| {
-                format!(" Your own edits have not landed, so others cannot see them yet: {complaint}")
-            })
-            .unwrap_or_default())
+        let why = match self.member.land_own_work(&self.id, "").await? {
+            Ok(()) => return Ok(String::new()),
+            Err(
+                NotLanded::Refused(Refusal::Conflict(why) | Refusal::Check(why)) | NotLanded::Blocked(why),
+            ) => why,
+            Err(NotLanded::Mailed) => "mail came first. They land when you end your turn.".into(),
+        };
+        Ok(format!(" Your own edits have not landed, so others cannot see them yet: {why}"))
     }
 }
 

@@ -17,7 +17,7 @@ pub struct Bounds {
     pub temp: PathBuf,
     /// The `writable` setting.
     pub extra: Vec<PathBuf>,
-    /// The parts of the repository that `git commit` writes.
+    /// What `git commit` writes outside the workspace.
     pub git: Vec<PathBuf>,
     /// The team's own files.
     pub protected: Vec<PathBuf>,
@@ -69,7 +69,9 @@ impl Bounds {
         let inside = real.strip_prefix(&self.workspace).unwrap_or(real);
         let is_reserved = inside.iter().any(|part| part == ".git" || part == ".team" || part == ".tasks")
             || inside == Path::new("team.toml");
-        if is_reserved || self.protected.iter().any(is_protected) {
+        // A member's own checkout lies in the state folder.
+        let is_in_own_checkout = self.workspace != self.root && real.starts_with(&self.workspace);
+        if is_reserved || (!is_in_own_checkout && self.protected.iter().any(is_protected)) {
             bail!("{} belongs to the team or to git, and no file tool writes there", real.display());
         }
         if permissions != Permissions::Full && !self.own().iter().any(|allowed| real.starts_with(allowed)) {

@@ -2,6 +2,8 @@
 
 mod bounds;
 mod capture;
+mod counterparts;
+pub mod editable;
 pub mod git;
 mod job;
 mod shell;

@@ -1,11 +1,14 @@
 //! Running a command under a keeper. Dropping what is returned ends it and all that it started.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -29,12 +32,14 @@ const UNATTENDED: [(&str, &str); 7] = [
     ("PYTHONUNBUFFERED", "1"),
 ];
 
+#[derive(Clone)]
 pub struct Shell {
     pub member: Name,
-    pub temp: Option<PathBuf>,
     pub keys: Keys,
-    /// Stays locked until the last command is gone, which a restart waits for.
-    pub lock: Option<File>,
+    temp: Option<PathBuf>,
+    /// They stay locked until the last command is gone, even if we die first.
+    locks: Vec<Arc<File>>,
+    variables: Arc<Mutex<BTreeMap<&'static str, OsString>>>,
 }
 
 /// A script for bash, with all that is needed to run it anywhere.
@@ -54,7 +59,7 @@ pub trait Host {
 impl Host for Shell {
     async fn run(&self, command: &ShellCommand<'_>, sink: impl FnMut(&[u8])) -> Result<CommandEnd> {
         let bash = self.bash(command.script, command.dir)?;
-        let running = self.start_piped(bash, command.confinement, None, None)?;
+        let running = self.start_piped(bash, command.confinement)?;
         Ok(running.finish(command.timeout, sink).await)
     }
 }
@@ -79,7 +84,24 @@ pub struct Piped {
 impl Shell {
     /// For what is no member's work: hooks, and git calls on the user's behalf.
     pub fn plain(keys: Keys) -> Self {
-        Self { member: Name::lead(), temp: None, keys, lock: None }
+        Self { member: Name::lead(), keys, temp: None, locks: Vec::new(), variables: Arc::default() }
+    }
+
+    /// A restart of the member waits for `commands_lock`.
+    pub fn of_member(member: Name, keys: Keys, temp: PathBuf, commands_lock: File) -> Self {
+        Self { member, temp: Some(temp), ..Self::plain(keys) }.holding(commands_lock)
+    }
+
+    /// The lock lasts until this shell, its clones and all that they started are gone.
+    pub fn holding(&self, lock: File) -> Self {
+        let mut shell = self.clone();
+        shell.locks.push(Arc::new(lock));
+        shell
+    }
+
+    /// For every command from now on.
+    pub fn set_variable(&self, name: &'static str, value: impl Into<OsString>) {
+        self.variables.lock().unwrap_or_else(PoisonError::into_inner).insert(name, value.into());
     }
 
     /// A command with the member's environment, to be given arguments and then started.
@@ -89,6 +111,7 @@ impl Shell {
             .current_dir(dir)
             .stdin(Stdio::null())
             .envs(UNATTENDED)
+            .envs(self.variables.lock().unwrap_or_else(PoisonError::into_inner).iter())
             .env("TEAM_MEMBER", self.member.as_str());
         for variable in self.keys.variables() {
             command.env_remove(variable);
@@ -111,18 +134,31 @@ impl Shell {
         Ok(command)
     }
 
-    /// Starts it with its output wherever the caller pointed it.
-    pub fn start(
-        &self,
-        command: Command,
-        confinement: &Confinement,
-        also_hold: Option<BorrowedFd>,
-    ) -> Result<Running> {
+    fn spawn(&self, command: Command, confinement: &Confinement) -> Result<(Child, PipeWriter)> {
         let dir = command.get_current_dir().unwrap_or(Path::new(".")).to_owned();
-        let locks: Vec<BorrowedFd> = self.lock.iter().map(AsFd::as_fd).chain(also_hold).collect();
-        let started = keeper::spawn(command, confinement, &locks);
-        let (mut keeper, lifeline) =
-            started.with_context(|| format!("cannot start a command in {}", dir.display()))?;
+        let locks: Vec<BorrowedFd> = self.locks.iter().map(AsFd::as_fd).collect();
+        keeper::spawn(command, confinement, &locks)
+            .with_context(|| format!("cannot start a command in {}", dir.display()))
+    }
+
+    /// For a short command under a lock, where nothing may be awaited.
+    pub fn run_blocking(&self, command: Command, timeout: Duration) -> Result<CommandEnd> {
+        let (mut keeper, lifeline) = self.spawn(command, &Confinement::FullAccess)?;
+        let pid = Pid::of(&keeper);
+        let is_in_time = pid.handle().is_some_and(|handle| handle.exits_within(timeout));
+        drop(lifeline);
+        let code = keeper.wait().ok().and_then(|status| status.code());
+        children::disown(pid);
+        Ok(if is_in_time {
+            code.map_or(CommandEnd::KeeperKilled, CommandEnd::Code)
+        } else {
+            CommandEnd::TimedOut
+        })
+    }
+
+    /// Starts it with its output wherever the caller pointed it.
+    pub fn start(&self, command: Command, confinement: &Confinement) -> Result<Running> {
+        let (mut keeper, lifeline) = self.spawn(command, confinement)?;
         let pid = Pid::of(&keeper);
         let handle = pid.handle().context("cannot watch the command; check `ulimit -n`")?;
         // A task of its own, so that the keeper is reaped even if nobody waits for the command.
@@ -138,18 +174,12 @@ impl Shell {
         Ok(Running { lifeline: Some(lifeline), status })
     }
 
-    /// Starts it with its stdout in a pipe, and its stderr too unless `errors` is to take that.
-    pub fn start_piped(
-        &self,
-        mut command: Command,
-        confinement: &Confinement,
-        errors: Option<File>,
-        also_hold: Option<BorrowedFd>,
-    ) -> Result<Piped> {
+    /// Starts it with its stdout and stderr in one pipe.
+    pub fn start_piped(&self, mut command: Command, confinement: &Confinement) -> Result<Piped> {
         let (reader, writer) = io::pipe()?;
-        command.stdout(writer.try_clone()?).stderr(errors.map_or(Stdio::from(writer), Stdio::from));
+        command.stdout(writer.try_clone()?).stderr(writer);
         let output = pipe::Receiver::from_owned_fd(OwnedFd::from(reader))?;
-        Ok(Piped { running: self.start(command, confinement, also_hold)?, output })
+        Ok(Piped { running: self.start(command, confinement)?, output })
     }
 }
 
@@ -163,6 +193,15 @@ fn make_temp_dir(path: &Path) -> Result<()> {
         Ok(())
     } else {
         created.with_context(|| format!("cannot make {}; remove it, or set TMPDIR", path.display()))
+    }
+}
+
+impl Running {
+    pub async fn finish(self, timeout: Duration) -> CommandEnd {
+        match tokio::time::timeout(timeout, self.status).await {
+            Ok(end) => end.unwrap_or(CommandEnd::KeeperKilled),
+            Err(_) => CommandEnd::TimedOut,
+        }
     }
 }
 

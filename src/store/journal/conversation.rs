@@ -55,6 +55,8 @@ pub struct Turn {
     pub user_hears: bool,
     pub completed: Option<TaskId>,
     pub closing_text_at: Option<u64>,
+    /// Closing texts that were held back, because the turn had to go on until its changes landed.
+    pub held_back_at: Vec<u64>,
     /// Input since the last reply.
     pub unanswered_bytes: usize,
     pub has_unanswered_mail: bool,
@@ -251,9 +253,10 @@ impl ConversationState {
             Effect::Interrupt => turn.ending = Some(TurnEnd::Abandoned),
             Effect::Remind => turn.ending = None,
             Effect::Extend => turn.rounds = 0,
-            Effect::Rework => {
+            Effect::Rework | Effect::Reopen => {
                 turn.ending = None;
-                turn.reworks += 1;
+                turn.held_back_at.extend(turn.closing_text_at.take());
+                turn.reworks += u32::from(matches!(effect, Effect::Rework));
             }
             Effect::End(ending) => {
                 turn.ending = Some(ending.clone());

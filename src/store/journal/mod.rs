@@ -171,6 +171,8 @@ pub enum Effect {
     End(TurnEnd),
     /// The turn goes on after all, because its changes did not land.
     Rework,
+    /// The turn goes on, because mail came before its changes had landed.
+    Reopen,
     Wait(Waiting),
     Resume,
     Halt(Halt),

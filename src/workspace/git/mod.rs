@@ -1,140 +1,262 @@
-//! Calling the `git` program.
+//! Calling the `git` program, and what is built on that: the user's repository, and one for each member.
 
-pub mod catch_up;
-pub mod landing;
+mod borrowing;
+mod changes;
+pub mod follow;
 pub mod repo;
 pub mod worktree;
 
+use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{Read, Seek};
-use std::os::fd::AsFd;
+use std::io::Seek;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 
 use super::{CommandEnd, Shell};
 use crate::config::invalid;
-use crate::os::fs::{self, MIB};
+use crate::os::fs::{self, MIB, Obstacle};
 use crate::os::keeper::CANNOT_RUN;
 use crate::os::sandbox::Confinement;
 use crate::text;
 
 const TIMEOUT: Duration = Duration::from_secs(600);
-const MAX_OUTPUT_BYTES: usize = 16 * MIB;
-/// Background upkeep would be killed with its keeper, and nobody is there to unlock a signing key.
-const OPTIONS: [&str; 6] = [
+const BLOCKING_TIMEOUT: Duration = Duration::from_secs(8);
+const MAX_OUTPUT_BYTES: usize = 256 * MIB;
+const OPTIONS: [&str; 12] = [
+    // Background upkeep would be killed with its keeper, and nobody is there to unlock a signing key.
     "gc.auto=0",
     "maintenance.auto=false",
-    "commit.gpgSign=false",
     "core.fsmonitor=false",
+    "commit.gpgSign=false",
     "core.quotePath=false",
     "rerere.enabled=false",
+    "submodule.recurse=false",
+    "log.showSignature=false",
+    // By default a power cut can leave new objects empty, which breaks the user's `git gc`.
+    "core.fsync=objects,reference",
+    "core.fsyncMethod=batch",
+    // The user's own git may be packing refs just now.
+    "core.filesRefLockTimeout=3000",
+    "core.packedRefsTimeout=3000",
 ];
+/// Set when we are run from a hook, and they would lead every call to that repository.
+const FOREIGN_VARIABLES: [&str; 6] =
+    ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX"];
 
+/// How git is called in one folder. It runs no hooks unless it is given some.
 #[derive(Clone)]
-pub struct Git<'a> {
-    shell: &'a Shell,
-    dir: &'a Path,
+pub struct Git {
+    shell: Shell,
+    dir: PathBuf,
     confinement: Confinement,
-    hooks: bool,
-    lock: Option<&'a File>,
-    identity: bool,
+    hooks: PathBuf,
+    variables: Vec<(&'static str, PathBuf)>,
 }
 
-impl<'a> Git<'a> {
-    /// Outside the sandbox, and so with no hooks.
-    pub fn trusted(shell: &'a Shell, dir: &'a Path) -> Self {
-        Self { shell, dir, confinement: Confinement::FullAccess, hooks: false, lock: None, identity: false }
+/// What git answered, whether yes or no.
+struct GitOutput {
+    code: i32,
+    stdout: Vec<u8>,
+    /// All that it printed, fit to be shown.
+    said: String,
+}
+
+impl Git {
+    /// Outside the sandbox, and so only for the user's repository.
+    pub fn trusted(shell: &Shell, dir: &Path) -> Self {
+        let confinement = Confinement::FullAccess;
+        Self {
+            shell: shell.clone(),
+            dir: dir.to_owned(),
+            confinement,
+            hooks: "/dev/null".into(),
+            variables: Vec::new(),
+        }
     }
 
-    /// Within a member's bounds, with the repository's hooks.
-    pub fn confined(shell: &'a Shell, dir: &'a Path, confinement: Confinement) -> Self {
-        Self { confinement, hooks: true, ..Self::trusted(shell, dir) }
+    /// For a repository whose settings and files a member can write. If its `.git` is gone, git
+    /// must not find another above it.
+    fn confined(shell: &Shell, top: &Path, confinement: Confinement) -> Self {
+        Self { confinement, ..Self::trusted(shell, top) }.below_ceiling()
     }
 
-    /// Keeps `lock` held for as long as git lives, even if we die first.
-    pub fn holding(self, lock: &'a File) -> Self {
-        Self { lock: Some(lock), ..self }
+    fn below_ceiling(self) -> Self {
+        let above = self.dir.parent().unwrap_or(&self.dir).to_owned();
+        self.with("GIT_CEILING_DIRECTORIES", above)
     }
 
-    /// Commits as the member if the user has told git no name.
-    pub async fn with_identity(self) -> Result<Self> {
-        Ok(Self { identity: !self.succeeds(&["var", "GIT_COMMITTER_IDENT"]).await?, ..self })
+    fn in_submodule(&self, path: &Path) -> Self {
+        Self { dir: self.dir.join(path), ..self.clone() }.below_ceiling()
+    }
+
+    /// With this environment variable.
+    fn with(mut self, name: &'static str, value: impl Into<PathBuf>) -> Self {
+        self.variables.push((name, value.into()));
+        self
     }
 
     /// Its standard output, or an error with all that it printed.
     pub async fn run(&self, arguments: &[&str]) -> Result<String> {
-        self.attempt(arguments)
-            .await?
-            .map_err(|said| anyhow!("`git {}` failed in {}: {said}", arguments[0], self.dir.display()))
+        let stdout = self.run_with_input(arguments, b"").await?;
+        Ok(String::from_utf8_lossy(&stdout).trim_end_matches('\n').to_owned())
     }
 
-    pub async fn succeeds(&self, arguments: &[&str]) -> Result<bool> {
-        Ok(self.attempt(arguments).await?.is_ok())
+    async fn run_with_input(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+        let output = self.attempt(arguments, input).await?;
+        if output.code == 0 { Ok(output.stdout) } else { Err(self.failure(arguments, &output)) }
+    }
+
+    /// For a command whose exit code 1 means no. Any other failure is no answer.
+    async fn ask(&self, arguments: &[&str]) -> Result<Option<String>> {
+        let output = self.attempt(arguments, b"").await?;
+        match output.code {
+            0 => Ok(Some(String::from_utf8_lossy(&output.stdout).trim_end_matches('\n').to_owned())),
+            1 => Ok(None),
+            _ => Err(self.failure(arguments, &output)),
+        }
     }
 
     pub async fn commit_id(&self, revision: &str) -> Result<Option<String>> {
-        Ok(self.attempt(&["rev-parse", "--quiet", "--verify", &format!("{revision}^{{commit}}")]).await?.ok())
+        self.ask(&["rev-parse", "--quiet", "--verify", &format!("{revision}^{{commit}}")]).await
     }
 
-    pub async fn is_ancestor(&self, ancestor: &str, of: &str) -> Result<bool> {
-        self.succeeds(&["merge-base", "--is-ancestor", ancestor, of]).await
+    async fn head(&self) -> Result<String> {
+        self.run(&["rev-parse", "--verify", "HEAD"]).await
     }
 
-    pub async fn paths(&self, arguments: &[&str]) -> Result<Vec<PathBuf>> {
+    /// `None` if HEAD is detached.
+    async fn branch(&self) -> Result<Option<String>> {
+        let head = self.ask(&["symbolic-ref", "--quiet", "HEAD"]).await?;
+        Ok(head.map(|name| name.trim_start_matches("refs/heads/").to_owned()))
+    }
+
+    async fn is_ancestor(&self, ancestor: &str, of: &str) -> Result<bool> {
+        Ok(self.ask(&["merge-base", "--is-ancestor", ancestor, of]).await?.is_some())
+    }
+
+    /// Whether `commit` changes anything since it last took in `history`.
+    async fn has_work(&self, commit: &str, history: &str) -> Result<bool> {
+        let range = format!("{history}...{commit}");
         Ok(self
-            .run(arguments)
+            .ask(&[
+                "diff",
+                "--quiet",
+                "--no-ext-diff",
+                "--no-textconv",
+                "--ignore-submodules=none",
+                &range,
+                "--",
+            ])
             .await?
-            .split('\0')
-            .filter(|path| !path.is_empty())
-            .map(PathBuf::from)
-            .collect())
+            .is_none())
     }
 
-    /// The inner error is what git said when it refused. The outer one means that it gave no answer.
-    pub async fn attempt(&self, arguments: &[&str]) -> Result<Result<String, String>> {
-        let mut command = self.shell.command("git", self.dir)?;
-        let name = &self.shell.member;
-        let identity = [format!("user.name={name}"), format!("user.email={name}@team-lead.invalid")];
-        let options = OPTIONS.into_iter().chain((!self.hooks).then_some("core.hooksPath=/dev/null"));
-        for option in options.chain(identity.iter().map(String::as_str).filter(|_| self.identity)) {
+    async fn commit_tree(&self, tree_of: &str, parents: &[&str], message: &str) -> Result<String> {
+        let tree = format!("{tree_of}^{{tree}}");
+        let mut arguments = vec!["commit-tree", &tree];
+        arguments.extend(parents.iter().flat_map(|parent| ["-p", parent]));
+        let id = self.run_with_input(&arguments, format!("{}\n", message.trim_end()).as_bytes()).await?;
+        Ok(String::from_utf8_lossy(&id).trim_end().to_owned())
+    }
+
+    async fn paths(&self, arguments: &[&str]) -> Result<Vec<PathBuf>> {
+        Ok(split_at_nul(&self.run_with_input(arguments, b"").await?).map(path_of).collect())
+    }
+
+    async fn run_on_paths(&self, arguments: &[&str], paths: &[&Path]) -> Result<()> {
+        if paths.is_empty() {
+            return Ok(());
+        }
+        let input: Vec<u8> =
+            paths.iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat()).collect();
+        self.run_with_input(&[arguments, &["-z", "--stdin"]].concat(), &input).await.map(drop)
+    }
+
+    /// Fails only if git gave no answer. Taken for a "no", a git that was killed would lose work.
+    async fn attempt(&self, arguments: &[&str], input: &[u8]) -> Result<GitOutput> {
+        let stdout = fs::anonymous(b"")?;
+        let mut output = self.between_files(arguments, fs::anonymous(input)?, &stdout).await?;
+        output.stdout = read_back(stdout, MAX_OUTPUT_BYTES)?;
+        if output.code != 0 {
+            output.said = self.fit_to_show(&[&output.stdout, output.said.as_bytes()].concat());
+        }
+        Ok(output)
+    }
+
+    async fn between_files(&self, arguments: &[&str], stdin: File, stdout: &File) -> Result<GitOutput> {
+        let (mut command, stderr) = self.command(arguments)?;
+        command.stdin(stdin).stdout(stdout.try_clone()?);
+        let end = self.shell.start(command, &self.confinement)?.finish(TIMEOUT).await;
+        self.conclude(arguments, end, stderr)
+    }
+
+    fn attempt_blocking(&self, arguments: &[&str]) -> Result<GitOutput> {
+        let (mut command, stderr) = self.command(arguments)?;
+        command.stdout(stderr.try_clone()?);
+        self.conclude(arguments, self.shell.run_blocking(command, BLOCKING_TIMEOUT)?, stderr)
+    }
+
+    /// With the file that takes its stderr.
+    fn command(&self, arguments: &[&str]) -> Result<(Command, File)> {
+        let (mut command, stderr) = (self.shell.command("git", &self.dir)?, fs::anonymous(b"")?);
+        for option in OPTIONS {
             command.args(["-c", option]);
         }
-        command
-            .args(arguments)
-            .env("LC_ALL", "C")
-            .env_remove("GIT_DIR")
-            .env_remove("GIT_WORK_TREE")
-            .env_remove("GIT_INDEX_FILE");
-        let mut errors = fs::anonymous(b"")?;
-        let piped = self.shell.start_piped(
-            command,
-            &self.confinement,
-            Some(errors.try_clone()?),
-            self.lock.map(AsFd::as_fd),
-        )?;
-        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-        let exit = piped
-            .finish(TIMEOUT, |bytes| stdout.extend(bytes.iter().take(MAX_OUTPUT_BYTES - stdout.len())))
-            .await;
-        errors.rewind()?;
-        errors.take(MAX_OUTPUT_BYTES as u64).read_to_end(&mut stderr)?;
-        let (stdout, stderr) = (String::from_utf8_lossy(&stdout), String::from_utf8_lossy(&stderr));
-        if exit == CommandEnd::Code(0) {
-            return Ok(Ok(stdout.trim_end_matches('\n').to_owned()));
+        command.arg("-c").arg(format!("core.hooksPath={}", self.hooks.display())).args(arguments);
+        for variable in FOREIGN_VARIABLES {
+            command.env_remove(variable);
         }
-        let said = format!("{stdout}{stderr}({exit})");
-        let said = text::clip(&self.shell.keys.redact(said.trim()), 6000).into_owned();
-        match exit {
+        command.envs(self.variables.iter().cloned()).env("LANGUAGE", "C").stderr(stderr.try_clone()?);
+        Ok((command, stderr))
+    }
+
+    fn conclude(&self, arguments: &[&str], end: CommandEnd, stderr: File) -> Result<GitOutput> {
+        let said = self.fit_to_show(&read_back(stderr, MAX_OUTPUT_BYTES)?);
+        let place = format!("`git {}` did not finish in {}", arguments[0], self.dir.display());
+        let is_disk_full = ["No space left on device", "Disk quota exceeded", "Out of diskspace"]
+            .iter()
+            .any(|sign| said.contains(sign));
+        match end {
+            // Also with exit code 0: git shrugs off some failed writes.
+            _ if is_disk_full => bail!(Obstacle(format!("{place}: {said}. Free some space"))),
             CommandEnd::Code(code) if code == i32::from(CANNOT_RUN) => {
                 Err(invalid(format!("worktrees need git 2.38 or later on the PATH: {said}")))
             }
-            // Taken for a "no", a git that was killed would let us reset a branch that holds work.
             CommandEnd::Code(129..=192) | CommandEnd::TimedOut | CommandEnd::KeeperKilled => {
-                bail!("`git {}` did not finish in {}: {said}", arguments[0], self.dir.display())
+                bail!("{place}: {said} ({end})")
             }
-            CommandEnd::Code(_) => Ok(Err(said)),
+            CommandEnd::Code(code) => Ok(GitOutput { code, stdout: Vec::new(), said }),
         }
     }
+
+    fn fit_to_show(&self, printed: &[u8]) -> String {
+        text::clip(&self.shell.keys.redact(String::from_utf8_lossy(printed).trim()), 6000).into_owned()
+    }
+
+    fn failure(&self, arguments: &[&str], output: &GitOutput) -> anyhow::Error {
+        anyhow!(
+            "`git {}` failed in {}: {} (exit code {})",
+            arguments[0],
+            self.dir.display(),
+            output.said,
+            output.code
+        )
+    }
+}
+
+fn read_back(mut file: File, max_bytes: usize) -> Result<Vec<u8>> {
+    file.rewind()?;
+    fs::take(file, max_bytes).context("cannot read what git printed")
+}
+
+fn split_at_nul(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    bytes.split(|byte| *byte == 0).filter(|field| !field.is_empty())
+}
+
+fn path_of(bytes: &[u8]) -> PathBuf {
+    OsStr::from_bytes(bytes).into()
 }

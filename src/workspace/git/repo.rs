@@ -1,114 +1,258 @@
-//! The user's repository and the team's branch in it. The user's checkout is only ever read.
+//! The user's repository. We add objects and refs of our own to it, and only read the rest.
 
-use std::fs::File;
-use std::path::Path;
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::io::Seek;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Context;
-use anyhow::Result;
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
 
-use crate::config::invalid;
-use crate::os::fs;
+use crate::config::{Name, invalid};
+use crate::os::fs::{self, Durability, FileId, write_error};
 use crate::os::lock;
-use crate::workspace::Git;
-use crate::workspace::Shell;
+use crate::text::unless_blank;
+use crate::workspace::{Git, Shell};
 
 pub const TEAM_BRANCH: &str = "team/main";
-pub const TEAM_REF: &str = "refs/heads/team/main";
-/// Members' branches have a folder of their own, which a sandbox can allow without `team/main`.
-pub const WORK_BRANCHES: &str = "team/work";
+pub(super) const TEAM_REF: &str = "refs/heads/team/main";
+const WORK_BRANCHES: &str = "team/work/";
+const ASIDE_BRANCHES: &str = "team/aside/";
+/// Holders of the lock on our refs run no check and no hook.
+const REFS_PATIENCE: Duration = Duration::from_secs(120);
+/// git holds a ref's lock file for milliseconds.
+const STALE_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Repo {
-    pub root: PathBuf,
-    pub git_dir: PathBuf,
+    pub(super) git: Git,
+    /// The top of the user's checkout.
+    pub top: PathBuf,
+    pub(super) git_dir: PathBuf,
     /// Where the project lies inside the repository.
-    pub prefix: PathBuf,
+    pub(super) prefix: PathBuf,
+    pub(super) object_format: String,
+}
+
+/// Whose work a branch under `team/work/` holds. Task ids come again in a new team, and so do names.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct BranchOwner {
+    pub work: String,
+    /// The member in whose checkout the latest of that work is.
+    pub holder: Option<Name>,
+}
+
+/// Objects that are in the repository, and safe from `git gc` until a ref has them and this is dropped.
+pub(super) struct KeptPack(Option<PathBuf>);
+
+impl Drop for KeptPack {
+    fn drop(&mut self) {
+        if let Some(keep) = &self.0 {
+            let _ = std::fs::remove_file(keep);
+        }
+    }
+}
+
+pub fn task_branch(task: u32) -> String {
+    format!("{WORK_BRANCHES}task-{task}")
+}
+
+/// For what a member does outside any task.
+pub fn own_branch(member: &Name) -> String {
+    format!("{WORK_BRANCHES}member-{member}")
+}
+
+/// A new name for work that is taken off `branch`.
+pub(super) fn aside_branch(branch: &str, commit: &str) -> String {
+    format!("{ASIDE_BRANCHES}{}-{commit:.8}", branch.trim_start_matches(WORK_BRANCHES))
 }
 
 impl Repo {
     pub async fn find(shell: &Shell, root: &Path) -> Result<Self> {
-        let git = Git::trusted(shell, root);
-        let found = git
-            .attempt(&["rev-parse", "--path-format=absolute", "--git-common-dir", "--show-prefix"])
-            .await?;
-        let found = found.map_err(|said| {
+        let facts = [
+            "rev-parse",
+            "--path-format=absolute",
+            "--show-toplevel",
+            "--git-common-dir",
+            "--show-object-format",
+            "--show-prefix",
+        ];
+        let output = Git::trusted(shell, root).attempt(&facts, b"").await?;
+        let lines: Vec<&[u8]> = output.stdout.split(|byte| *byte == b'\n').collect();
+        let (0, [top, git_dir, object_format, prefix, ..]) = (output.code, &lines[..]) else {
             let remedy = "Run `git init` and commit, or use workspace = \"shared\"";
-            invalid(format!(
-                "worktrees need a git repository at {}. {remedy}. git said: {said}",
-                root.display()
-            ))
-        })?;
-        let (git_dir, prefix) = found.split_once('\n').unwrap_or((&found, ""));
-        Ok(Self { root: root.to_owned(), git_dir: git_dir.into(), prefix: prefix.into() })
-    }
-
-    /// Takes a lock that may be held for as long as checks run, and so is waited for off this thread.
-    pub async fn lock(&self, name: &str, patience: Duration) -> Result<File> {
-        let path = self.git_dir.join(format!("team-lead-{name}"));
-        tokio::task::spawn_blocking(move || lock::hold(&path, patience)).await?
-    }
-
-    /// Whoever holds this may move the team's branch.
-    pub async fn lock_branch(&self, patience: Duration) -> Result<File> {
-        let lock = self.lock("landing", patience).await?;
-        // Every git that moves the branch shares our lock, so this was left by one that was killed.
-        fs::if_present(std::fs::remove_file(self.git_dir.join(format!("{TEAM_REF}.lock"))))?;
-        Ok(lock)
-    }
-
-    pub async fn tip(&self, shell: &Shell) -> Result<String> {
-        let tip = Git::trusted(shell, &self.root).commit_id(TEAM_REF).await?;
-        tip.with_context(|| format!("there is no branch {TEAM_BRANCH}; `team-lead run --worktrees` makes it"))
-    }
-
-    /// Moving a branch that somebody has checked out would change what their `git status` says.
-    pub async fn check_not_checked_out(&self, shell: &Shell) -> Result<()> {
-        let checkout = Git::trusted(shell, &self.root)
-            .attempt(&["for-each-ref", "--format=%(worktreepath)", TEAM_REF])
-            .await?;
-        if let Some(path) = checkout.ok().filter(|path| !path.is_empty()) {
             return Err(invalid(format!(
-                "{TEAM_BRANCH} is checked out in {path}, and the team has to move it. Run `git switch --detach` there"
+                "worktrees need a git repository at {}. {remedy}. git said: {}",
+                root.display(),
+                output.said
             )));
+        };
+        let top = super::path_of(top);
+        Ok(Self {
+            git: Git::trusted(shell, &top),
+            top,
+            git_dir: super::path_of(git_dir),
+            prefix: super::path_of(prefix),
+            object_format: String::from_utf8_lossy(object_format).into_owned(),
+        })
+    }
+
+    /// `None` unless the user has checked it out.
+    pub(super) async fn submodule(&self, path: &Path) -> Result<Option<Self>> {
+        let dir = self.top.join(path);
+        if dir.join(".git").exists() { Self::find(&self.git.shell, &dir).await.map(Some) } else { Ok(None) }
+    }
+
+    /// A file of ours among git's.
+    pub(super) fn own_file(&self, name: &str) -> Result<PathBuf> {
+        let dir = self.git_dir.join("team-lead");
+        fs::if_exists_already(std::fs::create_dir(&dir)).map_err(|error| write_error(&dir, error))?;
+        Ok(dir.join(name))
+    }
+
+    /// One landing at a time holds this, for as long as its checks run.
+    pub fn queue_lock(&self) -> Result<PathBuf> {
+        self.own_file("landing.lock")
+    }
+
+    /// The repository with the lock on our refs, which lasts as long as any git that it starts.
+    pub(super) async fn lock_refs(&self) -> Result<Self> {
+        let lock = lock::hold_when_free(&self.own_file("refs.lock")?, REFS_PATIENCE).await?;
+        Ok(Self { git: Git::trusted(&self.git.shell.holding(lock), &self.top), ..self.clone() })
+    }
+
+    /// Only under the lock on our refs. `old` is empty for a ref that is new.
+    pub(super) async fn move_ref(&self, name: &str, new: &str, old: &str) -> Result<()> {
+        self.clear_stale_lock(name).await?;
+        self.git.run(&["update-ref", name, new, old]).await.map(drop)
+    }
+
+    /// Every git of ours that moves a ref shares our lock, so a lock file that stays is from one that was killed.
+    pub(super) async fn clear_stale_lock(&self, name: &str) -> Result<()> {
+        let path = self.git_dir.join(format!("{name}.lock"));
+        let Some(before) = FileId::of(&path) else { return Ok(()) };
+        tokio::time::sleep(STALE_AFTER).await;
+        if FileId::of(&path) == Some(before) {
+            fs::if_present(std::fs::remove_file(&path)).map_err(|error| write_error(&path, error))?;
         }
         Ok(())
     }
 
-    pub async fn has_unlanded(&self, shell: &Shell, branch: &str) -> Result<bool> {
-        Ok(unlanded_tip(&Git::trusted(shell, &self.root), branch).await?.is_some())
+    /// Copies `commit` from another repository, without what `known` has. As one pack, because a
+    /// `git gc --prune=now` that is running would take loose objects even after a ref has them.
+    pub(super) async fn import(&self, from: &Git, commit: &str, known: &[&str]) -> Result<KeptPack> {
+        let dir = self.own_file("")?;
+        let mut pack = tempfile::tempfile_in(&dir).map_err(|error| write_error(&dir, error))?;
+        let wanted = known.iter().fold(format!("{commit}\n"), |list, known| format!("{list}^{known}\n"));
+        let packing = ["pack-objects", "--revs", "--stdout", "--quiet"];
+        let output = from.between_files(&packing, fs::anonymous(wanted.as_bytes())?, &pack).await?;
+        if output.code != 0 {
+            return Err(from.failure(&packing, &output));
+        }
+        pack.rewind()?;
+
+        let (indexing, mut printed) = (["index-pack", "--stdin", "--keep=team-lead"], fs::anonymous(b"")?);
+        let output = self.git.between_files(&indexing, pack, &printed).await?;
+        if output.code != 0 {
+            return Err(self.git.failure(&indexing, &output));
+        }
+        printed.rewind()?;
+        let printed = std::io::read_to_string(printed)?;
+        let name = printed.trim_end().strip_prefix("keep\t");
+        let kept = KeptPack(name.map(|name| self.git_dir.join(format!("objects/pack/pack-{name}.keep"))));
+        // git syncs the files, but not their names.
+        fs::sync(&self.git_dir.join("objects/pack"))?;
+        Ok(kept)
+    }
+
+    pub async fn team_tip(&self) -> Result<String> {
+        let tip = self.git.commit_id(TEAM_REF).await?;
+        tip.with_context(|| format!("there is no branch {TEAM_BRANCH}; `team-lead run --worktrees` makes it"))
+    }
+
+    /// Moving a branch that somebody has checked out would change what their `git status` says.
+    pub(super) async fn checked_out_in(&self, branch: &str) -> Result<Option<String>> {
+        let place = self
+            .git
+            .run(&["for-each-ref", "--format=%(worktreepath)", &format!("refs/heads/{branch}")])
+            .await?;
+        Ok(unless_blank(place))
+    }
+
+    /// Why the team's branch cannot be moved, if it cannot.
+    pub async fn team_branch_in_use(&self) -> Result<Option<String>> {
+        let place = self.checked_out_in(TEAM_BRANCH).await?;
+        Ok(place.map(|place| {
+            format!("{TEAM_BRANCH} is checked out in {place}, and the team has to move it. Run `git switch --detach` there")
+        }))
+    }
+
+    pub async fn team_branches(&self) -> Result<BTreeSet<String>> {
+        let branches =
+            self.git.run(&["for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/team/"]).await?;
+        Ok(branches.lines().map(str::to_owned).collect())
+    }
+
+    pub fn owner_of(&self, branch: &str) -> Option<BranchOwner> {
+        serde_json::from_slice(&std::fs::read(self.owner_file(branch).ok()?).ok()?).ok()
+    }
+
+    /// Only under the lock on our refs, or while no member runs.
+    pub fn set_owner(&self, branch: &str, owner: &BranchOwner) -> Result<()> {
+        fs::replace(&self.owner_file(branch)?, &serde_json::to_vec(owner)?, Durability::Synced)
+    }
+
+    fn owner_file(&self, branch: &str) -> Result<PathBuf> {
+        self.own_file(&format!("{}.json", branch.trim_start_matches(WORK_BRANCHES).replace('/', "-")))
+    }
+
+    pub async fn has_unlanded_work(&self, branch: &str) -> Result<bool> {
+        let Some(commit) = self.git.commit_id(&format!("refs/heads/{branch}")).await? else {
+            return Ok(false);
+        };
+        self.git.has_work(&commit, &self.present_tip().await?.history).await
     }
 
     /// The files that merging the team's branch would change for the user.
-    pub async fn unmerged_files(&self, shell: &Shell) -> Result<Vec<PathBuf>> {
-        Git::trusted(shell, &self.root)
-            .paths(&["diff", "--name-only", "-z", &format!("HEAD...{TEAM_REF}")])
-            .await
+    pub async fn unmerged_files(&self) -> Result<Vec<PathBuf>> {
+        self.git.paths(&["diff", "--name-only", "-z", &format!("HEAD...{TEAM_REF}")]).await
     }
 
-    /// Deletes members' branches that have landed and are not in use. Returns those that hold other work.
-    pub async fn prune_branches(&self, shell: &Shell) -> Result<Vec<String>> {
-        let git = Git::trusted(shell, &self.root);
-        let list = async |which| {
-            git.run(&[
-                "for-each-ref",
-                "--format=%(refname:short)",
-                which,
-                TEAM_REF,
-                &format!("refs/heads/{WORK_BRANCHES}"),
-            ])
-            .await
-        };
-        for branch in list("--merged").await?.lines() {
-            git.succeeds(&["branch", "-D", branch]).await?;
+    /// Deletes the work branches that have landed and are not in use. Returns those that hold other work.
+    pub async fn prune_branches(&self) -> Result<Vec<String>> {
+        let mut kept = Vec::new();
+        for branch in
+            self.team_branches().await?.into_iter().filter(|branch| branch.starts_with(WORK_BRANCHES))
+        {
+            if self.has_unlanded_work(&branch).await? {
+                kept.push(branch);
+            } else if self.checked_out_in(&branch).await?.is_none() {
+                self.git.run(&["update-ref", "-d", &format!("refs/heads/{branch}")]).await?;
+            }
         }
-        Ok(list("--no-merged").await?.lines().map(str::to_owned).collect())
+        Ok(kept)
     }
-}
 
-/// The commit that `branch` is at, if it holds work that is not on the team's branch.
-pub async fn unlanded_tip(git: &Git<'_>, branch: &str) -> Result<Option<String>> {
-    let Some(tip) = git.commit_id(branch).await? else { return Ok(None) };
-    Ok((!git.is_ancestor(&tip, TEAM_REF).await?).then_some(tip))
+    /// Whether git knows a name and an address for the user.
+    pub async fn has_identity(&self) -> Result<bool> {
+        Ok(self.git.attempt(&["var", "GIT_COMMITTER_IDENT"], b"").await?.code == 0)
+    }
+
+    /// Has `git` commit as the user, whatever its repository says, or as the member if the user has no name.
+    pub(super) async fn with_identity(&self, mut git: Git) -> Result<Git> {
+        let roles = [
+            ("GIT_AUTHOR_IDENT", "GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL"),
+            ("GIT_COMMITTER_IDENT", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"),
+        ];
+        let member = &git.shell.member.clone();
+        for (role, name_variable, email_variable) in roles {
+            let ident =
+                String::from_utf8_lossy(&self.git.attempt(&["var", role], b"").await?.stdout).into_owned();
+            let fallback = format!("{member}@team-lead.invalid");
+            let users = ident.split_once(" <").and_then(|(name, rest)| Some((name, rest.split_once('>')?.0)));
+            let (name, email) = users.unwrap_or((member.as_str(), &fallback));
+            git = git.with(name_variable, name).with(email_variable, email);
+        }
+        Ok(git)
+    }
 }

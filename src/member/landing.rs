@@ -1,0 +1,277 @@
+//! Finishing work: its checks, and in a worktree the queue for the team's branch.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+
+use super::Member;
+use super::checks::Check;
+use super::permissions::NEEDS_PLAN;
+use crate::os::{crash, lock};
+use crate::store::alerts::{self, Concern};
+use crate::store::ids::ActionId;
+use crate::store::task::{Task, TaskStatus};
+use crate::team::worktrees::Worktrees;
+use crate::team::{completion, tasks};
+use crate::text;
+use crate::workspace::git::follow::Tip;
+use crate::workspace::git::worktree::{OpenWorktree, Refusal, TipMoved, Worktree};
+
+/// The user's commits come into the team's branch without waiting for a check, which then counts for nothing.
+const MAX_CANDIDATES: u32 = 8;
+
+/// Why work is not done.
+pub enum NotLanded {
+    Refused(Refusal),
+    /// Only the user can clear this.
+    Blocked(String),
+    /// Mail came while it waited for others' landings.
+    Mailed,
+}
+
+/// Marks the work as done, with its files. It has to call its second argument, which moves the
+/// team's branch, at the last moment before that shows.
+type Conclude<'a> = &'a dyn Fn(&[PathBuf], &dyn Fn() -> Result<()>) -> Result<()>;
+
+struct Landing<'a> {
+    action: &'a ActionId,
+    task: Option<&'a Task>,
+    subject: &'a str,
+    body: &'a str,
+    conclude: Conclude<'a>,
+}
+
+impl Member {
+    /// Checks the task, lands it, and marks it completed. Returns a remark for the model.
+    pub async fn complete(
+        &self,
+        action: &ActionId,
+        task: &Task,
+        result: Option<&str>,
+    ) -> Result<Result<String, NotLanded>> {
+        let (team, name) = (&self.team, self.name());
+        let conclude = |files: &[PathBuf], publish: &dyn Fn() -> Result<()>| {
+            let edit = |now: &mut Task| {
+                completion::check_may_complete(team, now, name)?;
+                ensure!(now.check == task.check, "the check of {} was changed meanwhile. Try again", task.id);
+                now.change_ids.insert(name.clone(), action.clone());
+                completion::complete(now, name, result, files);
+                Ok(())
+            };
+            tasks::change_with(team, name, action, task.id, edit, publish).map(drop)
+        };
+        if let Some(files) = self.earlier_landing(task).await? {
+            tasks::change(team, name, action, task.id, |now| {
+                now.change_ids.insert(name.clone(), action.clone());
+                completion::complete_landed(now, name, result, &files)
+            })?;
+            return Ok(Ok(String::new()));
+        }
+
+        completion::check_may_complete(team, task, name)?;
+        ensure!(!self.awaits_plan()?, NEEDS_PLAN);
+        let Some((worktrees, worktree)) = self.worktree().await? else {
+            let checks = self.permit_checks(action, Some(task)).await?;
+            if let Some(complaint) = self.run_checks(&self.shell, action, &checks, team.root()).await? {
+                return Ok(Err(NotLanded::Refused(Refusal::Check(complaint))));
+            }
+            let held = self.state().protocol.task.clone().filter(|held| held.id == task.id);
+            let files: Vec<PathBuf> = held.into_iter().flat_map(|held| held.files).collect();
+            return conclude(&files, &|| Ok(())).map(|()| Ok(String::new()));
+        };
+        if self.state().task_id() != Some(task.id) {
+            self.check_nothing_stranded(worktrees, task).await?;
+        }
+        let landing = Landing {
+            action,
+            task: Some(task),
+            subject: &task.subject,
+            body: result.unwrap_or_default(),
+            conclude: &conclude,
+        };
+        Box::pin(self.land(worktrees, worktree, &landing)).await
+    }
+
+    /// The task's files, if a process that then died has landed it.
+    async fn earlier_landing(&self, task: &Task) -> Result<Option<Vec<PathBuf>>> {
+        let Some((worktrees, worktree)) = self.worktree().await? else { return Ok(None) };
+        if self.state().task_id() != Some(task.id) || task.status == TaskStatus::Completed {
+            return Ok(None);
+        }
+        self.workspace().await?;
+        let tip = worktrees.catch_up().await?;
+        self.with_checkout(worktrees, worktree, async |open| {
+            let files = open.earlier_landing(&tip).await?;
+            if files.is_some() {
+                open.mark_landed()?;
+            }
+            Ok(files)
+        })
+        .await
+    }
+
+    /// Fails if completing another's task from here would leave its work behind, or land ours in its name.
+    async fn check_nothing_stranded(&self, worktrees: &Worktrees, task: &Task) -> Result<()> {
+        let (id, place) = (task.id, Worktrees::task_place(task));
+        if let Some(own) = self.state().task_id() {
+            bail!("your checkout holds the work on {own}. Complete or release that before {id}");
+        }
+        self.workspace().await?;
+        worktrees.collect(&place, &worktrees.catch_up().await?).await?;
+        let is_its_branch =
+            worktrees.repo.owner_of(&place.branch).is_some_and(|owner| owner.work == place.work);
+        ensure!(
+            !is_its_branch || !worktrees.repo.has_unlanded_work(&place.branch).await?,
+            "{id} has work on {} that has not landed. Let its owner complete it, or set it to pending, claim it and complete it",
+            place.branch
+        );
+        Ok(())
+    }
+
+    /// Lands what the member did outside any task, with `report` as the commit's body. Whatever
+    /// it has left of a task goes onto that task's branch.
+    pub async fn land_own_work(&self, action: &ActionId, report: &str) -> Result<Result<(), NotLanded>> {
+        let Some((worktrees, worktree)) = self.worktree().await? else { return Ok(Ok(())) };
+        if worktree.last_place().is_none() || self.state().task_id().is_some() {
+            return Ok(Ok(()));
+        }
+        self.workspace().await?;
+        let tip = worktrees.catch_up().await?;
+        let look = async |open: &mut OpenWorktree| {
+            Ok((open.has_unlanded_work(&tip).await?, open.own_subject(&tip).await?))
+        };
+        let (has_work, own_subject) = self.with_checkout(worktrees, worktree, look).await?;
+        if has_work {
+            let subject = own_subject
+                .or_else(|| self.last_instruction())
+                .unwrap_or_else(|| format!("Work of {}", self.name()));
+            let landing = Landing {
+                action,
+                task: None,
+                subject: &subject,
+                body: report,
+                conclude: &|_, publish| publish(),
+            };
+            // Its own check may take as long as others', and no call is waiting for it.
+            match self.unless_mailed(Box::pin(self.land(worktrees, worktree, &landing))).await.transpose()? {
+                Some(Ok(_)) => {}
+                Some(Err(not_landed)) => return Ok(Err(not_landed)),
+                None => return Ok(Err(NotLanded::Mailed)),
+            }
+        }
+        alerts::clear(&self.team, |about| *about == Concern::Unlanded(self.name().clone())).map(Ok)
+    }
+
+    /// Puts what is left of a task that it no longer holds onto that task's branch.
+    pub async fn put_lost_task_away(&self) -> Result<()> {
+        let Some((_, worktree)) = self.worktree().await? else { return Ok(()) };
+        if worktree.last_place().is_some() && self.state().task_id().is_none() {
+            self.workspace().await?;
+        }
+        Ok(())
+    }
+
+    /// Its first line.
+    fn last_instruction(&self) -> Option<String> {
+        let record = self.journal.borrow().entry_at(self.state().conversation.instruction_at?).ok()?.event;
+        let mut messages = record.deliveries().flat_map(|delivery| &delivery.messages);
+        let instruction = messages.find(|message| message.boss().is_some() && message.wakes(self.name()))?;
+        Some(text::one_line(instruction.content.trim().lines().next()?, 72))
+    }
+
+    async fn land(
+        &self,
+        worktrees: &Worktrees,
+        worktree: &Worktree,
+        landing: &Landing<'_>,
+    ) -> Result<Result<String, NotLanded>> {
+        // Any asking is done first: nobody may hold up the queue while a person thinks.
+        let checks = self.permit_checks(landing.action, landing.task).await?;
+        let tip = worktrees.catch_up().await?;
+        if let Err(refusal) =
+            self.with_checkout(worktrees, worktree, async |open| open.commit_work(&tip).await).await?
+        {
+            return Ok(Err(NotLanded::Refused(refusal)));
+        }
+        crash::point("land.committed");
+
+        let (queue, patience) = (worktrees.repo.queue_lock()?, self.settings.check_timeout.0 * 32);
+        let Some(_turn) = self.unless_mailed(lock::hold_when_free(&queue, patience)).await.transpose()?
+        else {
+            return Ok(Err(NotLanded::Mailed));
+        };
+        let mut candidates = 1;
+        loop {
+            let attempt = async |open: &mut OpenWorktree| {
+                self.land_on(worktrees.catch_up().await?, open, &worktree.dir(), &checks, landing).await
+            };
+            match self.with_checkout(worktrees, worktree, attempt).await {
+                Err(error) if error.is::<TipMoved>() && candidates < MAX_CANDIDATES => candidates += 1,
+                landed => return landed,
+            }
+        }
+    }
+
+    async fn land_on(
+        &self,
+        tip: Tip,
+        open: &mut OpenWorktree<'_>,
+        dir: &Path,
+        checks: &[Check],
+        landing: &Landing<'_>,
+    ) -> Result<Result<String, NotLanded>> {
+        let candidate = match open.prepare(&tip, &self.commit_message(landing)).await? {
+            Ok(candidate) => candidate,
+            Err(Refusal::Check(complaint)) => {
+                let hint = match landing.task {
+                    Some(_) => {
+                        "The message is the task's subject, which task_update changes, and then your result."
+                    }
+                    None => "The message starts with the subject of your own last commit, if you make one.",
+                };
+                return Ok(Err(NotLanded::Refused(Refusal::Check(format!("{complaint}\n{hint}")))));
+            }
+            Err(conflict) => return Ok(Err(NotLanded::Refused(conflict))),
+        };
+        crash::point("land.combined");
+
+        let mut remark = String::new();
+        if !checks.is_empty() {
+            let (complaint, stayed) =
+                open.check(async |shell| self.run_checks(shell, landing.action, checks, dir).await).await?;
+            if !stayed.is_empty() {
+                let files =
+                    text::one_line(&text::join(stayed.iter().take(30).map(|path| path.display()), ", "), 600);
+                remark = format!(
+                    "\nThese changed during the check, by it or by your job, and are left out unless you `git add` or change them: {files}"
+                );
+            }
+            if let Some(complaint) = complaint {
+                if candidate.is_combined {
+                    remark += "\nThis ran on your work combined with what others have landed, which is now in your worktree.";
+                }
+                return Ok(Err(NotLanded::Refused(Refusal::Check(complaint + &remark))));
+            }
+        }
+        crash::point("land.checked");
+
+        let publication = match open.deliver(&candidate).await? {
+            Ok(publication) => publication,
+            Err(problem) => return Ok(Err(NotLanded::Blocked(problem))),
+        };
+        (landing.conclude)(&candidate.files, &|| publication.publish())?;
+        if landing.task.is_some_and(|task| self.state().task_id() == Some(task.id)) {
+            // It has landed whatever happens here, and that must be said.
+            let _ = open.mark_landed();
+        }
+        Ok(Ok(remark))
+    }
+
+    fn commit_message(&self, landing: &Landing) -> String {
+        let task = landing.task.map(|task| format!("Task: {}\n", task.id.0)).unwrap_or_default();
+        let body = text::printable(&text::clip(landing.body.trim(), 20_000));
+        let message =
+            format!("{}\n\n{body}\n\n{task}Member: {}\n", text::one_line(landing.subject, 200), self.name());
+        self.shell.keys.redact(&message)
+    }
+}

@@ -1,0 +1,283 @@
+//! Starting the team's branch from one of the user's, and following that one as it changes.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+
+use super::repo::{Repo, TEAM_BRANCH, TEAM_REF};
+use crate::config::invalid;
+use crate::os::fs::{self, Durability};
+use crate::text::{self, unless_blank};
+use crate::workspace::Git;
+
+/// The user's commit that the team's branch last took in.
+const BASE_REF: &str = "refs/team-lead/base";
+/// See [`Tip::history`].
+const HISTORY_REF: &str = "refs/team-lead/history";
+const DETACHED: &str = "HEAD";
+
+/// The team's branch at one moment.
+#[derive(Clone, PartialEq)]
+pub struct Tip {
+    pub commit: String,
+    /// A commit with the same files, and with every earlier tip among its ancestors. It is the tip
+    /// itself until the user rewrites their history. Merged into older work, it takes out what the
+    /// user dropped, and it keeps what members have borrowed from `git gc`.
+    pub history: String,
+}
+
+pub struct CaughtUp {
+    pub tip: Tip,
+    /// Why the team's branch still lacks the user's commits.
+    pub problem: Option<String>,
+}
+
+/// Our refs and the followed branch, read at one moment.
+struct Positions {
+    users: Option<String>,
+    base: Option<String>,
+    tip: Option<String>,
+    history: Option<String>,
+    history_has_tip: bool,
+}
+
+impl Repo {
+    /// The branch that the team follows, or "HEAD" if it started from no branch.
+    pub fn followed_branch(&self) -> Option<String> {
+        unless_blank(std::fs::read_to_string(self.own_file("follows").ok()?).ok()?)
+    }
+
+    /// In the same words as [`followed_branch`](Self::followed_branch).
+    pub async fn users_branch(&self) -> Result<String> {
+        Ok(self.git.branch().await?.unwrap_or_else(|| DETACHED.into()))
+    }
+
+    /// As work is given. The team takes up the branch that the user is on if it follows none that
+    /// still exists, or if it `is_free` and all of its work is merged.
+    pub async fn choose_branch(&self, is_free: bool) -> Result<()> {
+        let Some(head) = self.git.commit_id("HEAD").await? else {
+            return Err(invalid(
+                "worktrees need a commit to start from. Run `git add -A && git commit -m start`",
+            ));
+        };
+        let (branch, followed) = (self.users_branch().await?, self.followed_branch());
+        let is_on_ours = branch.starts_with("team/");
+        if followed.as_ref() == Some(&branch) && branch != DETACHED {
+            return Ok(());
+        }
+        if self.git.commit_id("refs/heads/team").await?.is_some() {
+            return Err(invalid(format!(
+                "git cannot have {TEAM_BRANCH} beside your branch `team`. Rename that: `git branch -m team NAME`"
+            )));
+        }
+
+        let repo = self.lock_refs().await?;
+        let now = repo.positions().await?;
+        let starts_anew = is_free && !is_on_ours && repo.is_all_merged(&now).await?;
+        let is_gone = now.users.is_none() && followed.as_deref() != Some(DETACHED) && !is_on_ours;
+        if let Some(tip) = now.tip.as_ref().filter(|_| starts_anew) {
+            repo.remember(tip, &now).await?;
+            repo.move_ref(TEAM_REF, &head, tip).await?;
+            repo.move_ref(BASE_REF, &head, now.base.as_deref().unwrap_or_default()).await?;
+        }
+        // Last: if we die before this, the same choice is made again.
+        if starts_anew || is_gone {
+            fs::replace(&repo.own_file("follows")?, format!("{branch}\n").as_bytes(), Durability::Synced)?;
+        }
+        Ok(())
+    }
+
+    async fn is_all_merged(&self, now: &Positions) -> Result<bool> {
+        let Some(tip) = &now.tip else { return Ok(true) };
+        if let Some(base) = &now.base
+            && !self.git.has_work(tip, base).await?
+        {
+            return Ok(true);
+        }
+        let holders =
+            self.git.run(&["for-each-ref", "--format=%(refname)", "--contains", tip, "refs/heads"]).await?;
+        Ok(holders.lines().any(|branch| !branch.starts_with("refs/heads/team/")))
+    }
+
+    /// Without bringing anything in.
+    pub async fn present_tip(&self) -> Result<Tip> {
+        let repo = self.lock_refs().await?;
+        repo.remember(&repo.team_tip().await?, &repo.positions().await?).await
+    }
+
+    /// Makes the team's branch, or brings the followed branch's commits into it. It waits for no landing.
+    pub async fn catch_up(&self) -> Result<CaughtUp> {
+        let now = self.positions().await?;
+        if let (Some(commit), Some(history), true) = (now.tip, now.history, now.history_has_tip)
+            && now.users.is_none_or(|users| Some(users) == now.base)
+        {
+            return Ok(CaughtUp { tip: Tip { commit, history }, problem: None });
+        }
+
+        let repo = self.lock_refs().await?;
+        let now = repo.positions().await?;
+        let base = now.base.clone().unwrap_or_default();
+        let Some(users) = now.users.clone().or(now.base.clone()).or(now.tip.clone()) else {
+            return Err(invalid("the team has no branch of yours to start from. Run `git switch BRANCH`"));
+        };
+        let mut problem = None;
+        match &now.tip {
+            None => repo.move_ref(TEAM_REF, &users, "").await?,
+            Some(_) if users == base => {}
+            Some(tip) => {
+                repo.remember(tip, &now).await?;
+                problem = repo.take_in(&users, tip, now.base.as_deref()).await?.err();
+            }
+        }
+        // After the team's branch: if we die in between, taking the same commits in again changes nothing.
+        if problem.is_none() && users != base {
+            repo.move_ref(BASE_REF, &users, &base).await?;
+        }
+        let tip = repo.remember(&repo.team_tip().await?, &repo.positions().await?).await?;
+        Ok(CaughtUp { tip, problem })
+    }
+
+    async fn positions(&self) -> Result<Positions> {
+        let followed = self.followed_branch().unwrap_or_else(|| DETACHED.into());
+        let followed_ref = format!("refs/heads/{followed}");
+        let format = "--format=%(refname) %(objectname) %(parent)";
+        let listed =
+            self.git.run(&["for-each-ref", format, &followed_ref, BASE_REF, TEAM_REF, HISTORY_REF]).await?;
+        // The commit, and then its parents.
+        let commits = |name: &str| -> Vec<String> {
+            let line = listed.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+            line.unwrap_or_default().split_whitespace().map(str::to_owned).collect()
+        };
+        let commit = |name: &str| commits(name).into_iter().next();
+        let (base, tip, history) = (commit(BASE_REF), commit(TEAM_REF), commits(HISTORY_REF));
+        let mut users = commit(&followed_ref);
+        if followed == DETACHED && self.followed_branch().is_some() && self.git.branch().await?.is_none() {
+            users = Some(self.git.head().await?);
+            // With no branch, a commit that does not build on ours is only being looked at.
+            if let (Some(base), Some(head)) = (&base, &users)
+                && !self.git.is_ancestor(base, head).await?
+            {
+                users = None;
+            }
+        }
+        let history_has_tip =
+            tip.is_some() && (history.first() == tip.as_ref() || history.get(2) == tip.as_ref());
+        Ok(Positions { users, base, tip, history: history.into_iter().next(), history_has_tip })
+    }
+
+    /// Under the lock on our refs, before a member gets to build on `tip`.
+    async fn remember(&self, tip: &str, now: &Positions) -> Result<Tip> {
+        let history = match &now.history {
+            Some(history) if now.history_has_tip => history.clone(),
+            Some(history) if !self.git.is_ancestor(history, tip).await? => {
+                let scratch = self.scratch().await?;
+                let joined = scratch
+                    .commit_tree(tip, &[history, tip], "Keep the earlier history of team/main")
+                    .await?;
+                let _pack = self.import(&scratch, &joined, &[history, tip]).await?;
+                self.move_ref(HISTORY_REF, &joined, history).await?;
+                joined
+            }
+            history => {
+                self.move_ref(HISTORY_REF, tip, history.as_deref().unwrap_or_default()).await?;
+                tip.to_owned()
+            }
+        };
+        Ok(Tip { commit: tip.to_owned(), history })
+    }
+
+    /// Once no checkout is left that could be built on it.
+    pub async fn forget_history(&self) -> Result<()> {
+        self.git.run(&["update-ref", "-d", HISTORY_REF]).await.map(drop)
+    }
+
+    /// A git that writes its objects into a folder of ours. Only under the lock on our refs.
+    async fn scratch(&self) -> Result<Git> {
+        let dir = self.own_file("objects")?;
+        fs::remove_tree(&dir)?;
+        fs::create_private_dir(&dir.join("info"))?;
+        fs::replace(&dir.join("info/alternates"), b"../../objects\n", Durability::Cached)?;
+        self.with_identity(self.git.clone().with("GIT_OBJECT_DIRECTORY", dir)).await
+    }
+
+    /// The inner error says what is in the way.
+    async fn take_in(&self, users: &str, tip: &str, base: Option<&str>) -> Result<Result<(), String>> {
+        let git = &self.git;
+        let was_rewritten = match base {
+            Some(base) => !git.is_ancestor(base, users).await?,
+            None => false,
+        };
+        if !was_rewritten && git.is_ancestor(users, tip).await? {
+            return Ok(Ok(()));
+        }
+        if let Some(problem) = self.team_branch_in_use().await? {
+            return Ok(Err(problem));
+        }
+        if !was_rewritten && git.is_ancestor(tip, users).await? {
+            return self.move_ref(TEAM_REF, users, tip).await.map(Ok);
+        }
+
+        let scratch = self.scratch().await?;
+        let combined = match base.filter(|_| was_rewritten) {
+            Some(base) => replay(&scratch, tip, base, users).await?,
+            None => merge(&scratch, tip, users).await?,
+        };
+        let new = match combined {
+            Ok(new) => new,
+            Err(conflicts) => {
+                let files =
+                    text::one_line(&text::join(conflicts.iter().map(|path| path.display()), ", "), 300);
+                let caution =
+                    if was_rewritten { ", which also brings back the commits that you rewrote" } else { "" };
+                return Ok(Err(format!(
+                    "your commits conflict with the team's unmerged work in {files}, so {TEAM_BRANCH} lacks them. Take that work with `team-lead merge`{caution}, or set it aside with `git branch -m {TEAM_BRANCH} NAME`"
+                )));
+            }
+        };
+        let _pack = if new == users { None } else { Some(self.import(&scratch, &new, &[tip, users]).await?) };
+        self.move_ref(TEAM_REF, &new, tip).await.map(Ok)
+    }
+}
+
+/// New commits of the user's come in by a merge, so that what has passed its checks stays as it is.
+async fn merge(git: &Git, tip: &str, users: &str) -> Result<Result<String, BTreeSet<PathBuf>>> {
+    let merged = git.merge_tree(tip, users).await?;
+    if !merged.is_clean {
+        return Ok(Err(merged.conflicts()));
+    }
+    git.commit_tree(&merged.tree, &[tip, users], "Bring in the user's commits").await.map(Ok)
+}
+
+/// Puts the team's unmerged commits on the user's new history. A merge would bring the old one back.
+async fn replay(git: &Git, tip: &str, base: &str, users: &str) -> Result<Result<String, BTreeSet<PathBuf>>> {
+    let listing = ["rev-list", "--first-parent", "--reverse", "--parents", tip, "--not", base, users];
+    let mut new_tip = users.to_owned();
+    for line in git.run(&listing).await?.lines() {
+        let (commit, parent) = match line.split(' ').collect::<Vec<_>>()[..] {
+            [_, _, brought_in] if git.is_ancestor(brought_in, base).await? => continue,
+            [commit, parent, ..] => (commit, parent),
+            _ => continue,
+        };
+        // Stands for `--merge-base`, which needs git 2.40.
+        let on_parent = git.commit_tree(&new_tip, &[parent], "Stand in for the new tip").await?;
+        let merged = git.merge_tree(&on_parent, commit).await?;
+        if !merged.is_clean {
+            return Ok(Err(merged.conflicts()));
+        }
+        if git.changed_paths(&new_tip, &merged.tree).await?.is_empty() {
+            continue;
+        }
+        let original = git.run(&["log", "-1", "--format=%an%n%ae%n%aI%n%B", commit]).await?;
+        let [name, email, date, message] = original.splitn(4, '\n').collect::<Vec<_>>()[..] else {
+            bail!("cannot read the commit {commit}");
+        };
+        let author = git
+            .clone()
+            .with("GIT_AUTHOR_NAME", name)
+            .with("GIT_AUTHOR_EMAIL", email)
+            .with("GIT_AUTHOR_DATE", date);
+        new_tip = author.commit_tree(&merged.tree, &[&new_tip], message).await?;
+    }
+    Ok(Ok(new_tip))
+}

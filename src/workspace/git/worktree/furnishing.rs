@@ -1,0 +1,66 @@
+//! What a checkout needs that git does not track: hooks, the files of `worktree.copy`, and Node's packages.
+
+use std::path::{Component, PathBuf};
+
+use anyhow::Result;
+
+use super::{OpenWorktree, Worktree, submodules};
+use crate::os::sandbox::Confinement;
+use crate::workspace::Git;
+use crate::workspace::counterparts::{Counterparts, copy_missing, link_node_modules};
+use crate::workspace::git::borrowing::Borrower;
+
+impl OpenWorktree<'_> {
+    /// Follows what the user has changed in their repository and installed in their project.
+    pub(super) async fn refresh(&self) -> Result<()> {
+        Borrower { git: &self.git, user: self.repo }.refresh().await?;
+        link_node_modules(&self.worktree.paths(), &self.worktree.home)
+    }
+
+    pub(super) async fn borrow_again(&self) -> Result<()> {
+        self.refresh().await?;
+        submodules::borrow_again(&self.git, self.repo).await
+    }
+
+    /// Before `setup` runs. What is copied is no more the member's work than what `setup` makes.
+    pub async fn furnish(&mut self, copied: &[PathBuf]) -> Result<()> {
+        link_node_modules(&self.worktree.paths(), &self.worktree.home)?;
+        self.with_hooks().await?;
+        for path in copied {
+            copy_missing(&self.worktree.paths(), &self.repo.prefix.join(path))?;
+        }
+        Ok(())
+    }
+
+    pub async fn finish_set_up(&mut self) -> Result<()> {
+        self.note_leftovers().await?;
+        self.state.is_set_up = true;
+        self.write_state()
+    }
+
+    /// A git that runs the user's hooks, whatever the member has set. Hooks that cannot be confined do not run.
+    pub(super) async fn with_hooks(&mut self) -> Result<Git> {
+        let configured = self.repo.git.ask(&["config", "--type=path", "core.hooksPath"]).await?;
+        let mut hooks = configured.map_or_else(|| self.repo.git_dir.join("hooks"), PathBuf::from);
+        if hooks.is_relative() && hooks.components().all(|part| part != Component::ParentDir) {
+            // husky keeps the part that git calls in an ignored folder.
+            for copy in copy_missing(&self.worktree.paths(), &hooks)? {
+                self.count_as_leftover(&copy);
+            }
+            self.write_state()?;
+        } else {
+            hooks = self.repo.top.join(hooks);
+        }
+        Ok(if self.git.confinement == Confinement::Unavailable {
+            self.git.clone()
+        } else {
+            Git { hooks, ..self.git.clone() }
+        })
+    }
+}
+
+impl Worktree {
+    pub fn paths(&self) -> Counterparts<'_> {
+        Counterparts { users: &self.repo.top, members: &self.top, prefix: &self.repo.prefix }
+    }
+}
