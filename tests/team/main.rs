@@ -27,6 +27,7 @@ mod providers;
 mod recovery;
 mod released;
 mod releases;
+mod repositories;
 mod settling;
 mod third_party;
 mod tools;

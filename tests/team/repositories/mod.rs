@@ -1,0 +1,146 @@
+//! Worktree mode on repositories as people have them: only the member's checked work lands, and all of it.
+
+mod checkouts;
+pub mod disk;
+mod hooks;
+mod landing;
+mod real_tools;
+mod submodules;
+mod user;
+
+use crate::prelude::*;
+
+/// A command that waits, from [`Project::await_hold`] until [`Project::end_hold`].
+const HOLD: &str = r#"echo > "$OUTSIDE/held"; until test -e "$OUTSIDE/go"; do sleep 0.01; done"#;
+
+/// `$OUTSIDE` is a folder that both the test and the members' commands can write.
+fn worktree_mode(project: Project, settings: &str) -> Project {
+    let outside = project.dir.join("outside").display().to_string();
+    project
+        .settings(&format!("workspace = 'worktree'\nwritable = ['../outside']\n{settings}\n"))
+        .env("OUTSIDE", &outside)
+}
+
+fn repository(settings: &str, script: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Project {
+    let project = worktree_mode(Project::new(script), settings).in_git();
+    project.set_identity();
+    project
+}
+
+fn check(command: &str) -> String {
+    format!("check = '''{command} '''")
+}
+
+/// Whoever claims task N runs the Nth command and completes the task, once.
+fn commands(commands: &[&str]) -> impl Fn(&Request) -> Reply + use<> {
+    let commands: Vec<String> = commands.iter().map(|command| command.to_string()).collect();
+    move |request| match claimed(request) {
+        Some(task) => bash(&commands[task as usize - 1]).then(complete(task)),
+        None => say("done"),
+    }
+}
+
+/// alice makes these replies in order, whatever she is told in between.
+fn alice<const N: usize>(replies: [Reply; N]) -> impl Fn(&Request) -> Reply {
+    move |request| match request.member.as_str() {
+        "alice" => steps(request.replies(), replies.clone()),
+        _ => say("done"),
+    }
+}
+
+/// The task that the member has just been handed.
+fn claimed(request: &Request) -> Option<u64> {
+    request.task().filter(|_| request.news().contains("<auto-claimed>"))
+}
+
+fn has_completed(request: &Request) -> bool {
+    request.results().iter().any(|result| result.starts_with("Completed task"))
+}
+
+#[track_caller]
+fn lacks(text: &str, needle: &str) {
+    assert!(!text.contains(needle), "did not expect {needle:?} in:\n{text}");
+}
+
+impl Project {
+    pub fn set_identity(&self) {
+        self.git("config user.name User");
+        self.git("config user.email user@example.org");
+    }
+
+    /// Runs a command as the user, and returns its stdout.
+    #[track_caller]
+    fn shell(&self, command: &str) -> String {
+        let output = finish(self.program("sh", "-ec").arg(command).spawn().unwrap());
+        assert_eq!(output.code, 0, "{command}: {output:#?}");
+        output.stdout.trim_end().to_owned()
+    }
+
+    fn with_on_path(self, folder: &str) -> Self {
+        let path = format!("{folder}:{}", self.env["PATH"]);
+        self.env("PATH", &path)
+    }
+
+    /// Adds a task, and starts alice.
+    #[track_caller]
+    fn begin(&self, subject: &str) {
+        self.ok(&format!("task add '{subject}' --for alice"));
+        self.ok("spawn alice");
+    }
+
+    /// Has alice complete a task.
+    #[track_caller]
+    fn land(&self, subject: &str) {
+        self.ok(&format!("task add '{subject}' --for alice"));
+        if self.member("alice")["pid"].is_null() {
+            self.ok("spawn alice");
+        }
+        let waited = self.run("wait --timeout 1m");
+        assert_eq!(waited.code, 0, "{waited:#?}\nalice was told {:#?}", self.told("alice"));
+    }
+
+    /// All that a command prints, however it exits.
+    fn printed(&self, arguments: &str) -> String {
+        let output = self.run(arguments);
+        output.stdout + &output.stderr
+    }
+
+    /// The results of a member's tools.
+    fn told(&self, member: &str) -> Vec<String> {
+        let last = self.server.from(member).pop();
+        last.iter().flat_map(|request| request.results()).map(str::to_owned).collect()
+    }
+
+    #[track_caller]
+    fn await_heard(&self, member: &str, words: &str) {
+        await_that(&format!("{member} hears {words:?}"), || {
+            self.server.from(member).iter().any(|request| request.count(words) > 0)
+        });
+    }
+
+    #[track_caller]
+    fn await_hold(&self) {
+        self.await_file("../outside/held");
+    }
+
+    fn end_hold(&self) {
+        self.write("../outside/go", "");
+    }
+
+    #[track_caller]
+    fn landed(&self, path: &str) -> String {
+        self.git(&format!("show team/main:{path}"))
+    }
+
+    /// What merging the team's branch would change on `main`.
+    #[track_caller]
+    fn landed_paths(&self) -> String {
+        self.git("diff --name-only main...team/main")
+    }
+
+    /// The commits that the team's branch would bring to `main`, newest first.
+    #[track_caller]
+    fn landed_subjects(&self) -> String {
+        self.git("log --format=%s main..team/main")
+    }
+}
