@@ -1,14 +1,18 @@
 //! Mail and a task graph flow while members, senders and the lead are killed, stopped and frozen.
-//! Then a checker that shares no code with the product reads the files. `scripts/chaos` runs it long.
+//! Meanwhile the user works in the repository, and a disk may fill. Then a checker that shares no code
+//! with the product reads the files. `scripts/chaos` runs it long.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::prelude::*;
+use crate::repositories::disk::Disk;
 
 const MEMBERS: [&str; 4] = ["ann", "ben", "cat", "dan"];
+/// Enough for several blocks, so that a full disk can cut a file short.
+const FILE_LINES: u64 = 2000;
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
@@ -35,26 +39,56 @@ fn model(seen: Arc<Mutex<HashSet<(String, String)>>>, log: String) -> impl Fn(&R
             reply =
                 reply.and("send_message", json!({"to": to, "content": format!("{{{{{name}.{number}}}}}")}));
         }
-        let reminded =
-            news.split("You still hold task #").nth(1).and_then(|rest| rest.split('.').next()?.parse().ok());
-        let was_cut = request.result().contains("interrupted") || request.result().contains("still open");
-        if let Some(task) =
-            reminded.or(request.task().filter(|_| news.contains("Task #") || was_cut && news.is_empty()))
-        {
-            // A reminder may be stale, and a file written for it would land with some other task.
-            let is_mine =
-                format!("[ -d .git ] || [ \"$(git branch --show-current)\" = team/work/task-{task} ]");
-            let command = format!(
-                "echo {} >> '{log}'; {is_mine} && echo {task} > task-{task}.txt; setsid sleep 600 & sleep 0.02",
-                next.fetch_add(1, SeqCst)
-            );
-            reply = reply.then(bash(&command)).then(complete(task));
+        if let Some((task, results)) = open_task(request) {
+            reply = reply.then(match results.last() {
+                Some(result) if result.contains("all written\n") => complete(task),
+                Some(result) if is_held_by(name, result) == Some(true) => {
+                    bash(&work(task, next.fetch_add(1, SeqCst), &log))
+                }
+                // It has just begun, or its last call was cut short or refused.
+                _ => call("task_get", json!({"task_id": task})),
+            });
         }
         if reply.calls.is_empty() { say("done") } else { reply }
     }
 }
 
-fn storm(settings: &str, tasks: u64) -> Project {
+/// The task that the conversation leaves the member with, and the results of its calls since it got it.
+fn open_task(request: &Request) -> Option<(u64, Vec<&str>)> {
+    let task = request.task()?;
+    let gives_a_task = |item: &Item| matches!(item, Item::User(text) if text.contains("<auto-claimed>Task #") || text.contains("You hold: Task #"));
+    let results: Vec<&str> = (request.items.rsplit(gives_a_task).next()?.iter())
+        .filter_map(|item| if let Item::Result(text) = item { Some(text.as_str()) } else { None })
+        .collect();
+    let ends_it = |result: &&str| {
+        result.starts_with(&format!("Completed task #{task}."))
+            || is_held_by(&request.member, result) == Some(false)
+    };
+    (!results.iter().any(ends_it)).then_some((task, results))
+}
+
+/// `None` unless `result` is from `task_get`.
+fn is_held_by(name: &str, result: &str) -> Option<bool> {
+    let task: Value = serde_json::from_str(result).ok()?;
+    Some(task["status"] == "in_progress" && task["owner"] == name)
+}
+
+/// Adds one file and edits another. Each run logs its own `serial`, and leaves a process behind.
+fn work(task: u64, serial: usize, log: &str) -> String {
+    let last = task + FILE_LINES;
+    format!(
+        "echo {serial} >> '{log}'; setsid sleep 600 & sleep 0.02
+        seq {task} {last} > new/{task} && echo edited by {task} > old/{task} && echo all written"
+    )
+}
+
+/// What [`work`] writes, by path.
+fn written(task: u64) -> [(String, String); 2] {
+    let numbers = (task..=task + FILE_LINES).map(|number| format!("{number}\n")).collect();
+    [(format!("new/{task}"), numbers), (format!("old/{task}"), format!("edited by {task}\n"))]
+}
+
+fn storm(workspace: &str, tasks: u64, disk: Option<&Disk>) -> Project {
     let (seed, kills, messages) = (
         setting("CHAOS_SEED", fastrand::u64(..)),
         setting("CHAOS_KILLS", 120),
@@ -63,13 +97,16 @@ fn storm(settings: &str, tasks: u64) -> Project {
     eprintln!("CHAOS_SEED={seed}");
     let (seen, scratch) = (Arc::default(), tempfile::tempdir().unwrap());
     let log = scratch.path().join("commands");
-    let project = Project::new(model(Arc::clone(&seen), log.display().to_string()));
-    let project = project.settings(&format!("context_tokens = 12000\nstop_grace = '200ms'\nmax_rounds = 100000\nbudget.usd = 1000000\nwritable = [{:?}]\n{settings}", scratch.path())).in_git();
+    let parent = disk.map_or_else(std::env::temp_dir, |disk| disk.path().into());
+    let project = Project::under(&parent, model(Arc::clone(&seen), log.display().to_string()));
+    project.write("new/.keep", "");
+    (1..=tasks).for_each(|task| project.write(&format!("old/{task}"), "untouched\n"));
+    let project = project.settings(&format!("context_tokens = 12000\nstop_grace = '200ms'\nmax_rounds = 100000\nbudget.usd = 1000000\nwritable = [{:?}]\nworkspace = '{workspace}'", scratch.path())).in_git();
+    project.set_identity();
     project.server.state.keeps_requests.store(false, SeqCst);
     let mut random = fastrand::Rng::with_seed(seed);
-    let task = |id: u64| json!({"id": id, "subject": "job", "check": format!("test -e task-{id}.txt"), "blockedBy": Vec::from_iter((id > 8).then(|| random.u64(id - 8..id)))});
-    project.write("../tasks.json", Value::from_iter((1..=tasks).map(task)).to_string());
-    project.ok("task import ../tasks.json");
+    let mut user = User { project: &project, random: random.fork(), tasks: 0, edits: 0 };
+    user.commit("");
     MEMBERS.iter().for_each(|name| drop(project.ok(&format!("spawn {name}"))));
 
     let (sent, struck) = (AtomicUsize::new(0), AtomicUsize::new(0));
@@ -80,19 +117,44 @@ fn storm(settings: &str, tasks: u64) -> Project {
         sent.store(count, SeqCst);
         await_that("the kills catch up", || head_start_of_mail() < 0.02);
     };
+    let has_ended = AtomicBool::new(false);
     let acknowledged = std::thread::scope(|scope| {
         let sender = scope.spawn(|| send_mail(&project, seed, messages / 2, pace));
+        scope.spawn(|| {
+            while !has_ended.load(SeqCst) {
+                user.add_tasks(((tasks - 1) as f64 * share(&struck, kills).min(1.0)).ceil() as u64);
+                if workspace == "worktree" {
+                    user.use_git();
+                }
+                // In this thread, so that the user's own commands always have room.
+                let filler = disk.map(|disk| disk.fill(user.random.u64(..40_000)));
+                user.pause();
+                drop(filler);
+                user.pause();
+            }
+        });
+        let _end = SetOnDrop(&has_ended);
+        let mut last_kill = Instant::now();
         while (struck.load(SeqCst) as u64) < kills || !sender.is_finished() {
             std::thread::sleep(Duration::from_millis(random.u64(0..40)));
-            if head_start_of_mail() > -0.02 {
-                struck.fetch_add(strike(&project, &mut random), SeqCst);
+            let ended = if head_start_of_mail() > -0.02 { strike(&project, &mut random) } else { 0 };
+            if ended > 0 {
+                struck.fetch_add(ended, SeqCst);
+                last_kill = Instant::now();
             }
+            assert!(
+                last_kill.elapsed().as_secs() < 60,
+                "the team is stuck: {:#?}",
+                project.run("up --detach")
+            );
             if random.u8(..50) == 0 {
                 mend_board(&project);
             }
         }
         sender.join().unwrap()
     });
+    // The last task comes after the user's last commit, so the team has to take that in.
+    user.add_tasks(tasks);
     await_that("the work is done", || {
         mend(&project);
         mend_board(&project);
@@ -107,6 +169,69 @@ fn storm(settings: &str, tasks: u64) -> Project {
         project.server.count()
     );
     project
+}
+
+/// Ends the user's thread even if the test fails.
+struct SetOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, SeqCst);
+    }
+}
+
+/// Adds tasks, and works in files that no task touches.
+struct User<'a> {
+    project: &'a Project,
+    random: fastrand::Rng,
+    tasks: u64,
+    edits: u64,
+}
+
+impl User<'_> {
+    fn add_tasks(&mut self, total: u64) {
+        for id in self.tasks + 1..=total {
+            let after =
+                if id > 8 { format!("--after {}", self.random.u64(id - 8..id)) } else { String::new() };
+            self.project.ok(&format!("task add job --check 'test -e new/{id}' {after}"));
+            self.tasks = id;
+        }
+    }
+
+    fn use_git(&mut self) {
+        match self.random.u8(..5) {
+            0 => self.commit(""),
+            1 => self.commit("--amend"),
+            2 => {
+                self.project.git("switch -qC visited");
+                self.edit("visited");
+                self.project.git("commit -qm visited");
+                self.pause();
+                self.project.git("switch -q main");
+            }
+            3 => {
+                self.edit("stashed");
+                self.project.git("stash -q");
+            }
+            // It may give up on a ref that the team is moving.
+            _ => drop(finish(self.project.program("git", "gc -q --prune=now").spawn().unwrap())),
+        }
+    }
+
+    fn commit(&mut self, options: &str) {
+        self.edit("mine");
+        self.project.git(&format!("commit -qm mine {options}"));
+    }
+
+    fn edit(&mut self, path: &str) {
+        self.edits += 1;
+        self.project.write(path, self.edits.to_string());
+        self.project.git(&format!("add {path}"));
+    }
+
+    fn pause(&mut self) {
+        std::thread::sleep(Duration::from_millis(self.random.u64(..200)));
+    }
 }
 
 /// Returns each message that `send` acknowledged, with its recipient. Some senders are killed.
@@ -171,15 +296,10 @@ fn mend(project: &Project) -> Value {
     status
 }
 
-/// Likewise: reopens failed tasks. One that was told twice to finish its task has let it lie, as a real model may.
+/// Likewise: reopens failed tasks. It reminds no owner, since that could hide a lost wakeup.
 fn mend_board(project: &Project) {
-    for task in list(&project.json("task list")) {
-        let (id, owner) = (&task["id"], text(&task["owner"]));
-        match text(&task["status"]) {
-            "failed" => drop(project.run(&format!("task release {id}"))),
-            "in_progress" => drop(project.run(&format!("send {owner} 'You still hold task #{id}.'"))),
-            _ => {}
-        }
+    for task in list(&project.json("task list")).iter().filter(|task| task["status"] == "failed") {
+        project.run(&format!("task release {}", task["id"]));
     }
 }
 
@@ -234,18 +354,53 @@ fn check(
     acknowledged.len()
 }
 
+/// Beyond the user's `main`, the team's branch has one commit for each task, with exactly its work.
+fn check_landings(project: &Project, tasks: u64) {
+    let mut landed = Vec::new();
+    for commit in project.git("rev-list --no-merges main..team/main").lines() {
+        let show = |options: &str| project.git(&format!("show {options} {commit}"));
+        let task = show("-s --format=%(trailers:key=Task,valueonly)").parse();
+        let task: u64 = task.unwrap_or_else(|_| panic!("this is no task's:\n{}", show("--stat")));
+        assert_eq!(show("--format= --name-status"), format!("A\tnew/{task}\nM\told/{task}"));
+        for (path, content) in written(task) {
+            assert!(project.git(&format!("show {commit}:{path}")) == content.trim_end(), "{path} differs");
+        }
+        landed.push(task);
+    }
+    landed.sort_unstable();
+    assert_eq!(landed, Vec::from_iter(1..=tasks), "each task lands exactly once");
+
+    // No merge has brought in or dropped anything either: not a stash, a visited branch or an amended commit.
+    let others = project.git("diff --name-only main team/main -- :!new :!old");
+    assert_eq!(others, "", "the team's branch differs in the user's files");
+    project.git("fsck --connectivity-only");
+    project.git("merge -q --ff-only team/main");
+    check_files(project, tasks);
+}
+
+fn check_files(project: &Project, tasks: u64) {
+    for (path, content) in (1..=tasks).flat_map(written) {
+        assert!(project.read(&path) == content, "{path} differs");
+    }
+}
+
 #[test]
 fn in_a_shared_workspace() {
-    storm("", setting("CHAOS_TASKS", 60));
+    let tasks = setting("CHAOS_TASKS", 60);
+    check_files(&storm("shared", tasks, None), tasks);
 }
 
 #[test]
 fn in_worktrees() {
     let tasks = setting("CHAOS_TASKS", 20);
-    let project = storm("workspace = 'worktree'", tasks);
-    let log = project.git("log --first-parent --format=%(trailers:key=Task,valueonly) team/main");
-    let mut landed: Vec<u64> = log.split_whitespace().map(|id| id.parse().unwrap()).collect();
-    landed.sort_unstable();
-    assert_eq!(landed, Vec::from_iter(1..=tasks), "each task lands exactly once");
-    assert_eq!(project.git("ls-tree --name-only team/main").matches("task-").count() as u64, tasks);
+    check_landings(&storm("worktree", tasks, None), tasks);
+}
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn on_a_disk_that_fills() {
+    let tasks = setting("CHAOS_TASKS", 20);
+    let megabytes = 32 + tasks / 2 + setting("CHAOS_MESSAGES", 400) / 100;
+    let Some(disk) = Disk::mount(megabytes) else { return };
+    check_landings(&storm("worktree", tasks, Some(&disk)), tasks);
 }
