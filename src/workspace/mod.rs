@@ -7,6 +7,7 @@ pub mod editable;
 pub mod git;
 mod job;
 mod shell;
+pub mod snapshots;
 
 use std::path::Path;
 use std::path::PathBuf;
@@ -21,6 +22,12 @@ use crate::os::clock::Timestamp;
 
 /// A project's files as git would see them: hidden ones too, but none that is ignored.
 pub fn walk(dir: &Path) -> impl Iterator<Item = ignore::DirEntry> + use<> {
+    let entries = walker(dir, None).sort_by_file_name(Ord::cmp).build();
+    entries.flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()))
+}
+
+fn walker(dir: &Path, left_out: Option<PathBuf>) -> ignore::WalkBuilder {
+    let left_out = left_out.filter(|left_out| left_out.starts_with(dir));
     let is_ours = |entry: &ignore::DirEntry| {
         entry.depth() > 0
             && matches!(entry.file_name().to_str(), Some(".git" | ".team" | ".tasks" | ".worktrees"))
@@ -30,9 +37,8 @@ pub fn walk(dir: &Path) -> impl Iterator<Item = ignore::DirEntry> + use<> {
     let mut walk = ignore::WalkBuilder::new(dir);
     walk.hidden(false)
         .require_git(is_in_repository)
-        .sort_by_file_name(Ord::cmp)
-        .filter_entry(move |entry| !is_ours(entry));
-    walk.build().flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()))
+        .filter_entry(move |entry| !is_ours(entry) && left_out.as_deref() != Some(entry.path()));
+    walk
 }
 
 /// The files under `dir` that were written since `time`, by whatever means.

@@ -1,0 +1,119 @@
+//! What the text of a command suggests that it does. These are guesses: nothing is parsed as bash would.
+
+use std::path::Path;
+
+use globset::{Glob, GlobMatcher};
+
+const MAX_GLOBS: usize = 32;
+/// The verbs of git that throw changes away.
+const DISCARDING: [&str; 6] = ["reset", "stash", "clean", "checkout", "restore", "switch"];
+const REMOVING: [&str; 4] = ["rm", "mv", "clean", "stash"];
+
+#[derive(Default)]
+struct NamedPaths {
+    words: std::collections::HashSet<String>,
+    globs: Vec<GlobMatcher>,
+}
+
+impl NamedPaths {
+    fn add(&mut self, words: &[String], root: &Path) {
+        for word in words {
+            let path = Path::new(word).strip_prefix(root).ok().and_then(Path::to_str).unwrap_or(word);
+            let path = path.trim_start_matches("../").trim_start_matches("./").trim_end_matches('/');
+            // A bare `*` names nothing in particular.
+            let is_glob = path.contains(['*', '?', '{']) && path.contains(char::is_alphanumeric);
+            if is_glob && self.globs.len() < MAX_GLOBS && path.len() < 200 {
+                self.globs.extend(Glob::new(path).map(|glob| glob.compile_matcher()));
+            }
+            self.words.insert(path.to_owned());
+        }
+    }
+
+    /// The file or a folder above it, from any folder that the command may have changed to.
+    fn contain(&self, path: &str) -> bool {
+        let slashes = || path.match_indices('/').map(|(at, _)| at);
+        let starts = || [0].into_iter().chain(slashes().map(|at| at + 1));
+        let ends = slashes().chain([path.len()]);
+        let mut parts = ends.flat_map(|end| starts().filter_map(move |start| path.get(start..end)));
+        parts.any(|part| self.words.contains(part) || self.globs.iter().any(|glob| glob.is_match(part)))
+    }
+}
+
+#[derive(Default)]
+pub struct CommandText {
+    pub runs_git: bool,
+    /// It has git throw changes away, if only for a while.
+    pub discards: bool,
+    /// It has git take in changes.
+    pub stages: bool,
+    named: NamedPaths,
+    removed: NamedPaths,
+}
+
+impl CommandText {
+    pub fn new(script: &str, root: &Path) -> Self {
+        let mut text = Self::default();
+        for simple in script.split([';', '&', '|', '\n', '(', ')', '`']) {
+            let words = words(simple);
+            let has_any = |wanted: &[&str]| words.iter().any(|word| wanted.contains(&word.as_str()));
+            if words.iter().any(|word| word == "git" || word.ends_with("/git")) {
+                text.runs_git = true;
+                text.discards |= has_any(&DISCARDING);
+                text.stages |= has_any(&["add", "commit"]);
+            }
+            if has_any(&REMOVING) {
+                text.removed.add(&words, root);
+            }
+            if !has_any(&["cd"]) {
+                text.named.add(&words, root);
+            }
+        }
+        text
+    }
+
+    pub fn names(&self, path: &str) -> bool {
+        self.named.contain(path)
+    }
+
+    pub fn removes(&self, path: &str) -> bool {
+        self.removed.contain(path)
+    }
+
+    /// `git stash -u; pytest tests` names the folder, but not in order to delete what is in it.
+    pub fn asks_to_delete(&self, path: &str) -> bool {
+        if self.discards { self.removes(path) } else { self.names(path) }
+    }
+}
+
+/// Both readings: with quotes, for names with spaces, and without, for `>file` and nested scripts.
+fn words(simple: &str) -> Vec<String> {
+    let is_separator = |c: char| c.is_whitespace() || "<>='\",".contains(c);
+    let mut words = shlex::split(simple).unwrap_or_default();
+    words.extend(simple.split(is_separator).filter(|word| !word.is_empty()).map(str::to_owned));
+    words
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn asks_to_delete(script: &str, path: &str) -> bool {
+        CommandText::new(script, Path::new("/project")).asks_to_delete(path)
+    }
+
+    #[test]
+    fn a_file_is_named_by_its_path_its_folder_or_a_pattern() {
+        for script in ["rm 'src/a b.rs'", "rm -r ./src/", "cd src && rm *.rs", "rm -r /project/src"] {
+            assert!(asks_to_delete(script, "src/a b.rs"), "{script}");
+        }
+    }
+
+    #[test]
+    fn a_sweep_names_nothing() {
+        for script in
+            ["rm -rf *", "git clean -fd .", "cd src; git clean -f", "git stash -u; ls src", "rm a.r"]
+        {
+            assert!(!asks_to_delete(script, "src/a.rs"), "{script}");
+        }
+    }
+}

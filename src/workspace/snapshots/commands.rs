@@ -1,0 +1,81 @@
+//! The commands that are running, and which of them gets the blame for a change.
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::authors::{Author, Contribution};
+use super::command_text::CommandText;
+use super::objects::{FileVersion, same_content};
+use super::{Snapshots, read_json, write_json};
+use crate::os::process::Process;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Activity {
+    /// A shell command or an MCP call, which may change anything.
+    Command,
+    Job(u32),
+    /// It changes these files on purpose, and no others.
+    Write(std::collections::BTreeSet<String>),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct OpenCommand {
+    pub id: u64,
+    pub author: Author,
+    pub process: Process,
+    pub activity: Activity,
+    pub text: String,
+    /// The commit that was checked out when it began.
+    pub head: Option<String>,
+    /// The last snapshot before it began.
+    pub since: u64,
+}
+
+/// The open commands, in the order in which they began.
+pub struct Suspects<'a>(Vec<(&'a OpenCommand, CommandText)>);
+
+impl<'a> Suspects<'a> {
+    pub fn new(commands: &'a [OpenCommand], root: &Path) -> Self {
+        Self(commands.iter().map(|command| (command, CommandText::new(&command.text, root))).collect())
+    }
+
+    /// `None` if no command can have made this change, which is then the user's.
+    pub fn likeliest(
+        &self,
+        path: &str,
+        new: Option<FileVersion>,
+        contributions: &[Contribution],
+    ) -> Option<&'a OpenCommand> {
+        let goes_back = new.is_none() || contributions.iter().any(|made| same_content(made.before, new));
+        let ranked = self.0.iter().filter_map(|(command, text)| {
+            let rank = match &command.activity {
+                Activity::Write(paths) if paths.contains(path) => 5,
+                Activity::Write(_) => return None,
+                _ if new.is_none() && text.removes(path) => 5,
+                // Above a command that names the file: that may be the one that wrote what is now gone.
+                _ if text.discards && goes_back => 4,
+                _ if text.names(path) => 3,
+                _ if text.discards => 2,
+                Activity::Command => 1,
+                Activity::Job(_) => 0,
+            };
+            Some((rank, *command))
+        });
+        // Of equals, this takes the last.
+        ranked.max_by_key(|(rank, _)| *rank).map(|(_, command)| command)
+    }
+}
+
+impl Snapshots {
+    /// Only a power cut can damage the file, and that ends every command.
+    pub(super) fn read_commands(&self) -> Vec<OpenCommand> {
+        read_json(&self.dir.join("commands.json")).ok().flatten().unwrap_or_default()
+    }
+
+    pub(super) fn write_commands(&self, commands: &[OpenCommand]) -> Result<()> {
+        write_json(&self.dir.join("commands.json"), &commands)
+    }
+}

@@ -1,0 +1,100 @@
+//! What git has of each file. Without git, or outside a repository, it has nothing.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::time::Duration;
+
+use ring::digest;
+
+use crate::os::fs::MIB;
+use crate::os::sandbox::Confinement;
+use crate::text;
+use crate::workspace::{CommandEnd, Host, Shell, ShellCommand};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_LISTING_BYTES: usize = 64 * MIB;
+
+/// The id of each path's blob.
+#[derive(Default)]
+pub struct Blobs(HashMap<String, String>);
+
+#[derive(Default)]
+pub struct Committed {
+    /// In the commit that was checked out before a command.
+    pub(super) head: Blobs,
+    /// In git's index after it.
+    pub(super) staged: Blobs,
+}
+
+impl Blobs {
+    /// Reads lines such as "MODE blob ID\tPATH", whose id is the word at `column`.
+    fn parse(listing: &str, column: usize) -> Self {
+        let entry = |line: &str| {
+            let (words, path) = line.split_once('\t')?;
+            Some((path.to_owned(), words.split(' ').nth(column)?.to_owned()))
+        };
+        Self(listing.split('\0').filter_map(entry).collect())
+    }
+
+    pub fn has(&self, path: &str) -> bool {
+        self.0.contains_key(path)
+    }
+
+    /// Whether git would check this out as `content`. No filter is run: it knows line endings and LFS.
+    pub fn holds(&self, path: &str, content: &[u8]) -> bool {
+        let Some(id) = self.0.get(path) else { return false };
+        let algorithm = if id.len() == 40 { &digest::SHA1_FOR_LEGACY_USE_ONLY } else { &digest::SHA256 };
+        let is_blob = |bytes: &[u8]| {
+            let mut hash = digest::Context::new(algorithm);
+            hash.update(format!("blob {}\0", bytes.len()).as_bytes());
+            hash.update(bytes);
+            hex(hash.finish()) == *id
+        };
+        let lfs_pointer = || {
+            let (oid, size) = (hex(digest::digest(&digest::SHA256, content)), content.len());
+            format!("version https://git-lfs.github.com/spec/v1\noid sha256:{oid}\nsize {size}\n")
+        };
+        is_blob(content)
+            || str::from_utf8(content).is_ok_and(|text| is_blob(text.replace("\r\n", "\n").as_bytes()))
+            || is_blob(lfs_pointer().as_bytes())
+    }
+}
+
+fn hex(hash: digest::Digest) -> String {
+    text::join(hash.as_ref().iter().map(|byte| format!("{byte:02x}")), "")
+}
+
+/// Asks git within a member's bounds, because a member can have written the repository's configuration.
+pub struct GitReader<'a> {
+    pub shell: &'a Shell,
+    pub root: &'a Path,
+    pub confinement: Confinement,
+}
+
+impl GitReader<'_> {
+    pub async fn head(&self) -> Option<String> {
+        Some(self.ask("rev-parse --quiet --verify HEAD").await?.trim().to_owned())
+    }
+
+    pub async fn committed(&self, head: Option<&str>) -> Committed {
+        let Some(head) = head.filter(|head| head.chars().all(|c| c.is_ascii_hexdigit())) else {
+            return Committed::default();
+        };
+        let tree = self.ask(&format!("ls-tree -r -z {head}")).await.unwrap_or_default();
+        let staged = self.ask("ls-files --stage -z").await.unwrap_or_default();
+        Committed { head: Blobs::parse(&tree, 2), staged: Blobs::parse(&staged, 1) }
+    }
+
+    async fn ask(&self, arguments: &str) -> Option<String> {
+        if !self.root.ancestors().any(|dir| dir.join(".git").exists()) {
+            return None;
+        }
+        let script = &format!("exec git -c core.fsmonitor=false {arguments} 2>/dev/null");
+        let command =
+            ShellCommand { script, dir: self.root, confinement: &self.confinement, timeout: TIMEOUT };
+        let mut output = Vec::new();
+        let keep = |bytes: &[u8]| output.extend(bytes.iter().take(MAX_LISTING_BYTES - output.len()));
+        let end = self.shell.run(&command, keep).await.ok()?;
+        (end == CommandEnd::Code(0)).then(|| String::from_utf8_lossy(&output).into_owned())
+    }
+}

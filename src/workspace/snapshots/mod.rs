@@ -1,0 +1,108 @@
+//! Snapshots of the shared workspace, kept outside it: who changed which file, and what it held before.
+//!
+//! ```text
+//! objects/HASH    the content of a file, or the target of a link
+//! log/N.json      what changed from snapshot N-1 to N
+//! index.json      the present state. Replacing it commits a snapshot
+//! commands.json   the commands that are running, which get the blame for changes
+//! ```
+//!
+//! Writers hold `lock`, and readers take none. Nothing is synced: a power cut may cost the newest
+//! snapshots, and a restore checks each object against its hash.
+
+mod authors;
+mod command_text;
+mod commands;
+mod committed;
+mod index;
+mod log;
+mod objects;
+mod prune;
+mod restore;
+mod scan;
+mod take;
+#[cfg(test)]
+mod tests;
+mod vanishing;
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use authors::Author;
+pub use commands::{Activity, OpenCommand};
+pub use committed::GitReader;
+pub use log::{LostFile, Snapshot};
+pub use take::SnapshotWriter;
+pub use vanishing::Loss;
+
+use crate::os::fs::{self, Durability, MIB, write_error};
+
+const MAX_RECORD_BYTES: usize = 256 * MIB;
+
+#[derive(Clone, Copy)]
+struct SnapshotLimits {
+    /// A larger file is left out.
+    file_bytes: u64,
+    /// Past either of these, snapshots are off.
+    files: usize,
+    project_bytes: u64,
+    /// Past either of these, the oldest snapshots are dropped.
+    stored_bytes: u64,
+    snapshots: u64,
+}
+
+const LIMITS: SnapshotLimits = SnapshotLimits {
+    file_bytes: 16 << 20,
+    files: 100_000,
+    project_bytes: 1 << 30,
+    stored_bytes: 2 << 30,
+    snapshots: 10_000,
+};
+
+#[derive(Clone)]
+pub struct Snapshots {
+    root: PathBuf,
+    dir: PathBuf,
+    limits: SnapshotLimits,
+}
+
+impl Snapshots {
+    /// Creates nothing.
+    pub fn new(root: &Path, state_dir: &Path) -> Self {
+        Self { root: root.to_owned(), dir: state_dir.join("snapshots"), limits: LIMITS }
+    }
+
+    pub fn exist(&self) -> bool {
+        self.dir.exists()
+    }
+
+    /// Makes the folders, and returns the file that a [`SnapshotWriter`] has to hold.
+    pub fn prepare_lock(&self) -> Result<PathBuf> {
+        if !self.dir.join("log").exists() {
+            // Not the folders above them: those of a deleted team must stay deleted.
+            for dir in [self.dir.clone(), self.dir.join("objects"), self.dir.join("log")] {
+                let mut builder = std::fs::DirBuilder::new();
+                match std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700).create(&dir) {
+                    Err(error) if error.kind() != ErrorKind::AlreadyExists => {
+                        return Err(write_error(&dir, error));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(self.dir.join("lock"))
+    }
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let Some(bytes) = fs::read_bytes(path, MAX_RECORD_BYTES)? else { return Ok(None) };
+    serde_json::from_slice(&bytes).with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    fs::replace(path, &serde_json::to_vec(value)?, Durability::Cached)
+}

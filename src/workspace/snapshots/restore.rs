@@ -1,0 +1,173 @@
+//! Putting files back as a snapshot has them.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Component, Path};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::fs::{self as at, AtFlags, Mode, OFlags};
+use rustix::io::Errno;
+
+use super::authors::Author;
+use super::commands::Activity;
+use super::log::LostFile;
+use super::objects::{FileVersion, LINK_MODE};
+use super::take::is_gone;
+use super::{SnapshotWriter, Snapshots};
+
+/// A fixed name, so that the next restore clears away what a killed one left.
+const DRAFT: &str = ".team-lead-restoring";
+
+/// What each path is to hold.
+pub type RestorePlan = BTreeMap<String, Option<FileVersion>>;
+
+#[derive(Default)]
+pub struct Restored {
+    pub paths: Vec<String>,
+    pub failures: Vec<anyhow::Error>,
+    /// The snapshot that undoes it.
+    pub undo: Option<u64>,
+}
+
+impl Snapshots {
+    /// With no paths, what vanished at `number`. A path is from the project's root, which is "".
+    pub fn plan_restore(&self, number: u64, paths: &[String]) -> Result<RestorePlan> {
+        let lost = self.read(number)?.lost.into_iter().map(|file| (file.path, file.old));
+        if paths.is_empty() {
+            ensure!(
+                lost.len() > 0,
+                "nothing vanished at snapshot {number}. Name the paths to restore, or `.`"
+            );
+            return Ok(lost.collect());
+        }
+        let mut files = self.files_at(number)?;
+        files.extend(lost);
+        let mut plan = RestorePlan::new();
+        for wanted in paths {
+            // A file that has come since is deleted only if it is named itself.
+            let is_wanted = |(path, version): &(&String, &Option<FileVersion>)| {
+                *path == wanted || (version.is_some() && Path::new(path).starts_with(wanted))
+            };
+            let found: Vec<_> = files.iter().filter(is_wanted).collect();
+            ensure!(!found.is_empty(), "snapshot {number} has no '{wanted}'. Ignored files are left out");
+            plan.extend(found.into_iter().map(|(path, version)| (path.clone(), *version)));
+        }
+        Ok(plan)
+    }
+
+    /// Takes no snapshot, so it is for use inside a member's command, which has one on each side.
+    pub fn restore(&self, plan: &RestorePlan) -> Result<Restored> {
+        let index = self.read_index()?;
+        let mut restored = Restored::default();
+        // Deletions first, since a file may stand where a folder has to be.
+        let (deletions, writes): (Vec<_>, Vec<_>) = plan.iter().partition(|(_, version)| version.is_none());
+        for (path, version) in deletions.into_iter().chain(writes) {
+            match self.restore_file(path, *version, index.files.contains_key(path)) {
+                Ok(true) => restored.paths.push(path.clone()),
+                Ok(false) => {}
+                Err(error) => restored.failures.push(error.context(format!("cannot restore {path}"))),
+            }
+        }
+        Ok(restored)
+    }
+
+    /// False if it is as wanted already.
+    fn restore_file(&self, path: &str, version: Option<FileVersion>, has_copy: bool) -> Result<bool> {
+        let is_absent = is_gone(&self.root.join(path));
+        let present = self.read_present(path).ok().map(|(present, _)| present);
+        if present == version && (is_absent || present.is_some()) {
+            return Ok(false);
+        }
+        let content = version.map(|version| self.read_object(version)).transpose()?;
+        let (dir, name) = self.open_parent(Path::new(path))?;
+        ensure!(is_absent || has_copy, "no snapshot has what is there now; move it away first");
+        match version.zip(content) {
+            Some((version, content)) => replace_at(&dir, name, version.mode, &content)
+                .context("it cannot be written; if a folder is there, move it away")?,
+            None => at::unlinkat(&dir, name, AtFlags::empty())?,
+        }
+        Ok(true)
+    }
+
+    /// Goes down one folder at a time, so that no link is followed, even one that is made meanwhile.
+    fn open_parent<'a>(&self, path: &'a Path) -> Result<(OwnedFd, &'a OsStr)> {
+        let is_plain = path.components().all(|part| matches!(part, Component::Normal(_)));
+        let name = path.file_name().filter(|_| is_plain).context("it is outside the project")?;
+        let mut dir = OwnedFd::from(File::open(&self.root)?);
+        for folder in path.parent().into_iter().flatten() {
+            // It is usually there. If it cannot be made, opening it says why.
+            let _ = at::mkdirat(&dir, folder, Mode::from(0o777));
+            let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+            dir = match at::openat(&dir, folder, flags, Mode::empty()) {
+                Err(Errno::LOOP | Errno::NOTDIR) => {
+                    bail!("{} is now a link or a file; move it away first", folder.display())
+                }
+                opened => opened?,
+            };
+        }
+        Ok((dir, name))
+    }
+}
+
+/// By rename, which replaces a link and does not follow it.
+fn replace_at(dir: &OwnedFd, name: &OsStr, mode: u32, content: &[u8]) -> io::Result<()> {
+    let remove_draft = || at::unlinkat(dir, DRAFT, AtFlags::empty()).is_ok();
+    remove_draft();
+    let write = || {
+        if mode == LINK_MODE {
+            at::symlinkat(OsStr::from_bytes(content), dir, DRAFT)?;
+        } else {
+            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+            let mut file = File::from(at::openat(dir, DRAFT, flags, Mode::from(0o600))?);
+            file.write_all(content)?;
+            file.set_permissions(PermissionsExt::from_mode(mode))?;
+            file.sync_all()?;
+        }
+        at::renameat(dir, DRAFT, dir, name)?;
+        Ok(at::fsync(dir)?)
+    };
+    write().inspect_err(|_| {
+        remove_draft();
+    })
+}
+
+impl SnapshotWriter {
+    /// Restores for the user, between two snapshots.
+    pub fn restore(&mut self, number: u64, paths: &[String]) -> Result<Restored> {
+        let plan = self.store.plan_restore(number, paths)?;
+        let occasion = format!("restore {number}");
+        // If the project has grown too large, missing files can still be put back.
+        let is_on = self.take(&format!("before {occasion}"))?;
+        if !is_on {
+            let is_safe = |path: &String| {
+                let present = self.store.read_present(path).ok().map(|(version, _)| version);
+                present.is_none() || present == self.index.version(path)
+            };
+            if let Some(path) = plan.keys().find(|path| !is_safe(path)) {
+                bail!("snapshots are off, so none has what {path} holds now; move it away first");
+            }
+            return self.store.restore(&plan);
+        }
+        let id =
+            self.open(Author::user(), Activity::Write(plan.keys().cloned().collect()), &occasion, None)?;
+        let mut restored = self.store.restore(&plan)?;
+        let replaced = |path: &String| {
+            let (old, new) = (self.index.version(path), plan.get(path).copied().flatten());
+            LostFile { path: path.clone(), owner: Author::user(), old, new, owners_version: old }
+        };
+        let replaced: Vec<_> = restored.paths.iter().map(replaced).collect();
+        self.take(&occasion)?;
+        self.close(id)?;
+        if !replaced.is_empty() {
+            self.index.last += 1;
+            self.commit(&format!("replaced by {occasion}"), Vec::new(), replaced)?;
+            restored.undo = Some(self.index.last);
+        }
+        Ok(restored)
+    }
+}

@@ -1,0 +1,179 @@
+//! The store by itself, with no git and no member.
+
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use super::committed::Committed;
+use super::*;
+use crate::config::Keys;
+use crate::os::lock;
+
+struct Folder {
+    store: Snapshots,
+    temp: tempfile::TempDir,
+}
+
+impl Folder {
+    fn new() -> Self {
+        let temp = tempfile::tempdir().unwrap();
+        let (root, state) = (temp.path().join("project"), temp.path().join("states/team"));
+        std::fs::create_dir_all(&root).unwrap();
+        std::fs::create_dir_all(&state).unwrap();
+        Self { store: Snapshots::new(&root, &state), temp }
+    }
+
+    fn path(&self, path: &str) -> PathBuf {
+        self.store.root.join(path)
+    }
+
+    fn write(&self, path: &str, content: &str) {
+        std::fs::create_dir_all(self.path(path).parent().unwrap()).unwrap();
+        std::fs::write(self.path(path), content).unwrap();
+    }
+
+    fn read(&self, path: &str) -> String {
+        std::fs::read_to_string(self.path(path)).unwrap_or_default()
+    }
+
+    fn take(&self) -> SnapshotWriter {
+        let mut writer = self.store.writer(
+            lock::hold(&self.store.prepare_lock().unwrap(), lock::PATIENCE).unwrap(),
+            Keys::default(),
+        );
+        writer.take("test").unwrap();
+        writer
+    }
+
+    /// Has `name` do `act` as the command `text`, and returns the paths that vanished.
+    fn command(&self, name: &str, text: &str, act: impl FnOnce()) -> Vec<String> {
+        let author = Author { name: name.parse().unwrap(), task: Some(1), work: name.into() };
+        let id = self.take().open(author, Activity::Command, text, None).unwrap();
+        act();
+        let mut writer = self.take();
+        let command = writer.commands().iter().find(|command| command.id == id).unwrap().clone();
+        let overwrites = writer.overwrites(&command).unwrap();
+        let loss = writer.record_loss(&command, overwrites, &Committed::default()).unwrap();
+        writer.close(id).unwrap();
+        loss.into_iter().flat_map(|loss| loss.files).map(|file| file.path).collect()
+    }
+
+    fn restore(&self, number: u64, path: &str) -> restore::Restored {
+        self.take().restore(number, &[path.into()]).unwrap()
+    }
+}
+
+#[test]
+fn only_a_change_makes_a_snapshot_even_one_within_a_tick() {
+    let folder = Folder::new();
+    folder.write("a", "1");
+    assert_eq!(folder.take().last(), 1);
+    assert_eq!(folder.take().last(), 1);
+    folder.write("a", "2");
+    assert_eq!(folder.take().last(), 2);
+}
+
+#[test]
+fn going_back_over_anothers_change_is_a_loss_and_an_edit_is_not() {
+    let folder = Folder::new();
+    folder.write("a", "old");
+    assert!(folder.command("alice", "edit", || folder.write("a", "alice")).is_empty());
+    assert!(folder.command("bob", "edit", || folder.write("a", "bob")).is_empty());
+    assert!(folder.command("bob", "undo", || folder.write("a", "alice")).is_empty());
+    assert_eq!(folder.command("bob", "undo", || folder.write("a", "old")), ["a"]);
+    assert!(folder.command("carol", "mend", || folder.write("a", "alice")).is_empty());
+    assert_eq!(folder.command("carol", "undo", || folder.write("a", "old")), ["a"]);
+}
+
+#[test]
+fn a_file_that_becomes_ignored_has_not_vanished() {
+    let folder = Folder::new();
+    folder.write("a.log", "kept");
+    assert!(folder.command("alice", "tidy", || folder.write(".gitignore", "*.log")).is_empty());
+}
+
+#[test]
+fn links_and_modes_come_back() {
+    let folder = Folder::new();
+    folder.write("bin/run", "#!/bin/sh");
+    std::fs::set_permissions(folder.path("bin/run"), PermissionsExt::from_mode(0o750)).unwrap();
+    symlink("/nowhere", folder.path("bin/link")).unwrap();
+    folder.take();
+    std::fs::remove_dir_all(folder.path("bin")).unwrap();
+
+    folder.restore(1, "bin");
+
+    assert_eq!(folder.path("bin/run").metadata().unwrap().permissions().mode() & 0o777, 0o750);
+    assert_eq!(folder.path("bin/link").read_link().unwrap(), Path::new("/nowhere"));
+}
+
+#[test]
+fn a_restore_writes_through_no_link() {
+    let folder = Folder::new();
+    let outside = folder.temp.path().join("outside");
+    std::fs::create_dir(&outside).unwrap();
+    folder.write("dir/a", "a");
+    folder.write("b", "b");
+    folder.take();
+    std::fs::remove_dir_all(folder.path("dir")).unwrap();
+    std::fs::remove_file(folder.path("b")).unwrap();
+    symlink(&outside, folder.path("dir")).unwrap();
+    symlink(outside.join("b"), folder.path("b")).unwrap();
+
+    let restored = folder.restore(1, "");
+
+    assert_eq!(restored.paths, ["b"]);
+    assert!(format!("{:#}", restored.failures[0]).contains("dir is now a link"));
+    assert_eq!(outside.read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_damaged_copy_is_not_restored() {
+    let folder = Folder::new();
+    folder.write("a", "one");
+    let hash = folder.take().index.version("a").unwrap().hash;
+    std::fs::write(folder.store.dir.join(format!("objects/{hash}")), "two").unwrap();
+    folder.write("a", "present");
+
+    let restored = folder.restore(1, "a");
+
+    assert!(format!("{:#}", restored.failures[0]).contains("damaged"));
+    assert_eq!(folder.read("a"), "present");
+}
+
+#[test]
+fn a_damaged_index_starts_again_with_new_numbers() {
+    let folder = Folder::new();
+    folder.take();
+    std::fs::write(folder.store.dir.join("index.json"), "").unwrap();
+    let writer = folder.take();
+    assert_eq!((writer.last(), writer.notices.len()), (2, 1));
+}
+
+#[test]
+fn too_many_files_turn_snapshots_off_and_that_is_said_once() {
+    let mut folder = Folder::new();
+    folder.store.limits.files = 1;
+    folder.write("a", "");
+    folder.write("b", "");
+    assert!(folder.take().notices[0].contains("snapshots are off"));
+    assert!(folder.take().notices.is_empty());
+    assert!(folder.store.are_paused());
+
+    std::fs::remove_file(folder.path("b")).unwrap();
+    assert_eq!(folder.take().last(), 1);
+    assert!(!folder.store.are_paused());
+}
+
+#[test]
+fn a_full_store_drops_its_oldest_snapshots_and_keeps_the_rest_whole() {
+    let mut folder = Folder::new();
+    folder.store.limits.stored_bytes = 100;
+    for version in 1..=30 {
+        folder.write("a", &format!("{version:10}"));
+        folder.take();
+    }
+    assert!(folder.store.dir.join("objects").read_dir().unwrap().count() <= 10);
+    let oldest = folder.store.newest(100).unwrap().next().unwrap();
+    assert!(folder.store.read(oldest - 1).is_err());
+    folder.restore(oldest, "a");
+    assert_eq!(folder.read("a"), format!("{oldest:10}"));
+}
