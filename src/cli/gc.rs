@@ -7,6 +7,7 @@ use crate::lead::tidying;
 use crate::store::roster::Roster;
 use crate::store::{Team, member_lock};
 use crate::team::archive::Archive;
+use crate::team::vanished;
 use crate::text;
 
 pub async fn run(team: &Team) -> Result<()> {
@@ -22,6 +23,7 @@ pub async fn run(team: &Team) -> Result<()> {
         tidying::remove_checkouts(&worktrees, |name| roster.check_member(name).is_err(), output::say).await?;
         tidying::prune_branches(&worktrees, output::say).await?;
     }
+    vanished::prune_snapshots(team)?;
     let place = if tasks + messages > 0 { format!(" to {}", archive.dir.display()) } else { String::new() };
     output::say(format_args!(
         "Archived {} and {}{place}.",

@@ -24,8 +24,10 @@ mod output;
 mod remove;
 mod reset;
 mod restart;
+mod restore;
 mod run;
 mod send;
+mod snapshots;
 mod spawn;
 mod status;
 mod stop;
@@ -162,6 +164,12 @@ enum Verb {
     /// Merge the team's branch into yours
     #[command(after_help = "Example:\n  team-lead merge")]
     Merge,
+    /// List the snapshots of the shared workspace
+    #[command(after_help = "Example:\n  team-lead snapshots -n 10")]
+    Snapshots(snapshots::SnapshotsArguments),
+    /// Bring back work that vanished, or files as a snapshot has them
+    #[command(after_help = "Examples:\n  team-lead restore 12\n  team-lead restore 3 src/parse.rs")]
+    Restore(restore::Restore),
     /// Write a short team.toml
     #[command(after_help = "Example:\n  team-lead init")]
     Init,
@@ -273,6 +281,8 @@ async fn dispatch(dir: Option<PathBuf>, options: LeadOptions, verb: Option<Verb>
         Verb::Deny(answer) => answer.deny(team),
         Verb::Diff(diff) => diff.run(team).await,
         Verb::Merge => merge::run(team).await,
+        Verb::Snapshots(snapshots) => snapshots.run(team),
+        Verb::Restore(restore) => restore.run(team),
         Verb::Init => init::run(team),
         Verb::Trust => trust::run(team),
         Verb::Gc => gc::run(team).await,

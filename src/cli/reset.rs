@@ -9,6 +9,7 @@ use crate::store::Team;
 use crate::store::member_lock;
 use crate::store::roster::Roster;
 use crate::team::archive::Archive;
+use crate::team::vanished;
 
 pub async fn run(team: &Team) -> Result<()> {
     let Some(_place) = tidying::hold_stopped_team(team, "reset")? else {
@@ -27,5 +28,6 @@ pub async fn run(team: &Team) -> Result<()> {
         roster.members.clear();
         names.iter().try_for_each(|name| archive.member(name))
     })?;
+    vanished::prune_snapshots(team)?;
     output::say(format_args!("Archived the team to {}.", archive.dir.display()))
 }

@@ -17,5 +17,6 @@ pub mod status;
 pub mod tasks;
 #[cfg(test)]
 mod testing;
+pub mod vanished;
 pub mod view;
 pub mod worktrees;

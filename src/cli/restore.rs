@@ -1,0 +1,90 @@
+//! `restore`.
+
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use super::output;
+use crate::config::{self, Flags, invalid};
+use crate::store::Team;
+use crate::team::vanished;
+use crate::text;
+
+const MAX_LISTED: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Restore {
+    /// The snapshot, as an alert or `snapshots` names it
+    #[arg(value_name = "N")]
+    number: u64,
+    /// Files or folders to put back as they were then. With none, what vanished at N
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Restore nothing, and drop the alert about N
+    #[arg(long, conflicts_with = "paths")]
+    forget: bool,
+}
+
+impl Restore {
+    pub fn run(self, team: &Team) -> Result<()> {
+        let number = self.number;
+        if self.forget {
+            ensure!(
+                vanished::forget(team, number)?,
+                "no alert is about snapshot {number}; see `team-lead status`"
+            );
+            return output::say(format_args!("Dropped the alert about snapshot {number}."));
+        }
+        let paths = self.paths.iter().map(|path| from_root(team, path)).collect::<Result<Vec<_>>>()?;
+        let store = vanished::snapshots(team);
+        store.read(number)?;
+        // A member's command may not write to the store. The member takes the snapshots around it.
+        let restored = if std::env::var_os("TEAM_MEMBER").is_some() {
+            store.restore(&store.plan_restore(number, &paths)?)?
+        } else {
+            // The settings may be among what has to be restored, so they need not load.
+            let loaded = config::load_untrusted(team.root(), &Flags::default());
+            let mut writer = vanished::writer(team, loaded.map(|loaded| loaded.keys).unwrap_or_default())?;
+            let restored = writer.restore(number, &paths)?;
+            writer.notices.iter().for_each(text::warn);
+            vanished::clear_returned(team)?;
+            restored
+        };
+
+        let count = text::count(restored.paths.len(), "file");
+        if !restored.paths.is_empty() {
+            let listed = vanished::first_few(restored.paths.into_iter(), MAX_LISTED, ", ");
+            output::say(format_args!("Restored {count}: {listed}."))?;
+        } else if restored.failures.is_empty() {
+            output::say("There is nothing to restore: the files are as they were then.")?;
+        }
+        if let Some(undo) = restored.undo {
+            output::say(format_args!("`team-lead restore {undo}` undoes this."))?;
+        }
+        for failure in restored.failures.iter().take(MAX_LISTED) {
+            text::warn(format_args!("{failure:#}"));
+        }
+        ensure!(
+            restored.failures.is_empty(),
+            "could not restore {}",
+            text::count(restored.failures.len(), "file")
+        );
+        Ok(())
+    }
+}
+
+/// A path is from the current folder if that is in the project, and else from the project's root.
+fn from_root(team: &Team, given: &Path) -> Result<String> {
+    let here = std::env::current_dir().ok().filter(|here| here.starts_with(team.root()));
+    let mut path = PathBuf::new();
+    // By its text alone, since the file may be gone, or be a link.
+    for part in here.as_deref().unwrap_or(team.root()).join(given).components() {
+        match part {
+            Component::ParentDir => drop(path.pop()),
+            _ => path.push(part),
+        }
+    }
+    let inside = path.strip_prefix(team.root()).map(|path| path.to_string_lossy().into_owned());
+    inside
+        .map_err(|_| invalid(format!("{} is outside the project {}", given.display(), team.root().display())))
+}
