@@ -156,7 +156,10 @@ impl<R: TurnRunner> Agent<'_, R> {
         match step {
             Step::RunCall => self.runner.run_next_call().await?,
             Step::Think => self.think().await?,
-            Step::CloseTurn => self.close_turn().await?,
+            Step::CloseTurn => {
+                self.member.snapshot_after_turn().await;
+                self.close_turn().await?;
+            }
             Step::Leave(request) => {
                 let generation = self.member.present_entry().generation;
                 let exit = MemberExit::new(ExitCause::Stopped, "shut down on request", generation);

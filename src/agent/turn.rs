@@ -18,6 +18,7 @@ const TURNS_PER_TASK: u32 = 3;
 impl<R: TurnRunner> Agent<'_, R> {
     pub(super) async fn think(&self) -> Result<()> {
         let member = self.member;
+        member.snapshot_at_goal();
         self.runner.prepare().await?;
         self.prepare_workspace().await?;
         let Some(turn) = member.state().conversation.turn.clone() else { return Ok(()) };

@@ -8,6 +8,7 @@ use super::Member;
 use crate::os::sandbox::Confinement;
 use crate::store::ids::ActionId;
 use crate::store::task::Task;
+use crate::workspace::snapshots::Activity;
 use crate::workspace::{CommandEnd, Host, ShellCommand};
 
 pub struct Check {
@@ -47,6 +48,7 @@ impl Member {
         for Check { script, confinement } in checks {
             let mut output = self.capture(&action.part("check"));
             let command = ShellCommand { script, dir, confinement, timeout: self.settings.check_timeout.0 };
+            self.snapshot_before(Activity::Command, script).await;
             let end = host.run(&command, |bytes| output.push(bytes)).await?;
             if end != CommandEnd::Code(0) {
                 return Ok(Some(format!("`{script}` failed ({end}):\n{}", output.finish())));

@@ -12,6 +12,7 @@ use crate::store::inbox::message::Message;
 use crate::store::inbox::{self, Attempt};
 use crate::text;
 use crate::workspace::Job;
+use crate::workspace::snapshots::Activity;
 
 const MAX_RUNNING: usize = 16;
 const MAX_REMEMBERED: usize = 32;
@@ -27,6 +28,10 @@ impl Jobs {
     /// Its state and its output so far.
     pub fn show(&self, id: u32) -> Option<String> {
         self.0.borrow().get(&id).map(|job| format!("{}\n{}", job.describe(id), job.output()))
+    }
+
+    pub fn is_running(&self, id: u32) -> bool {
+        self.0.borrow().get(&id).is_some_and(Job::is_running)
     }
 
     pub fn list(&self) -> Vec<String> {
@@ -48,9 +53,10 @@ impl Member {
         ensure!(running < MAX_RUNNING, "you have {MAX_RUNNING} jobs running; stop one first");
         let command = self.shell.bash(script, &self.workspace().await?)?;
         let confinement = self.permit_command(action, script).await?;
+        let id = self.state().protocol.last_job + 1;
+        self.snapshot_before(Activity::Job(id), script).await;
         let running = self.shell.start_piped(command, &confinement)?;
 
-        let id = self.state().protocol.last_job + 1;
         let (team, name) = (self.team.clone(), self.name().clone());
         let notice = self.job_notice(id);
         let title = text::one_line(script, 100);

@@ -75,8 +75,7 @@ impl Member {
             if let Some(complaint) = self.run_checks(&self.shell, action, &checks, team.root()).await? {
                 return Ok(Err(NotLanded::Refused(Refusal::Check(complaint))));
             }
-            let held = self.state().protocol.task.clone().filter(|held| held.id == task.id);
-            let files: Vec<PathBuf> = held.into_iter().flat_map(|held| held.files).collect();
+            let files = self.task_files(task).await;
             return conclude(&files, &|| Ok(())).map(|()| Ok(String::new()));
         };
         if self.state().task_id() != Some(task.id) {

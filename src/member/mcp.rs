@@ -17,6 +17,7 @@ use crate::model::ToolSpec;
 use crate::os::sandbox::Confinement;
 use crate::store::ids::ActionId;
 use crate::text::{self, Digest};
+use crate::workspace::snapshots::Activity;
 
 pub const PREFIX: &str = "mcp__";
 const START_TIMEOUT: Duration = Duration::from_secs(30);
@@ -136,6 +137,9 @@ pub async fn call(
         .with_context(unknown)?;
     let only_reads = remote.annotations.as_ref().is_some_and(|hints| hints.read_only_hint == Some(true));
     member.permit_remote(action, format!("call {tool} {}", json!(arguments)), only_reads).await?;
+    if !only_reads {
+        member.snapshot_before(Activity::Command, &format!("{tool} {}", json!(arguments))).await;
+    }
 
     // Out of the table while it works: if it hangs or we are interrupted, dropping it kills it.
     member.mcp.0.borrow_mut().remove(name);

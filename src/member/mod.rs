@@ -10,6 +10,7 @@ pub mod mailbox;
 pub mod mcp;
 mod mcp_client;
 pub mod permissions;
+mod snapshots;
 
 use std::cell::{Cell, Ref, RefCell};
 use std::collections::HashMap;
@@ -38,6 +39,7 @@ use checkout::Checkout;
 use jobs::Jobs;
 use mailbox::Mailbox;
 use mcp::McpServers;
+use snapshots::SnapshotMemory;
 
 const MAX_OUTPUT_BYTES: usize = 30_000;
 const MAX_MAIL_BYTES: usize = 100_000;
@@ -61,6 +63,7 @@ pub struct Member {
     pub jobs: Jobs,
     checkout: Checkout,
     mcp: McpServers,
+    snapshots: SnapshotMemory,
     stop: StopSignal,
     warned: RefCell<Vec<Digest>>,
 }
@@ -88,6 +91,7 @@ impl Member {
             jobs: Jobs::default(),
             checkout: Checkout::default(),
             mcp: McpServers::default(),
+            snapshots: SnapshotMemory::default(),
             stop: StopSignal::listen()?,
             warned: RefCell::default(),
             team,

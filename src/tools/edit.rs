@@ -184,6 +184,7 @@ impl Invocation<'_> {
         let member = self.member;
         let path = self.locate(given).await?;
         member.permit_write(&self.id, &path, || String::from_utf8_lossy(preview).into_owned()).await?;
+        member.snapshot_before_write(&path).await;
         ensure!(fs::resolve(&path)? == path, "{given} became a link while you waited; try again");
         let written = writes::locked(&member.team, |log| {
             let old = fs::read_bytes(&path, MAX_FILE_BYTES)?;

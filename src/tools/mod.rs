@@ -259,7 +259,8 @@ impl<'a> Invocation<'a> {
     }
 
     /// The text for the model, with keys redacted and its length bounded, and the call's effects.
-    pub fn finish(&self, tool: &str, result: &Result<String>) -> (String, Vec<Effect>) {
+    pub async fn finish(&self, tool: &str, result: &Result<String>) -> (String, Vec<Effect>) {
+        let vanished = self.member.snapshot_after_call(tool, self.attempt == Attempt::Replay).await;
         let mut output = self.output.borrow_mut();
         let printed = output.text();
         let mut conclusion = match result {
@@ -272,6 +273,7 @@ impl<'a> Invocation<'a> {
         }
         output.push(if printed.is_empty() || printed.ends_with('\n') { b"" } else { b"\n" });
         output.push(conclusion.as_bytes());
+        output.push(Prompt::text(vanished).as_str().as_bytes());
         (output.finish(), self.effects.take())
     }
 }

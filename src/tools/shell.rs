@@ -12,6 +12,7 @@ use crate::member::Member;
 use crate::member::permissions::NEEDS_PLAN;
 use crate::text;
 use crate::workspace::Host;
+use crate::workspace::snapshots::Activity;
 use crate::workspace::{CommandEnd, ShellCommand};
 
 /// Run a shell command in your workspace, with no stdin. Each call is a new shell, and whatever
@@ -35,6 +36,7 @@ impl Tool for Bash {
         let confinement = &member.permit_command(&call.id, &self.command).await?;
         let timeout = timeout_or(self.timeout, 120);
         let command = ShellCommand { script: &self.command, dir, confinement, timeout };
+        member.snapshot_before(Activity::Command, &self.command).await;
         let exit = member.shell.run(&command, |bytes| call.output.borrow_mut().push(bytes)).await?;
         let mut hint = String::new();
         if confinement.is_enforced() {

@@ -71,7 +71,7 @@ impl ModelLoop<'_> {
         crash::point("tool.ran");
         self.withdraw_request()?;
 
-        let (content, mut effects) = invocation.finish(&call.tool, &result);
+        let (content, mut effects) = invocation.finish(&call.tool, &result).await;
         if self.count_repeats(&call, outcome) >= MAX_REPEATED_FAILURES {
             let reason = format!("the same {} call failed {MAX_REPEATED_FAILURES} times in a row", call.tool);
             effects.extend(member.break_loop(&reason, id.part("loop"))?);

@@ -143,9 +143,9 @@ impl ModelLoop<'_> {
     ) -> Result<()> {
         let member = self.member;
         let (call, _) = run.reply.next_call(&run.journal, calls)?;
-        let invocation =
-            Invocation::new(member, id.part(calls.reply_at).part(calls.done), Attempt::First, None);
         let may_have_run = calls.in_doubt || (calls.running.is_some() && !member.awaits_approval());
+        let attempt = if may_have_run { Attempt::Replay } else { Attempt::First };
+        let invocation = Invocation::new(member, id.part(calls.reply_at).part(calls.done), attempt, None);
         let result = if may_have_run {
             Err(anyhow!("this call was interrupted. {UNKNOWN_OUTCOME}"))
         } else {
@@ -157,7 +157,7 @@ impl ModelLoop<'_> {
             invocation.run(&call.tool, &call.arguments).await
         };
 
-        let (content, effects) = invocation.finish(&call.tool, &result);
+        let (content, effects) = invocation.finish(&call.tool, &result).await;
         let (changes, effects): (Vec<_>, Vec<_>) =
             effects.into_iter().partition(|effect| matches!(effect, Effect::Change { .. }));
         // Changed files count for the member's task.

@@ -1,0 +1,245 @@
+//! When a member takes snapshots of the shared workspace. One that fails is a warning, and never
+//! fails a tool.
+
+use std::cell::{Cell, RefCell};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::Member;
+use crate::config::{Permissions, WorkspaceMode};
+use crate::os::lock;
+use crate::store::task::Task;
+use crate::store::{alerts, events};
+use crate::team::vanished;
+use crate::workspace::snapshots::{Activity, Author, GitReader, Loss, OpenCommand, SnapshotWriter};
+
+/// The first snapshot of a large project takes seconds.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// Once the lock's holder has seemed frozen, or every command would wait for it again.
+const SHORT_PATIENCE: Duration = Duration::from_millis(250);
+/// A snapshot that a stop cuts off is made up for by the next one.
+const STOP_GRACE: Duration = Duration::from_millis(300);
+
+#[derive(Default)]
+pub struct SnapshotMemory {
+    has_open_command: Cell<bool>,
+    has_open_job: Cell<bool>,
+    was_locked_out: Cell<bool>,
+    /// Where in the journal the last goal that got a snapshot is.
+    goal_at: Cell<Option<u64>>,
+    /// What the model has yet to be told that its commands made vanish.
+    untold: RefCell<Vec<String>>,
+}
+
+impl Member {
+    /// Call it after any approval, just before a command, a job or an MCP call starts.
+    pub async fn snapshot_before(&self, activity: Activity, text: &str) {
+        let text = &self.shell.keys.redact(text);
+        self.with_snapshot(&format!("before {text}"), async |mut writer| {
+            let head = match activity {
+                Activity::Write(_) => None,
+                _ => self.git_reader().head().await,
+            };
+            match activity {
+                Activity::Job(_) => self.snapshots.has_open_job.set(true),
+                _ => self.snapshots.has_open_command.set(true),
+            }
+            writer.open(self.author(), activity, text, head)
+        })
+        .await;
+    }
+
+    pub async fn snapshot_before_write(&self, path: &Path) {
+        if let Some(path) = path.strip_prefix(self.team.root()).ok().and_then(Path::to_str) {
+            self.snapshot_before(Activity::Write([path.to_owned()].into()), &format!("writing {path}")).await;
+        }
+    }
+
+    /// Call it however a tool's call ended. Returns what to add to its result, which is mostly nothing.
+    pub async fn snapshot_after_call(&self, tool: &str, was_begun_before: bool) -> String {
+        if self.snapshots.has_open_command.take() || was_begun_before {
+            self.with_snapshot(&format!("after {tool}"), async |_| Ok(())).await;
+        }
+        self.snapshots.untold.take().concat()
+    }
+
+    pub async fn snapshot_after_turn(&self) {
+        if self.snapshots.has_open_job.get() {
+            self.with_snapshot("after a job", async |_| Ok(())).await;
+        }
+    }
+
+    /// The files that differ because of a task, whoever held it and whatever tool changed them.
+    pub async fn task_files(&self, task: &Task) -> Vec<PathBuf> {
+        let held = self.state().protocol.task.clone().filter(|held| held.id == task.id);
+        let written = held.map(|held| held.files).unwrap_or_default();
+        let work = task.work_id.clone().unwrap_or_default().0;
+        let list = async |writer: SnapshotWriter| Ok(writer.files_changed_by(&work, written.clone()));
+        let files = self.with_snapshot(&format!("task {} ends", task.id), list).await;
+        files.unwrap_or_else(|| written.into_iter().collect())
+    }
+
+    /// Once for each goal of the lead's. A new goal also ends the alerts from before it.
+    pub fn snapshot_at_goal(&self) {
+        let Some(at) = self.state().conversation.goal_at.filter(|_| self.name().is_lead()) else { return };
+        if self.snapshots.goal_at.replace(Some(at)) == Some(at) {
+            return;
+        }
+        let given = self.journal.borrow().entry_at(at).map(|entry| entry.time);
+        if let Err(error) = given.and_then(|given| vanished::forget_before(&self.team, given)) {
+            self.warn(error);
+        }
+        self.snapshot_in_background("a goal starts".into());
+    }
+
+    /// The model is not kept waiting: nothing can act before a snapshot of its own, which waits for this one.
+    pub(super) fn snapshot_in_background(&self, occasion: String) {
+        if self.settings.workspace != WorkspaceMode::Shared {
+            return;
+        }
+        let (team, name, keys) = (self.team.clone(), self.name().clone(), self.shell.keys.clone());
+        let take = move || -> Result<()> {
+            let store = vanished::snapshots(&team);
+            // Whoever holds the lock is taking the same snapshot.
+            let lock = lock::hold_if_free(&store.prepare_lock()?)?;
+            let Some(lock) = lock.filter(|_| !store.are_paused()) else { return Ok(()) };
+            let mut writer = store.writer(lock, keys);
+            writer.take(&occasion)?;
+            writer.notices.iter().for_each(|notice| events::warn(&team, &name, notice));
+            vanished::clear_returned(&team)
+        };
+        // The next snapshot meets the same error, and reports it.
+        let _ = std::thread::Builder::new().spawn(take);
+    }
+
+    /// Takes a snapshot, and runs `then` under the same lock. `None` if there is no snapshot.
+    async fn with_snapshot<T>(
+        &self,
+        occasion: &str,
+        then: impl AsyncFnOnce(SnapshotWriter) -> Result<T>,
+    ) -> Option<T> {
+        if self.settings.workspace != WorkspaceMode::Shared {
+            return None;
+        }
+        let work = Box::pin(async {
+            let Some(writer) = self.take_snapshot(occasion.to_owned()).await? else { return Ok(None) };
+            let writer = self.close_ended_commands(writer).await?;
+            let result = then(writer).await?;
+            vanished::clear_returned(&self.team)?;
+            anyhow::Ok(Some(result))
+        });
+        let stop = async {
+            self.stop_requested().await;
+            tokio::time::sleep(STOP_GRACE).await;
+        };
+        tokio::select! {
+            biased;
+            done = work => done.unwrap_or_else(|error| {
+                self.warn(error.context("cannot take a snapshot of the project"));
+                None
+            }),
+            () = stop => None,
+        }
+    }
+
+    async fn take_snapshot(&self, occasion: String) -> Result<Option<SnapshotWriter>> {
+        let store = vanished::snapshots(&self.team);
+        if store.are_paused() {
+            return Ok(None);
+        }
+        let patience = if self.snapshots.was_locked_out.get() { SHORT_PATIENCE } else { PATIENCE };
+        let lock = lock::hold_when_free(&store.prepare_lock()?, patience).await;
+        self.snapshots.was_locked_out.set(lock.is_err());
+        let lock = lock?;
+        let (team, name, keys) = (self.team.clone(), self.name().clone(), self.shell.keys.clone());
+        on_thread(move || {
+            let mut writer = store.writer(lock, keys);
+            let is_on = writer.take(&occasion)?;
+            writer.notices.iter().for_each(|notice| events::warn(&team, &name, notice));
+            Ok(is_on.then_some(writer))
+        })
+        .await
+    }
+
+    /// Judges this member's commands that are over, and those of any process that has died.
+    async fn close_ended_commands(&self, mut writer: SnapshotWriter) -> Result<SnapshotWriter> {
+        let is_own = |command: &OpenCommand| command.author.name == *self.name();
+        let has_ended = |command: &&OpenCommand| match command.activity {
+            _ if !command.process.is_alive() => true,
+            Activity::Job(job) => is_own(command) && !self.jobs.is_running(job),
+            _ => is_own(command),
+        };
+        let ended: Vec<OpenCommand> = writer.commands().iter().filter(has_ended).cloned().collect();
+        for command in ended {
+            // One that cannot be judged is closed all the same, or it would fail every snapshot.
+            let overwrites = writer.overwrites(&command).inspect_err(|error| self.warn(error));
+            if let Some(overwrites) = overwrites.ok().filter(|overwrites| !overwrites.is_empty()) {
+                let git = self.git_reader().committed(command.head.as_deref()).await;
+                let judged = command.clone();
+                let loss;
+                (loss, writer) =
+                    on_thread(move || Ok((writer.record_loss(&judged, overwrites, &git)?, writer))).await?;
+                if let Some(loss) = loss {
+                    self.report_loss(&command, &loss);
+                }
+            }
+            // Last: if we die before this, the loss is reported twice and not never.
+            writer.close(command.id)?;
+        }
+        self.snapshots.has_open_command.set(false);
+        self.snapshots.has_open_job.set(writer.commands().iter().any(is_own));
+        Ok(writer)
+    }
+
+    fn report_loss(&self, command: &OpenCommand, loss: &Loss) {
+        let alert = vanished::alert(command, loss);
+        if command.author.name == *self.name() {
+            self.snapshots.untold.borrow_mut().push(format!(
+                "\nWarning: {}. Others work in this folder too. Unless you were asked to remove that work, \
+                 or will put it back yourself, run: {} restore {}",
+                alert.text,
+                team_lead_program(),
+                loss.number
+            ));
+        }
+        let text = alert.text.clone();
+        if let Err(error) = alerts::raise(&self.team, self.name(), alert) {
+            self.warn(error.context(text));
+        }
+    }
+
+    fn author(&self) -> Author {
+        let name = self.name().clone();
+        let task = self.state().task_id().and_then(|id| Task::read(&self.team, id).ok());
+        match task.and_then(|task| Some((task.id, task.work_id?))) {
+            Some((id, work)) => Author { name, task: Some(id.0), work: work.0 },
+            None => {
+                let goal = self.state().conversation.goal_at.unwrap_or(0);
+                Author { work: format!("{name}.{goal}"), name, task: None }
+            }
+        }
+    }
+
+    fn git_reader(&self) -> GitReader<'_> {
+        let confinement = self.bounds().confinement(Permissions::ReadOnly);
+        GitReader { shell: &self.shell, root: self.team.root(), confinement }
+    }
+}
+
+/// As a shell word. It need not be on a command's `PATH`, but it is usually beside this program.
+fn team_lead_program() -> String {
+    let beside = std::env::current_exe().ok().map(|own| own.with_file_name("team-lead"));
+    let word = |path: PathBuf| Some(shlex::try_quote(path.to_str()?).ok()?.into_owned());
+    beside.filter(|path| path.exists()).and_then(word).unwrap_or_else(|| "team-lead".into())
+}
+
+/// Not `spawn_blocking`, whose thread would stay, and wake an idle member when it times out. If the
+/// future is dropped the work goes on, and keeps any lock that was moved into it.
+async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    let started = std::thread::Builder::new().spawn(move || drop(sender.send(work())));
+    started.context("cannot start a thread; check `ulimit -u`")?;
+    receiver.await?
+}
