@@ -29,6 +29,7 @@ mod released;
 mod releases;
 mod repositories;
 mod settling;
+mod snapshots;
 mod third_party;
 mod tools;
 mod worktrees;
