@@ -98,7 +98,7 @@ impl<R: TurnRunner> Agent<'_, R> {
         alerts::raise(
             &self.member.team,
             name,
-            Alert::new(Concern::Unlanded(name.clone()), text).as_work_left(),
+            Alert::new(Concern::Unlanded(name.clone()), text).with_work_left(),
         )?;
         Ok(format!("[The changes of {name} have not landed, and stay in its worktree: {why}]"))
     }

@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 
 use crate::config::{Keys, Name};
 use crate::store::Team;
+use crate::store::alerts::{self, Alert, Concern};
 use crate::store::member_lock::{self, MemberLock};
 use crate::store::roster::Roster;
 use crate::team::worktrees::Worktrees;
@@ -41,9 +42,20 @@ pub async fn remove_checkouts(
     goes: impl Fn(&Name) -> bool,
     say: impl Fn(String) -> Result<()>,
 ) -> Result<()> {
+    let say_saved = |name: &Name, place| say(format!("The unmerged work of {name} is saved {place}."));
     for name in worktrees.members().into_iter().filter(goes) {
-        if let Some(branch) = worktrees.remove(&name).await? {
-            say(format!("The unmerged work of {name} is saved on the branch {branch}."))?;
+        let earlier = alerts::read(&worktrees.team)?;
+        let removed = worktrees.remove(&name).await;
+        let is_new = |alert: &Alert| earlier.iter().all(|old| old.about != alert.about);
+        for alert in alerts::read(&worktrees.team)?.into_iter().filter(is_new) {
+            match alert.about {
+                Concern::Branch(branch) => say_saved(&name, format!("on the branch {branch}"))?,
+                Concern::Folder(folder) => say_saved(&name, format!("in {}", folder.display()))?,
+                _ => {}
+            }
+        }
+        if let Some(branch) = removed? {
+            say_saved(&name, format!("on the branch {branch}"))?;
         }
     }
     Ok(())

@@ -44,7 +44,7 @@ impl Alert {
         Self { about, text: text.into(), is_work_left: false, time: Timestamp::now() }
     }
 
-    pub fn as_work_left(self) -> Self {
+    pub fn with_work_left(self) -> Self {
         Self { is_work_left: true, ..self }
     }
 }

@@ -35,7 +35,7 @@ pub fn alert(command: &OpenCommand, loss: &Loss) -> Alert {
         loss.number
     );
     let alert = Alert::new(Concern::Vanished(loss.number), text);
-    if loss.is_certain { alert.as_work_left() } else { alert }
+    if loss.is_certain { alert.with_work_left() } else { alert }
 }
 
 /// "a.txt, b.txt by alice (task #1); notes.md by the user".

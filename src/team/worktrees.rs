@@ -21,7 +21,7 @@ use crate::workspace::git::repo::{BranchOwner, Repo, own_branch, task_branch};
 use crate::workspace::git::worktree::{OpenWorktree, Opening, Place, SetAside, Worktree};
 
 pub struct Worktrees {
-    team: Team,
+    pub team: Team,
     pub repo: Repo,
     shell: Shell,
 }
@@ -215,6 +215,7 @@ impl Worktrees {
 
 /// The alerts whose branch or folder is still there.
 pub async fn standing_alerts(team: &Team) -> Result<Vec<Alert>> {
+    super::vanished::clear_returned(team)?;
     let mut alerts = alerts::read(team)?;
     let mut branches = None;
     if alerts.iter().any(|alert| matches!(alert.about, Concern::Branch(_)))

@@ -151,6 +151,7 @@ fn in_landing() {
     for point in [
         "worktree.switching",
         "land.committed",
+        "land.hooked",
         "land.combined",
         "land.checked",
         "land.advanced",

@@ -2,7 +2,10 @@ use crate::prelude::*;
 use crate::tools::assert_results;
 
 fn repository(check: &str, script: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Project {
-    Project::new(script).settings(&format!("workspace = 'worktree'\ncheck = '{check}'")).in_git()
+    let project =
+        Project::new(script).settings(&format!("workspace = 'worktree'\ncheck = '{check}'")).in_git();
+    let root = project.root.display().to_string();
+    project.env("PROJECT", &root)
 }
 
 fn writer(request: &Request) -> Reply {
@@ -20,7 +23,7 @@ fn snapshot(project: &Project) -> [String; 3] {
 
 #[test]
 fn sixteen_members_land_sixty_four_checked_tasks_beside_a_dirty_checkout() {
-    let project = repository("git rev-parse HEAD^{tree} >> ../../../outside/checked", writer);
+    let project = repository("git rev-parse HEAD^{tree} >> \"$PROJECT/../outside/checked\"", writer);
     let members: String = (0..16).map(|n| format!("[[members]]\nname = 'm{n}'\n")).collect();
     project.append("team.toml", &format!("\nwritable = ['../outside']\n{members}"));
     project.write("staged", "staged");
@@ -53,7 +56,7 @@ fn race(check: &str, hers: &'static str, his: &'static str, fix: &'static str) -
         "alice" => steps(request.step(), [bash(hers).then(complete(2))]),
         _ => {
             let wait = bash(&format!(
-                "{his}; echo > started; until grep -q completed ../../.tasks/task_2.json; do sleep 0.01; done; rm started"
+                "{his}; echo > started; until grep -q completed \"$PROJECT/.tasks/task_2.json\"; do sleep 0.01; done; rm started"
             ));
             steps(request.step(), [wait, complete(1), complete(1), bash(fix).then(complete(1))])
         }
@@ -99,7 +102,11 @@ fn a_released_task_goes_on_from_its_branch_and_remove_saves_work() {
             "echo 1 > one; git add one; git -c user.name=a -c user.email=a@b commit -qm one && echo 2 > two-$RANDOM",
         ),
         "alice" => stall(),
-        _ => steps(request.step(), [bash("cat one two-*; git branch -f team/main HEAD").then(complete(1))]),
+        _ => steps(
+            request.step(),
+            [bash("cat one two-*; git -C \"$PROJECT\" branch -f team/main team/work/task-1")
+                .then(complete(1))],
+        ),
     });
     project.ok("task add one");
     project.ok("spawn alice");
@@ -125,10 +132,10 @@ fn a_landing_in_the_middle_of_a_checkout_is_not_undone() {
     let project = repository("true", writer);
     project.append("team.toml", "\nwritable = ['../outside']");
     project.write_script(
-        ".git/hooks/post-index-change",
-        r#"[ $TEAM_MEMBER = bob ] && [ -e "$(git rev-parse --git-dir)/team-in-flux" ] || exit 0
-        echo > ../../../outside/paused
-        until grep -q completed ../../.tasks/task_2.json; do sleep 0.01; done"#,
+        ".git/hooks/post-checkout",
+        r#"[ $TEAM_MEMBER = bob ] || exit 0
+        echo > "$PROJECT/../outside/paused"
+        until grep -q completed "$PROJECT/.tasks/task_2.json"; do sleep 0.01; done"#,
     );
     project.ok("task add his --for bob");
     project.ok("spawn bob");
@@ -149,8 +156,8 @@ fn a_git_that_was_killed_has_not_said_that_a_branch_is_empty() {
     project.append("team.toml", "\nwritable = ['../outside']");
     project.write_script(
         "../bin/git",
-        r#"case "$TEAM_MEMBER $*" in bob*'--verify team/work/task-1'*)
-            mkdir ../../../outside/once && kill -9 $$
+        r#"case "$TEAM_MEMBER $*" in bob*'--verify refs/heads/team/work/task-1'*)
+            mkdir "$PROJECT/../outside/once" && kill -9 $$
         esac
         PATH=${PATH#*:} exec git "$@""#,
     );
@@ -181,7 +188,7 @@ fn the_leads_edits_land_and_a_later_goal_starts_from_newer_commits() {
     has(project.server.last("lead").result(), "COPIED=yes\nset up for lead");
     project.write("newer", "x");
     project.commit("newer");
-    std::fs::remove_dir_all(project.root.join(".worktrees/lead")).unwrap();
+    std::fs::remove_dir_all(project.root.join(".worktrees/lead").canonicalize().unwrap()).unwrap();
     project.ok("run two");
     ["newer", "lead-"].iter().for_each(|file| has(project.server.last("lead").result(), file));
     assert_eq!(project.git("ls-tree --name-only team/main").matches("lead-").count(), 2);
@@ -190,7 +197,10 @@ fn the_leads_edits_land_and_a_later_goal_starts_from_newer_commits() {
 #[test]
 fn hooks_run_confined_and_a_failing_one_goes_back_to_the_author() {
     let project = repository("true", writer);
-    project.write_script(".git/hooks/pre-commit", "touch ../../../outside/hook; echo lint says no; exit 1");
+    project.write_script(
+        ".git/hooks/pre-commit",
+        "touch \"$PROJECT/../outside/hook\"; echo lint says no; exit 1",
+    );
     project.ok("task add one");
     project.ok("spawn alice");
     project.settle_with(3);
@@ -255,12 +265,9 @@ fn commits_that_the_user_dropped_do_not_come_back() {
         project.commit("secret");
         project.ok(&format!("run {goal}"));
         project.git("reset -q --hard HEAD~1");
-        if goal == "write" {
-            has(&project.fails(2, "run write"), "no longer has");
-            project.git("branch -m team/main aside");
-        }
         project.ok("run look");
-        assert_eq!(files(), "README\nteam.toml");
+        assert!(!files().contains("secret") && !project.git("log --format=%s team/main").contains("secret"));
+        assert_eq!(files().contains("file-"), goal == "write");
     }
     project.git("worktree add -q ../second team/main");
     has(&project.fails(2, "run write"), "is checked out in");

@@ -221,10 +221,10 @@ impl Repo {
     /// Deletes the work branches that have landed and are not in use. Returns those that hold other work.
     pub async fn prune_branches(&self) -> Result<Vec<String>> {
         let mut kept = Vec::new();
-        for branch in
-            self.team_branches().await?.into_iter().filter(|branch| branch.starts_with(WORK_BRANCHES))
-        {
-            if self.has_unlanded_work(&branch).await? {
+        let is_ours =
+            |branch: &String| [WORK_BRANCHES, ASIDE_BRANCHES].iter().any(|start| branch.starts_with(start));
+        for branch in self.team_branches().await?.into_iter().filter(is_ours) {
+            if branch.starts_with(ASIDE_BRANCHES) || self.has_unlanded_work(&branch).await? {
                 kept.push(branch);
             } else if self.checked_out_in(&branch).await?.is_none() {
                 self.git.run(&["update-ref", "-d", &format!("refs/heads/{branch}")]).await?;

@@ -11,7 +11,7 @@ fn each_task_that_changed_something_is_one_commit_on_a_straight_line() {
     }
     assert_eq!(project.landed_subjects(), "Add c\nAdd a and b");
     assert_eq!(project.git("rev-list --merges team/main"), "");
-    has(&project.git("log --format=%s team/work/task-1"), "second\nfirst");
+    has(&project.git("log --first-parent --format=%s team/work/task-1"), "second\nfirst");
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::path::{Component, PathBuf};
 use anyhow::Result;
 
 use super::{OpenWorktree, Worktree, submodules};
+use crate::config;
 use crate::os::sandbox::Confinement;
 use crate::workspace::Git;
 use crate::workspace::counterparts::{Counterparts, copy_missing, link_node_modules};
@@ -40,9 +41,24 @@ impl OpenWorktree<'_> {
 
     /// A git that runs the user's hooks, whatever the member has set. Hooks that cannot be confined do not run.
     pub(super) async fn with_hooks(&mut self) -> Result<Git> {
-        let configured = self.repo.git.ask(&["config", "--type=path", "core.hooksPath"]).await?;
+        let settings = self
+            .repo
+            .git
+            .run(&["config", "--type=path", "--show-scope", "--get-all", "core.hooksPath"])
+            .await?;
+        // Ours, on the command line, is among them.
+        let mut settings = settings.lines().filter_map(|line| line.split_once('\t'));
+        let configured = settings.rfind(|(scope, _)| *scope != "command").map(|(_, path)| path);
         let mut hooks = configured.map_or_else(|| self.repo.git_dir.join("hooks"), PathBuf::from);
+        let mut git = self.git.clone();
         if hooks.is_relative() && hooks.components().all(|part| part != Component::ParentDir) {
+            // husky looks for programs in `./node_modules/.bin`, and not above it as npm does.
+            let (programs, users) =
+                (self.worktree.home.join("node_modules/.bin"), config::variable("PATH").unwrap_or_default());
+            let path = self.worktree.paths().redirect(&users).unwrap_or(users.into());
+            let folders =
+                programs.is_dir().then_some(programs).into_iter().chain(std::env::split_paths(&path));
+            git = git.with("PATH", std::env::join_paths(folders).unwrap_or(path.clone()));
             // husky keeps the part that git calls in an ignored folder.
             for copy in copy_missing(&self.worktree.paths(), &hooks)? {
                 self.count_as_leftover(&copy);
@@ -51,11 +67,7 @@ impl OpenWorktree<'_> {
         } else {
             hooks = self.repo.top.join(hooks);
         }
-        Ok(if self.git.confinement == Confinement::Unavailable {
-            self.git.clone()
-        } else {
-            Git { hooks, ..self.git.clone() }
-        })
+        Ok(if git.confinement == Confinement::Unavailable { git } else { Git { hooks, ..git } })
     }
 }
 
