@@ -20,6 +20,9 @@ use crate::text::Digest;
 use std::os::unix::fs::FileExt;
 
 const MAX_FILE_BYTES: usize = 16 * MIB;
+/// For each group. A list that runs out has every member sleep on it, and all wake at each write.
+const MAX_LISTED: usize = 2048;
+const MAX_RUNS: usize = 256;
 
 #[derive(Clone, Copy)]
 pub enum ListWriter {
@@ -38,7 +41,34 @@ pub struct ReadyList {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ReadyGroup {
     pub members: Among,
-    pub tasks: Vec<TaskId>,
+    /// The first and the last id of each run.
+    runs: Vec<(u32, u32)>,
+}
+
+/// What the lists have for one member.
+#[derive(Default)]
+pub struct Listed {
+    pub held: BTreeSet<TaskId>,
+    /// Each group of each list, lowest id first.
+    pub ready: Vec<Vec<TaskId>>,
+}
+
+impl ReadyGroup {
+    pub fn new(members: Among, ids: &BTreeSet<TaskId>) -> Self {
+        let mut runs: Vec<(u32, u32)> = Vec::new();
+        for &TaskId(id) in ids.iter().take(MAX_LISTED) {
+            match runs.last_mut() {
+                Some((_, last)) if *last == id - 1 => *last = id,
+                _ => runs.push((id, id)),
+            }
+        }
+        runs.truncate(MAX_RUNS);
+        Self { members, runs }
+    }
+
+    fn ids(&self) -> Vec<TaskId> {
+        self.runs.iter().flat_map(|&(first, last)| first..=last).take(MAX_LISTED).map(TaskId).collect()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -78,9 +108,8 @@ impl ReadyList {
     }
 }
 
-/// What either list has for this member: the tasks that it holds, then ready ones, lowest id first.
-pub fn tasks_for(team: &Team, name: &Name) -> Vec<TaskId> {
-    let (mut held, mut ready) = (BTreeSet::new(), BTreeSet::new());
+pub fn tasks_for(team: &Team, name: &Name) -> Listed {
+    let Listed { mut held, mut ready } = Listed::default();
     for list in
         [ListWriter::Lead, ListWriter::Lookout].into_iter().filter_map(|writer| ReadyList::read(team, writer))
     {
@@ -91,9 +120,9 @@ pub fn tasks_for(team: &Team, name: &Name) -> Vec<TaskId> {
                 Among::AllBut(names) => !names.contains(name),
             };
             if is_for_it {
-                ready.extend(group.tasks);
+                ready.push(group.ids());
             }
         }
     }
-    held.into_iter().chain(ready).collect()
+    Listed { held, ready }
 }

@@ -23,8 +23,6 @@ use crate::store::ready_list::{self, Among, ListWriter, ReadyGroup, ReadyList};
 use crate::store::roster::{Roster, RosterEntry, Want};
 use crate::store::task::{Task, TaskId};
 
-/// For each group in a list. It is written again before so many can be claimed.
-const MAX_LISTED: usize = 64;
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 
 /// Who is handed a pending task.
@@ -71,9 +69,7 @@ impl Board for ListedBoard<'_> {
     }
 
     fn task_for(&self, entry: &RosterEntry) -> Option<TaskId> {
-        let is_for_it =
-            |id: &TaskId| Task::read(self.0, *id).is_ok_and(|task| tasks::is_for(self.0, entry, &task));
-        ready_list::tasks_for(self.0, &entry.name).into_iter().find(is_for_it)
+        tasks::first_for(self.0, entry, &ready_list::tasks_for(self.0, &entry.name)).map(|task| task.id)
     }
 }
 
@@ -92,10 +88,8 @@ impl ListKeeper {
     /// It writes after every change of the board, even the same list: a member may have found a
     /// task taken that was given back before we looked, and has to be woken.
     pub fn update(&mut self, team: &Team, board: &BoardView, roster: &Roster) -> Result<()> {
-        let group = |(claimants, ids): (&Claimants, &BTreeSet<TaskId>)| ReadyGroup {
-            members: claimants.among(roster),
-            tasks: ids.iter().take(MAX_LISTED).copied().collect(),
-        };
+        let group =
+            |(claimants, ids): (&Claimants, &BTreeSet<TaskId>)| ReadyGroup::new(claimants.among(roster), ids);
         let now = (board.revision(), board.ready().iter().map(group).collect::<Vec<_>>());
         if self.written.as_ref() != Some(&now) {
             let held = board.held().map(|(owner, id)| (owner.to_string(), *id)).collect();

@@ -12,12 +12,15 @@ use crate::store::events::{self, EventKind};
 use crate::store::ids::ActionId;
 use crate::store::inbox::message::Message;
 use crate::store::inbox::{self, Attempt};
+use crate::store::ready_list::Listed;
 use crate::store::roster::{Roster, RosterEntry, Want};
 use crate::store::task::{Task, TaskId, TaskStatus};
 use crate::store::{Team, board};
 use crate::text;
 
 pub const MAX_RELEASES: u32 = 3;
+/// In each group of a ready list.
+const MAX_LOOKED_AT: usize = 64;
 
 /// Gives the task an id and puts it on the board.
 pub fn create(team: &Team, by: &Name, task: Task, attempt: Attempt) -> Result<Task> {
@@ -202,13 +205,29 @@ pub fn claim(team: &Team, entry: &RosterEntry, id: TaskId) -> Result<Task> {
     })
 }
 
-/// Takes the first of these that is still for the member. Those who race for one task thus queue
+/// A listed task that the member holds, else the lowest that is still for it.
+pub fn first_for(team: &Team, entry: &RosterEntry, listed: &Listed) -> Option<Task> {
+    let read = |id: &TaskId| Task::read(team, *id).ok();
+    let if_for_it = |id: &TaskId| read(id).filter(|task| is_for(team, entry, task));
+    let is_taken = |id: &TaskId| read(id).is_some_and(|task| task.status != TaskStatus::Pending);
+    let first_of = |ids: &Vec<TaskId>| {
+        if_for_it(ids.first()?).or_else(|| {
+            // A list that lags starts with the tasks claimed since. What this skips wrongly is in the next list.
+            let start = if is_taken(ids.first()?) { ids.partition_point(is_taken) } else { 0 };
+            ids.iter().skip(start).take(MAX_LOOKED_AT).find_map(if_for_it)
+        })
+    };
+    let ready = || listed.ready.iter().filter_map(first_of).min_by_key(|task| task.id);
+    listed.held.iter().find_map(if_for_it).or_else(ready)
+}
+
+/// Takes the first listed task that is still for the member. Those who race for one task thus queue
 /// for the lock once each. It is not synced, to keep the disk out of the way to the model.
-pub fn claim_first(team: &Team, entry: &RosterEntry, ids: &[TaskId]) -> Result<Option<Task>> {
+pub fn claim_first(team: &Team, entry: &RosterEntry, listed: &Listed) -> Result<Option<Task>> {
     board::locked(team, || {
-        let mut tasks = ids.iter().filter_map(|id| Task::read(team, *id).ok());
-        let first = tasks.find(|task| is_for(team, entry, task));
-        first.map(|task| take(team, &entry.name, task, Durability::Cached)).transpose()
+        first_for(team, entry, listed)
+            .map(|task| take(team, &entry.name, task, Durability::Cached))
+            .transpose()
     })
 }
 
