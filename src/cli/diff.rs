@@ -29,12 +29,13 @@ pub struct Diff {
 impl Diff {
     pub async fn run(self, team: &Team) -> Result<()> {
         let (mut git, _) = git(team).await?;
+        // A pipe gets a patch that applies. A terminal is kept safe from what members wrote.
+        let is_terminal = std::io::stdout().is_terminal();
         git.args(["diff", "--no-color"])
+            .args(is_terminal.then_some("--submodule=diff"))
             .args(self.stat.then_some("--stat"))
             .arg(format!("HEAD...{TEAM_BRANCH}"));
         let mut child = git.stdout(Stdio::piped()).spawn().context("cannot run git")?;
-        // A pipe gets a patch that applies. A terminal is kept safe from what members wrote.
-        let is_terminal = std::io::stdout().is_terminal();
         let patch = child.stdout.take().context("cannot read what git prints")?;
         for line in BufReader::new(patch).split(b'\n') {
             let line = line?;

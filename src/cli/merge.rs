@@ -1,6 +1,7 @@
 //! `merge`: the only way that the team's branch reaches the user's.
 
 use std::io::IsTerminal;
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -11,14 +12,14 @@ use crate::store::Team;
 use crate::team::worktrees::Worktrees;
 use crate::text;
 use crate::workspace::Shell;
-use crate::workspace::git::repo::TEAM_BRANCH;
+use crate::workspace::git::repo::{Repo, TEAM_BRANCH};
 
 /// The user's own git, with their hooks and settings. The team's branch is brought up to date first,
 /// or it would bring back commits that the user has rewritten since.
 pub async fn git(team: &Team) -> Result<(Command, Worktrees)> {
     let worktrees = Worktrees::find(team, &Shell::plain(Keys::default())).await?;
     worktrees.repo.team_tip().await?;
-    if let Some(problem) = worktrees.repo.catch_up().await?.problem {
+    if let Some(problem) = worktrees.try_to_catch_up().await?.problem {
         text::warn(format_args!("warning: {problem}"));
     }
     let mut git = Command::new("git");
@@ -37,6 +38,7 @@ pub async fn run(team: &Team) -> Result<()> {
             ensure!(input::confirm("Merge all the same?")?, "nothing was merged");
         }
     }
+    let submodules = worktrees.repo.unmerged_submodules().await?;
     let status = git.args(["merge", "--no-edit", TEAM_BRANCH]).status().context("cannot run git")?;
     ensure!(
         status.success(),
@@ -44,6 +46,21 @@ pub async fn run(team: &Team) -> Result<()> {
     );
     if team.dir().exists() {
         worktrees.catch_up().await?;
+    }
+    if submodules.is_empty() { Ok(()) } else { update_submodules(&worktrees.repo, &submodules).await }
+}
+
+/// `git merge` leaves them as they were, and the next `git commit -a` would undo the team's work in them.
+async fn update_submodules(repo: &Repo, paths: &[PathBuf]) -> Result<()> {
+    let mut update = Command::new("git");
+    update
+        .current_dir(&repo.top)
+        .args(["--literal-pathspecs", "submodule", "update", "--recursive", "--"])
+        .args(paths);
+    if !repo.recurses_into_submodules().await? || !update.status().context("cannot run git")?.success() {
+        text::warn(
+            "warning: the merge changed a submodule. Run `git submodule update --recursive`, or `git commit -a` undoes that",
+        );
     }
     Ok(())
 }

@@ -130,9 +130,11 @@ impl Member {
         place: &Place,
         tip: &Tip,
     ) -> Result<()> {
+        let task = self.state().task_id();
+        self.jobs.end_those_of_lost_tasks(task).await;
         // Before our own lock is taken, or two members that swap tasks would wait for each other.
         worktrees.collect(place, tip).await?;
-        let has_task = self.state().task_id().is_some();
+        let has_task = task.is_some();
         let has_begun = self.state().protocol.task.as_ref().is_some_and(|held| held.steps > 1);
         self.with_checkout(worktrees, worktree, async |open| {
         self.set_up(worktree, open).await?;

@@ -10,37 +10,65 @@ use super::Member;
 use crate::store::ids::ActionId;
 use crate::store::inbox::message::Message;
 use crate::store::inbox::{self, Attempt};
+use crate::store::task::TaskId;
 use crate::text;
-use crate::workspace::Job;
 use crate::workspace::snapshots::Activity;
+use crate::workspace::{CommandEnd, Job};
 
 const MAX_RUNNING: usize = 16;
 const MAX_REMEMBERED: usize = 32;
+/// For a job's keeper to kill it.
+const TIME_TO_DIE: Duration = Duration::from_millis(300);
 
 #[derive(Default)]
-pub struct Jobs(RefCell<BTreeMap<u32, Job>>);
+pub struct Jobs {
+    all: RefCell<BTreeMap<u32, Job>>,
+    /// Those that were started for a task that is not completed.
+    tasks: RefCell<BTreeMap<u32, TaskId>>,
+}
 
 impl Jobs {
     pub fn is_any_running(&self) -> bool {
-        self.0.borrow().values().any(Job::is_running)
+        self.all.borrow().values().any(Job::is_running)
     }
 
     /// Its state and its output so far.
     pub fn show(&self, id: u32) -> Option<String> {
-        self.0.borrow().get(&id).map(|job| format!("{}\n{}", job.describe(id), job.output()))
+        self.all.borrow().get(&id).map(|job| format!("{}\n{}", job.describe(id), job.output()))
     }
 
     pub fn is_running(&self, id: u32) -> bool {
-        self.0.borrow().get(&id).is_some_and(Job::is_running)
+        self.all.borrow().get(&id).is_some_and(Job::is_running)
     }
 
     pub fn list(&self) -> Vec<String> {
-        self.0.borrow().iter().map(|(id, job)| job.describe(*id)).collect()
+        self.all.borrow().iter().map(|(id, job)| job.describe(*id)).collect()
+    }
+
+    /// What a completed task's jobs go on writing is the member's own work.
+    pub fn outlive(&self, task: TaskId) {
+        self.tasks.borrow_mut().retain(|_, other| *other != task);
+    }
+
+    /// Ends the jobs of any task but `held`, or what they write would land as other work.
+    pub async fn end_those_of_lost_tasks(&self, held: Option<TaskId>) {
+        let lost: Vec<(u32, TaskId)> =
+            self.tasks.borrow_mut().extract_if(.., |_, task| Some(*task) != held).collect();
+        let mut was_any_running = false;
+        for (id, _) in lost {
+            if let Some(job) = self.all.borrow().get(&id).filter(|job| job.is_running()) {
+                job.cut_short();
+                was_any_running = true;
+            }
+        }
+        if was_any_running {
+            tokio::time::sleep(TIME_TO_DIE).await;
+        }
     }
 
     /// Returns its output.
     pub fn stop(&self, id: u32) -> Option<String> {
-        let job = self.0.borrow_mut().remove(&id)?;
+        let job = self.all.borrow_mut().remove(&id)?;
         job.stop();
         Some(job.output())
     }
@@ -49,7 +77,7 @@ impl Jobs {
 impl Member {
     /// Returns the job's number, which the caller has to journal.
     pub async fn start_job(&self, action: &ActionId, script: &str, timeout: Duration) -> Result<u32> {
-        let running = self.jobs.0.borrow().values().filter(|job| job.is_running()).count();
+        let running = self.jobs.all.borrow().values().filter(|job| job.is_running()).count();
         ensure!(running < MAX_RUNNING, "you have {MAX_RUNNING} jobs running; stop one first");
         let command = self.shell.bash(script, &self.workspace().await?)?;
         let confinement = self.permit_command(action, script).await?;
@@ -61,14 +89,17 @@ impl Member {
         let notice = self.job_notice(id);
         let title = text::one_line(script, 100);
         let heading = format!("Job {id} ({title})");
-        let report = async move |end, output| {
+        let report = async move |end: Option<CommandEnd>, output| {
+            let end =
+                end.map_or("stopped, because its task is no longer yours".into(), |end| end.to_string());
             let message = notice(format!("{heading} ended: {end}.\n{output}"));
             // The team does not settle until this is delivered, so a full disk is waited out.
             while inbox::send(&team, &name, &message, Attempt::First).is_err() {
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
         };
-        let mut jobs = self.jobs.0.borrow_mut();
+        self.jobs.tasks.borrow_mut().extend(self.state().task_id().map(|task| (id, task)));
+        let mut jobs = self.jobs.all.borrow_mut();
         jobs.retain(|old, job| job.is_running() || *old as usize + MAX_REMEMBERED > id as usize);
         jobs.insert(id, Job::watch(title, running, timeout, self.capture(&action.part("job")), report));
         Ok(id)

@@ -58,7 +58,9 @@ impl Member {
                 completion::complete(now, name, result, files);
                 Ok(())
             };
-            tasks::change_with(team, name, action, task.id, edit, publish).map(drop)
+            tasks::change_with(team, name, action, task.id, edit, publish)?;
+            self.jobs.outlive(task.id);
+            Ok(())
         };
         if let Some(files) = self.earlier_landing(task).await? {
             tasks::change(team, name, action, task.id, |now| {
@@ -187,8 +189,11 @@ impl Member {
         // Any asking is done first: nobody may hold up the queue while a person thinks.
         let checks = self.permit_checks(landing.action, landing.task).await?;
         let tip = worktrees.catch_up().await?;
-        if let Err(refusal) =
-            self.with_checkout(worktrees, worktree, async |open| open.commit_work(&tip).await).await?
+        let written: Vec<PathBuf> =
+            self.state().protocol.task.iter().flat_map(|held| held.files.clone()).collect();
+        if let Err(refusal) = self
+            .with_checkout(worktrees, worktree, async |open| open.commit_work(&tip, &written).await)
+            .await?
         {
             return Ok(Err(NotLanded::Refused(refusal)));
         }
@@ -234,23 +239,34 @@ impl Member {
         };
         crash::point("land.combined");
 
-        let mut remark = String::new();
+        let (mut complaint, mut stayed) = (None, candidate.stayed.clone());
         if !checks.is_empty() {
-            let (complaint, stayed) =
+            if let Some(doubt) = open.objection_to_checked_files(&tip).await? {
+                return Ok(Err(NotLanded::Refused(doubt)));
+            }
+            let checked =
                 open.check(async |shell| self.run_checks(shell, landing.action, checks, dir).await).await?;
-            if !stayed.is_empty() {
-                let files =
-                    text::one_line(&text::join(stayed.iter().take(30).map(|path| path.display()), ", "), 600);
-                remark = format!(
-                    "\nThese changed during the check, by it or by your job, and are left out unless you `git add` or change them: {files}"
-                );
+            complaint = checked.0;
+            stayed.extend(checked.1);
+        }
+        let mut remark = String::new();
+        if !stayed.is_empty() {
+            let files =
+                text::one_line(&text::join(stayed.iter().take(30).map(|path| path.display()), ", "), 600);
+            remark = format!(
+                "\nThese changed during the check, by it or by your job, and are left out unless you `git add` or change them: {files}"
+            );
+        }
+        if let Some(complaint) = complaint {
+            if candidate.is_combined {
+                remark += "\nThis ran on your work combined with what others have landed, which is now in your worktree.";
             }
-            if let Some(complaint) = complaint {
-                if candidate.is_combined {
-                    remark += "\nThis ran on your work combined with what others have landed, which is now in your worktree.";
-                }
-                return Ok(Err(NotLanded::Refused(Refusal::Check(complaint + &remark))));
-            }
+            return Ok(Err(NotLanded::Refused(Refusal::Check(complaint + &remark))));
+        }
+        if !checks.is_empty()
+            && let Some(doubt) = open.objection_to_checked_files(&tip).await?
+        {
+            return Ok(Err(NotLanded::Refused(doubt)));
         }
         crash::point("land.checked");
 

@@ -15,10 +15,11 @@ use crate::store::ids::ActionId;
 use crate::store::roster::Roster;
 use crate::store::task::{Task, TaskId, TaskStatus};
 use crate::store::{Team, board, member_lock};
+use crate::text;
 use crate::workspace::Shell;
 use crate::workspace::git::follow::{CaughtUp, Tip};
-use crate::workspace::git::repo::{BranchOwner, Repo, own_branch, task_branch};
-use crate::workspace::git::worktree::{OpenWorktree, Opening, Place, SetAside, Worktree};
+use crate::workspace::git::repo::{BranchOwner, Repo, SetAside, own_branch, task_branch, task_of_branch};
+use crate::workspace::git::worktree::{OpenWorktree, Opening, Place, Worktree};
 
 pub struct Worktrees {
     pub team: Team,
@@ -53,7 +54,7 @@ impl Worktrees {
 
     /// Brings in the user's commits. If they cannot be had, the team goes on without, and says so.
     pub async fn catch_up(&self) -> Result<Tip> {
-        let CaughtUp { tip, problem } = self.repo.catch_up().await?;
+        let CaughtUp { tip, problem } = self.try_to_catch_up().await?;
         match problem {
             Some(problem) => {
                 alerts::raise(&self.team, &self.shell.member, Alert::new(Concern::Behind, problem))?
@@ -61,6 +62,10 @@ impl Worktrees {
             None => alerts::clear(&self.team, |about| *about == Concern::Behind)?,
         }
         Ok(tip)
+    }
+
+    pub async fn try_to_catch_up(&self) -> Result<CaughtUp> {
+        self.repo.catch_up(&|set_aside| self.tell(set_aside)).await
     }
 
     /// As a lead starts or a goal is given. It refuses what would only fail after money is spent.
@@ -75,7 +80,7 @@ impl Worktrees {
             return Err(invalid(problem));
         }
         self.repo.choose_branch(is_free).await?;
-        if let Some(problem) = self.repo.catch_up().await?.problem.filter(|_| is_new_work) {
+        if let Some(problem) = self.try_to_catch_up().await?.problem.filter(|_| is_new_work) {
             return Err(invalid(problem));
         }
         self.elsewhere().await
@@ -107,7 +112,26 @@ impl Worktrees {
                 format!("work is kept in {}: {why}", folder.display()),
             ),
         };
+        if !self.team.dir().exists() {
+            text::warn(format_args!("warning: {}", alert.text));
+            return Ok(());
+        }
         alerts::raise(&self.team, &self.shell.member, alert)
+    }
+
+    /// For the tasks that have ended unlanded, and whose members have done nothing since.
+    fn left_in_checkouts(&self) -> Vec<Alert> {
+        let left_by = |member: Name| {
+            let place = self.of(&member).unlanded_place()?;
+            let task = Task::read(&self.team, TaskId(task_of_branch(&place.branch)?)).ok()?;
+            let text = format!(
+                "task {} is {}, and whatever {member} did on it is in .worktrees/{member}",
+                task.id, task.status
+            );
+            matches!(task.status, TaskStatus::Cancelled | TaskStatus::Failed)
+                .then(|| Alert::new(Concern::Branch(place.branch), text))
+        };
+        self.members().into_iter().filter_map(left_by).collect()
     }
 
     /// Opens somebody else's checkout, in which our git may write nowhere else.
@@ -217,16 +241,21 @@ impl Worktrees {
 pub async fn standing_alerts(team: &Team) -> Result<Vec<Alert>> {
     super::vanished::clear_returned(team)?;
     let mut alerts = alerts::read(team)?;
-    let mut branches = None;
-    if alerts.iter().any(|alert| matches!(alert.about, Concern::Branch(_)))
-        && let Ok(repo) = Repo::find(&Shell::plain(Keys::default()), team.root()).await
+    let (mut branches, mut left) = (None, Vec::new());
+    let names_a_branch = alerts.iter().any(|alert| matches!(alert.about, Concern::Branch(_)));
+    if (names_a_branch || team.checkouts_dir().exists())
+        && let Ok(worktrees) = Worktrees::find(team, &Shell::plain(Keys::default())).await
     {
-        branches = repo.team_branches().await.ok();
+        left = worktrees.left_in_checkouts();
+        if names_a_branch {
+            branches = worktrees.repo.team_branches().await.ok();
+        }
     }
     alerts.retain(|alert| match &alert.about {
         Concern::Branch(branch) => branches.as_ref().is_none_or(|branches| branches.contains(branch)),
         Concern::Folder(folder) => folder.exists(),
         _ => true,
     });
+    alerts.extend(left);
     Ok(alerts)
 }

@@ -43,7 +43,7 @@ impl Tool for CompleteTask {
                 Err(NotLanded::Blocked(problem)) => {
                     call.effects.borrow_mut().extend(member.pause(
                         Boss::User,
-                        &problem,
+                        &format!("{problem}, and then `team-lead send {} go on`", member.name()),
                         call.id.part("blocked"),
                     )?);
                     bail!(

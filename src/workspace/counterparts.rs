@@ -56,6 +56,10 @@ pub(super) fn copy_missing(checkouts: &Counterparts, path: &Path) -> Result<Vec<
             waiting.extend(std::fs::read_dir(&from)?.flatten().map(|entry| entry.path()));
         } else if meta.is_symlink() {
             fs::link(&to, &link_target(checkouts, &from)?)?;
+            // As with `.env -> .env.local`: what it leads to is ignored too.
+            if !to.exists() {
+                waiting.extend(next_link(&from).filter(|target| target.starts_with(checkouts.users)));
+            }
             copied.push(to);
         } else if meta.is_file() {
             // Under another name first, or a kill would leave half a file that counts as there.
@@ -68,16 +72,19 @@ pub(super) fn copy_missing(checkouts: &Counterparts, path: &Path) -> Result<Vec<
     Ok(copied)
 }
 
+/// Where a link leads in one step. That may be a link itself, as in a Python environment.
+fn next_link(link: &Path) -> Option<PathBuf> {
+    let whole = link.parent()?.join(std::fs::read_link(link).ok()?);
+    match whole.file_name() {
+        Some(name) => Some(whole.parent()?.canonicalize().ok()?.join(name)),
+        None => whole.canonicalize().ok(),
+    }
+}
+
 /// A link within the user's checkout becomes one within the member's. Any other leads where it did.
 fn link_target(checkouts: &Counterparts, link: &Path) -> Result<PathBuf> {
     let target = std::fs::read_link(link)?;
-    let dir = link.parent().unwrap_or(link);
-    // Only the folder is resolved: the target may be a link itself, as in a Python environment.
-    let whole = dir.join(&target);
-    let absolute = match (whole.parent().and_then(|dir| dir.canonicalize().ok()), whole.file_name()) {
-        (Some(dir), Some(name)) => dir.join(name),
-        _ => whole.canonicalize().unwrap_or(whole),
-    };
+    let absolute = next_link(link).unwrap_or_else(|| link.with_file_name(&target));
     Ok(match absolute.strip_prefix(checkouts.users) {
         Ok(_) if target.is_relative() => target,
         Ok(inside) => checkouts.members.join(inside),

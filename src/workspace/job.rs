@@ -7,6 +7,7 @@ use std::sync::PoisonError;
 use std::time::Duration;
 use std::time::Instant;
 
+use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
 use crate::text;
@@ -19,6 +20,7 @@ pub struct Job {
     started: Instant,
     output: Arc<Mutex<Capture>>,
     task: JoinHandle<()>,
+    cut_short: Arc<Notify>,
 }
 
 fn guard(output: &Mutex<Capture>) -> MutexGuard<'_, Capture> {
@@ -26,22 +28,27 @@ fn guard(output: &Mutex<Capture>) -> MutexGuard<'_, Capture> {
 }
 
 impl Job {
-    /// `report` gets how it ended and what it printed, unless it is stopped first.
+    /// `report` gets how it ended, or `None` if it was cut short, and what it printed. Not if it is stopped.
     pub fn watch<F: Future<Output = ()> + Send>(
         title: String,
         running: Piped,
         timeout: Duration,
         output: Capture,
-        report: impl FnOnce(CommandEnd, String) -> F + Send + 'static,
+        report: impl FnOnce(Option<CommandEnd>, String) -> F + Send + 'static,
     ) -> Self {
         let output = Arc::new(Mutex::new(output));
         let shared = output.clone();
+        let cut_short = Arc::new(Notify::new());
+        let is_cut_short = cut_short.clone();
         let task = tokio::spawn(async move {
-            let exit = running.finish(timeout, |bytes| guard(&shared).push(bytes)).await;
+            let exit = tokio::select! {
+                exit = running.finish(timeout, |bytes| guard(&shared).push(bytes)) => Some(exit),
+                () = is_cut_short.notified() => None,
+            };
             let printed = guard(&shared).finish();
             report(exit, printed).await;
         });
-        Self { title, started: Instant::now(), output, task }
+        Self { title, started: Instant::now(), output, task, cut_short }
     }
 
     pub fn is_running(&self) -> bool {
@@ -50,6 +57,11 @@ impl Job {
 
     pub fn stop(&self) {
         self.task.abort();
+    }
+
+    /// Unlike [`stop`](Self::stop), it is reported.
+    pub fn cut_short(&self) {
+        self.cut_short.notify_one();
     }
 
     pub fn output(&self) -> String {

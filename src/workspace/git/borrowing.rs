@@ -67,7 +67,10 @@ impl Borrower<'_> {
         let places = self.user.git.run(&arguments).await?;
         let folders = COPIED[4..].iter().map(|part| self.user.git_dir.join(part));
         for (from, part) in places.lines().map(PathBuf::from).chain(folders).zip(COPIED) {
-            self.copy_files(&from, &git_dir.join(part))?;
+            // A link is the member's own choice.
+            if !git_dir.join(part).is_symlink() {
+                self.copy_files(&from, &git_dir.join(part))?;
+            }
         }
         self.copy_refs(&git_dir).await
     }
@@ -121,6 +124,11 @@ impl Borrower<'_> {
             value.to_owned()
         };
         Some(format!("[{header}]\n{name} = {}\n", quoted(&value)))
+    }
+
+    /// The user's refs as they were last copied, a line of "NAME COMMIT" for each.
+    pub fn copied_refs(&self) -> Result<String> {
+        Ok(fs::read_text(&self.git.dir.join(".git").join(REFS_FILE), 256 * MIB)?.unwrap_or_default())
     }
 
     /// Applies what has changed among the user's refs, so that the member's own changes stay.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
-use super::repo::{Repo, TEAM_BRANCH, TEAM_REF};
+use super::repo::{Repo, TEAM_BRANCH, TEAM_REF, Tell};
 use crate::config::invalid;
 use crate::os::fs::{self, Durability};
 use crate::text::{self, unless_blank};
@@ -83,9 +83,13 @@ impl Repo {
         }
         // Last: if we die before this, the same choice is made again.
         if starts_anew || is_gone {
-            fs::replace(&repo.own_file("follows")?, format!("{branch}\n").as_bytes(), Durability::Synced)?;
+            repo.follow(&branch)?;
         }
         Ok(())
+    }
+
+    fn follow(&self, branch: &str) -> Result<()> {
+        fs::replace(&self.own_file("follows")?, format!("{branch}\n").as_bytes(), Durability::Synced)
     }
 
     async fn is_all_merged(&self, now: &Positions) -> Result<bool> {
@@ -107,12 +111,30 @@ impl Repo {
     }
 
     /// Makes the team's branch, or brings the followed branch's commits into it. It waits for no landing.
-    pub async fn catch_up(&self) -> Result<CaughtUp> {
-        let now = self.positions().await?;
+    pub async fn catch_up(&self, tell: Tell<'_>) -> Result<CaughtUp> {
+        let mut now = self.positions().await?;
+        let mut problem = None;
+        if let (Some(followed), None, Some(base)) = (self.followed_branch(), &now.users, &now.base)
+            && followed != DETACHED
+        {
+            // It was renamed, or merged into the one that the user is on.
+            let present = self.git.branch().await?.filter(|branch| !branch.starts_with("team/"));
+            if let Some(branch) = present
+                && self.git.commit_id("HEAD").await?.is_some()
+                && self.git.is_ancestor(base, "HEAD").await?
+            {
+                self.follow(&branch)?;
+                now = self.positions().await?;
+            } else {
+                problem = Some(format!(
+                    "the team follows {followed}, which is gone, and so sees none of your commits. `team-lead run` takes up the branch that you are on"
+                ));
+            }
+        }
         if let (Some(commit), Some(history), true) = (now.tip, now.history, now.history_has_tip)
             && now.users.is_none_or(|users| Some(users) == now.base)
         {
-            return Ok(CaughtUp { tip: Tip { commit, history }, problem: None });
+            return Ok(CaughtUp { tip: Tip { commit, history }, problem });
         }
 
         let repo = self.lock_refs().await?;
@@ -121,13 +143,12 @@ impl Repo {
         let Some(users) = now.users.clone().or(now.base.clone()).or(now.tip.clone()) else {
             return Err(invalid("the team has no branch of yours to start from. Run `git switch BRANCH`"));
         };
-        let mut problem = None;
         match &now.tip {
             None => repo.move_ref(TEAM_REF, &users, "").await?,
             Some(_) if users == base => {}
             Some(tip) => {
                 repo.remember(tip, &now).await?;
-                problem = repo.take_in(&users, tip, now.base.as_deref()).await?.err();
+                problem = repo.take_in(&users, tip, now.base.as_deref(), tell).await?.err();
             }
         }
         // After the team's branch: if we die in between, taking the same commits in again changes nothing.
@@ -202,8 +223,19 @@ impl Repo {
     }
 
     /// The inner error says what is in the way.
-    async fn take_in(&self, users: &str, tip: &str, base: Option<&str>) -> Result<Result<(), String>> {
+    async fn take_in(
+        &self,
+        users: &str,
+        tip: &str,
+        base: Option<&str>,
+        tell: Tell<'_>,
+    ) -> Result<Result<(), String>> {
         let git = &self.git;
+        let base = match base {
+            Some(base) => Some(self.latest_shared(tip, base).await?),
+            None => None,
+        };
+        let base = base.as_deref();
         let was_rewritten = match base {
             Some(base) => !git.is_ancestor(base, users).await?,
             None => false,
@@ -235,8 +267,46 @@ impl Repo {
                 )));
             }
         };
+        if let Some(base) = base.filter(|_| was_rewritten) {
+            self.keep_undone_work(base, users, tell).await?;
+        }
         let _pack = if new == users { None } else { Some(self.import(&scratch, &new, &[tip, users]).await?) };
         self.move_ref(TEAM_REF, &new, tip).await.map(Ok)
+    }
+
+    /// The newest of the team's commits that the user's branch has had. While nobody looked, they
+    /// may have merged with plain git and then amended.
+    async fn latest_shared(&self, tip: &str, base: &str) -> Result<String> {
+        let Some(branch) = self.followed_branch().filter(|branch| branch != DETACHED) else {
+            return Ok(base.into());
+        };
+        let reflog = self
+            .git
+            .run(&["log", "--walk-reflogs", "-n200", "--format=%H", &format!("refs/heads/{branch}"), "--"])
+            .await?;
+        let mut arguments = vec!["merge-base", tip, base];
+        arguments.extend(reflog.lines().take_while(|commit| *commit != base));
+        match self.git.ask(&arguments).await? {
+            Some(shared) if self.git.is_ancestor(base, &shared).await? => Ok(shared),
+            _ => Ok(base.into()),
+        }
+    }
+
+    /// Gives a branch to landed work that the user had merged and has dropped since. An amend or a
+    /// rebase keeps a commit's date and trailers, and drops nothing.
+    async fn keep_undone_work(&self, base: &str, users: &str, tell: Tell<'_>) -> Result<()> {
+        let landings = async |range: String| {
+            let format = "--format=%at %(trailers:key=Task,key=Member,separator=%x20)";
+            self.git.run(&["log", "--grep=^Member: ", format, &range, "--"]).await
+        };
+        let (dropped, new) =
+            (landings(format!("{users}..{base}")).await?, landings(format!("{base}..{users}")).await?);
+        let new: BTreeSet<&str> = new.lines().collect();
+        if dropped.lines().all(|landing| new.contains(landing)) {
+            return Ok(());
+        }
+        self.set_aside("undone", base, "you had merged it, and have taken it off your branch since", tell)
+            .await
     }
 }
 

@@ -93,6 +93,21 @@ impl Git {
         Self { dir: self.dir.join(path), ..self.clone() }.below_ceiling()
     }
 
+    /// It takes no path for a pattern.
+    fn literally(&self) -> Self {
+        self.clone().with("GIT_LITERAL_PATHSPECS", "1")
+    }
+
+    /// Whether a ref under one of these prefixes, or under any if there is none, has the commit.
+    async fn has_ref_to(&self, commit: &str, prefixes: &[&str]) -> Result<bool> {
+        let listing = [&["for-each-ref", "--count=1", "--contains", commit], prefixes].concat();
+        Ok(self.commit_id(commit).await?.is_some() && !self.run(&listing).await?.is_empty())
+    }
+
+    async fn is_pushed(&self, commit: &str) -> Result<bool> {
+        self.has_ref_to(commit, &["refs/remotes"]).await
+    }
+
     /// With this environment variable.
     fn with(mut self, name: &'static str, value: impl Into<PathBuf>) -> Self {
         self.variables.push((name, value.into()));

@@ -57,15 +57,23 @@ pub fn task_branch(task: u32) -> String {
     format!("{WORK_BRANCHES}task-{task}")
 }
 
+pub fn task_of_branch(branch: &str) -> Option<u32> {
+    branch.strip_prefix(WORK_BRANCHES)?.strip_prefix("task-")?.parse().ok()
+}
+
 /// For what a member does outside any task.
 pub fn own_branch(member: &Name) -> String {
     format!("{WORK_BRANCHES}member-{member}")
 }
 
-/// A new name for work that is taken off `branch`.
-pub(super) fn aside_branch(branch: &str, commit: &str) -> String {
-    format!("{ASIDE_BRANCHES}{}-{commit:.8}", branch.trim_start_matches(WORK_BRANCHES))
+/// Work that is kept, but will not land from where it is.
+pub enum SetAside<'a> {
+    OnBranch { branch: &'a str, why: &'a str },
+    InFolder { folder: &'a Path, why: &'a str },
 }
+
+/// Hears of it before it is done, so that nothing is ever set aside unsaid.
+pub type Tell<'a> = &'a dyn Fn(SetAside) -> Result<()>;
 
 impl Repo {
     pub async fn find(shell: &Shell, root: &Path) -> Result<Self> {
@@ -80,7 +88,11 @@ impl Repo {
         let output = Git::trusted(shell, root).attempt(&facts, b"").await?;
         let lines: Vec<&[u8]> = output.stdout.split(|byte| *byte == b'\n').collect();
         let (0, [top, git_dir, object_format, prefix, ..]) = (output.code, &lines[..]) else {
-            let remedy = "Run `git init` and commit, or use workspace = \"shared\"";
+            let remedy = if output.said.contains("unknown repository extension") {
+                "It takes a newer git"
+            } else {
+                "Run `git init` and commit, or use workspace = \"shared\""
+            };
             return Err(invalid(format!(
                 "worktrees need a git repository at {}. {remedy}. git said: {}",
                 root.display(),
@@ -134,6 +146,17 @@ impl Repo {
         tokio::time::sleep(STALE_AFTER).await;
         if FileId::of(&path) == Some(before) {
             fs::if_present(std::fs::remove_file(&path)).map_err(|error| write_error(&path, error))?;
+        }
+        Ok(())
+    }
+
+    /// Gives `commit` a new branch. Only under the lock on our refs.
+    pub(super) async fn set_aside(&self, label: &str, commit: &str, why: &str, tell: Tell<'_>) -> Result<()> {
+        let branch = &format!("{ASIDE_BRANCHES}{}-{commit:.8}", label.trim_start_matches(WORK_BRANCHES));
+        tell(SetAside::OnBranch { branch, why })?;
+        let name = format!("refs/heads/{branch}");
+        if self.git.commit_id(&name).await?.is_none() {
+            self.move_ref(&name, commit, "").await?;
         }
         Ok(())
     }
@@ -216,6 +239,24 @@ impl Repo {
     /// The files that merging the team's branch would change for the user.
     pub async fn unmerged_files(&self) -> Result<Vec<PathBuf>> {
         self.git.paths(&["diff", "--name-only", "-z", &format!("HEAD...{TEAM_REF}")]).await
+    }
+
+    /// The submodules among them that the user has checked out.
+    pub async fn unmerged_submodules(&self) -> Result<Vec<PathBuf>> {
+        let mut paths = self.unmerged_files().await?;
+        paths.retain(|path| self.top.join(path).join(".git").exists());
+        Ok(paths)
+    }
+
+    pub async fn recurses_into_submodules(&self) -> Result<bool> {
+        Ok(self.users_setting("submodule.recurse", "--type=bool").await?.as_deref() == Some("true"))
+    }
+
+    /// For a key that we also set, on git's command line.
+    pub(super) async fn users_setting(&self, key: &str, of_type: &str) -> Result<Option<String>> {
+        let values = self.git.run(&["config", of_type, "--show-scope", "--get-all", key]).await?;
+        let mut values = values.lines().filter_map(|line| line.split_once('\t'));
+        Ok(values.rfind(|(scope, _)| *scope != "command").map(|(_, value)| value.to_owned()))
     }
 
     /// Deletes the work branches that have landed and are not in use. Returns those that hold other work.

@@ -55,10 +55,23 @@ fn what_a_job_writes_during_a_landing_stays() {
     let job = r#"until test -e "$OUTSIDE/held"; do sleep 0.01; done
         echo rows > results.csv; echo more >> README; touch "$OUTSIDE/go""#;
     let work = call("background_run", json!({"command": job})).then(bash("touch new")).then(complete(1));
-    let project = repository(&check(HOLD), alice([work]));
+    let project = repository(&check(HOLD), alice([work, bash("git add README").then(complete(1))]));
     project.land("job");
+    has(&project.told("alice")[2], "README changed during a check");
+    assert_eq!(project.landed_paths(), "README\nnew");
     assert_eq!(project.read(".worktrees/alice/results.csv"), "rows\n");
     assert_eq!(project.read(".worktrees/alice/README"), "hello\nmore\n");
+    project.ok("stop alice");
+    let folder = project
+        .ok("remove alice")
+        .split("is saved in ")
+        .nth(1)
+        .unwrap()
+        .split(".\n")
+        .next()
+        .unwrap()
+        .to_owned();
+    assert_eq!(project.read(&format!("{folder}/results.csv")), "rows\n");
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod checkouts;
 pub mod disk;
 mod hooks;
 mod landing;
+mod nothing_lost;
 mod real_tools;
 mod submodules;
 mod user;

@@ -3,7 +3,10 @@
 use super::*;
 
 fn with_submodule(settings: &str, work: &[&str]) -> Project {
-    let project = repository(settings, commands(work));
+    add_submodule(repository(settings, commands(work)))
+}
+
+fn add_submodule(project: Project) -> Project {
     project.write("../kit/kit.h", "first\n");
     project.shell(
         r#"git config --global protocol.file.allow always
@@ -57,4 +60,28 @@ fn an_edit_reaches_another_member_with_submodule_recurse() {
     project.settle();
     assert_eq!(project.landed("seen"), "second");
     assert_eq!(landed_header(&project), "second");
+}
+
+#[test]
+fn taking_one_side_of_a_conflict_drops_no_edit_and_merge_updates_the_users_copy() {
+    let merge_as_told =
+        |told: &str| bash(&format!("cd vendor/kit; {} --no-edit", told.split('`').nth(1).unwrap()));
+    let project =
+        add_submodule(repository("", move |request| match (request.member.as_str(), request.replies()) {
+            ("alice", 0) => bash(&format!("touch vendor/kit/hers; {HOLD}")).then(complete(1)),
+            ("alice", 1) => bash("git add vendor/kit").then(complete(1)),
+            ("alice", 2) => merge_as_told(request.result()).then(complete(1)),
+            ("bob", 0) => bash("touch vendor/kit/his").then(complete(2)),
+            _ => say("done"),
+        }));
+    project.begin("hers");
+    project.await_hold();
+    project.ok("task add his --for bob");
+    project.ok("spawn bob");
+    await_that("bob has landed", || project.task(2)["status"] == "completed");
+    project.end_hold();
+    project.settle();
+    project.git("config submodule.recurse true");
+    project.ok("merge");
+    assert_eq!(project.shell("ls vendor/kit"), "hers\nhis\nkit.h");
 }

@@ -35,20 +35,14 @@ impl OpenWorktree<'_> {
 
     pub async fn finish_set_up(&mut self) -> Result<()> {
         self.note_leftovers().await?;
+        self.state.furnished.clone_from(&self.state.leftovers);
         self.state.is_set_up = true;
         self.write_state()
     }
 
     /// A git that runs the user's hooks, whatever the member has set. Hooks that cannot be confined do not run.
     pub(super) async fn with_hooks(&mut self) -> Result<Git> {
-        let settings = self
-            .repo
-            .git
-            .run(&["config", "--type=path", "--show-scope", "--get-all", "core.hooksPath"])
-            .await?;
-        // Ours, on the command line, is among them.
-        let mut settings = settings.lines().filter_map(|line| line.split_once('\t'));
-        let configured = settings.rfind(|(scope, _)| *scope != "command").map(|(_, path)| path);
+        let configured = self.repo.users_setting("core.hooksPath", "--type=path").await?;
         let mut hooks = configured.map_or_else(|| self.repo.git_dir.join("hooks"), PathBuf::from);
         let mut git = self.git.clone();
         if hooks.is_relative() && hooks.components().all(|part| part != Component::ParentDir) {

@@ -6,19 +6,16 @@
 
 use std::fmt;
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
-use super::moving::LANDED_BRANCH;
-use super::{Head, OpenWorktree, submodules};
+use super::{Head, OpenWorktree};
 use crate::os::crash;
-use crate::os::fs::{self, MIB, write_error};
-use crate::text;
-use crate::workspace::Shell;
-use crate::workspace::git::changes::Dirt;
+use crate::os::fs::{self, Durability, write_error};
 use crate::workspace::git::follow::Tip;
 use crate::workspace::git::repo::{Repo, TEAM_BRANCH, TEAM_REF};
+use crate::workspace::{Git, Shell};
 
 /// HEAD is on it while the hooks run, so that they see the whole change as one commit.
 const CANDIDATE_BRANCH: &str = "team/candidate";
@@ -39,6 +36,8 @@ pub struct Candidate {
     pub files: Vec<PathBuf>,
     /// Whether others' work has come into the checkout for it.
     pub is_combined: bool,
+    /// The files that changed while the hooks ran, and had to stay because of a job.
+    pub stayed: Vec<PathBuf>,
 }
 
 /// A candidate that is in the user's repository. It holds the lock on the team's branch.
@@ -70,80 +69,6 @@ impl OpenWorktree<'_> {
         self.files_between(&format!("{landed}^"), &landed).await.map(Some)
     }
 
-    /// Commits what is left, unless something would land that should not, or be lost that should land.
-    pub async fn commit_work(&mut self, tip: &Tip) -> Result<Result<(), Refusal>> {
-        let mut objection = self.objection_to_saving().await?;
-        if objection.is_none() {
-            self.save().await?;
-            objection = submodules::objection(&self.git, self.repo, &tip.commit).await?;
-        }
-        if objection.is_none() {
-            objection = self.objection_to_markers(tip).await?;
-        }
-        Ok(objection.map_or(Ok(()), |objection| Err(Refusal::Conflict(objection))))
-    }
-
-    async fn objection_to_saving(&self) -> Result<Option<String>> {
-        let branch = &self.place().context("the task's branch has gone to another member")?.branch;
-        if self.git.branch().await?.as_ref() != Some(branch) {
-            return Ok(Some(format!(
-                "You are not on {branch}, and only that lands. Finish any rebase, run `git switch {branch}`, bring over what belongs there and try again."
-            )));
-        }
-        let stashes = self.git.run(&["stash", "list", "--format=%gs"]).await?;
-        if stashes.lines().any(|stash| {
-            stash.trim_start_matches("WIP ").to_lowercase().starts_with(&format!("on {branch}:"))
-        }) {
-            return Ok(Some("Some of your work is in the stash, and would not land. Run `git stash pop` or `git stash drop`, and try again.".into()));
-        }
-        let unresolved = self.unresolved_conflicts().await?;
-        if !unresolved.is_empty() {
-            return Ok(Some(format!(
-                "There are still conflicts in {}. Edit each, or settle it with `git add` or `git rm`.",
-                list(&unresolved)
-            )));
-        }
-        let dirty = self.dirty_files(&self.git).await?;
-        let nested =
-            dirty.iter().find(|(path, kind)| *kind == Dirt::NestedRepository && !self.is_leftover(path));
-        Ok(nested.map(|(path, _)| {
-            submodules::nested_repository(path.strip_prefix(&self.worktree.top).unwrap_or(path))
-        }))
-    }
-
-    /// A binary or a deleted file conflicts with no markers, and adding it as it lies would drop a side.
-    pub(super) async fn unresolved_conflicts(&self) -> Result<Vec<PathBuf>> {
-        let modified = |path: &Path| path.symlink_metadata().ok()?.modified().ok();
-        let merged_at = modified(&self.git_file("MERGE_HEAD"));
-        let is_unresolved = |path: &PathBuf| {
-            let file = self.worktree.top.join(path);
-            let is_untouched = modified(&file).is_some_and(|at| Some(at) <= merged_at);
-            is_untouched
-                || has_line(&file, |line| line.starts_with("<<<<<<< ") || line.starts_with(">>>>>>> "))
-        };
-        let conflicted =
-            self.git.dirty_paths().await?.into_iter().filter(|dirty| dirty.kind == Dirt::Conflicted);
-        Ok(conflicted.map(|dirty| dirty.path).filter(is_unresolved).collect())
-    }
-
-    /// Only markers that name our own branches. Any others may be what the file is about.
-    async fn objection_to_markers(&self, tip: &Tip) -> Result<Option<String>> {
-        let is_ours = |line: &str| match line.split_once(' ') {
-            Some(("<<<<<<<", label)) => label.starts_with("team/work/"),
-            Some((">>>>>>>", label)) => {
-                [LANDED_BRANCH, TEAM_BRANCH].contains(&label.split(':').next().unwrap_or(label))
-            }
-            _ => false,
-        };
-        let range = format!("{}...HEAD", tip.history);
-        let mut marked =
-            self.git.paths(&["diff", "--name-only", "-z", "-G^(<{7}|>{7}) team/", &range, "--"]).await?;
-        marked.retain(|path| has_line(&self.worktree.top.join(path), is_ours));
-        Ok((!marked.is_empty()).then(|| {
-            format!("There are still conflict markers in {}. Resolve them and try again.", list(&marked))
-        }))
-    }
-
     /// The subject of the last commit that the member has made itself, and that has not landed.
     pub async fn own_subject(&self, tip: &Tip) -> Result<Option<String>> {
         let range = format!("{}..HEAD", tip.history);
@@ -164,7 +89,8 @@ impl OpenWorktree<'_> {
         }
         let mut head = self.head().await?;
         let is_combined = head.commit != before;
-        let mut candidate = Candidate { commit: None, onto: tip.clone(), files: Vec::new(), is_combined };
+        let mut candidate =
+            Candidate { commit: None, onto: tip.clone(), files: Vec::new(), is_combined, stayed: Vec::new() };
         if self.files_between(&tip.commit, &head.commit).await?.is_empty() {
             return Ok(Ok(candidate));
         }
@@ -172,15 +98,11 @@ impl OpenWorktree<'_> {
         let hooked = self.with_hooks().await?;
         self.begin_checking(&head)?;
         self.set_head(&Head { branch: Some(CANDIDATE_BRANCH.into()), commit: tip.commit.clone() }).await?;
-        let output = hooked
-            .attempt(&["commit", "--quiet", "--cleanup=whitespace", "--file=-"], message.as_bytes())
-            .await?;
+        let complaint = self.commit_under_hooks(&hooked, message).await?;
         crash::point("land.hooked");
-        if output.code != 0 {
-            // As for a person, what a formatter has changed stays for the next try.
-            self.set_head(&head).await?;
-            self.finish()?;
-            return Ok(Err(Refusal::Check(format!("A commit hook refused the commit:\n{}", output.said))));
+        if let Some(complaint) = complaint {
+            self.end_refused_commit(&head).await?;
+            return Ok(Err(Refusal::Check(format!("A commit hook refused the commit:\n{complaint}"))));
         }
 
         let commit = self.git.head().await?;
@@ -191,10 +113,36 @@ impl OpenWorktree<'_> {
                 self.git.commit_tree(&commit, &[&head.commit], "Save the work of the commit hooks").await?;
             self.begin_checking(&head)?;
         }
-        self.end_checking().await?;
+        candidate.stayed = self.end_checking().await?;
         candidate.files = self.files_between(&tip.commit, &commit).await?;
         candidate.commit = Some(commit);
         Ok(Ok(candidate))
+    }
+
+    /// As `git commit` does, but for `post-commit`, which might push what is not checked yet.
+    /// Returns what was said, if the commit is refused.
+    async fn commit_under_hooks(&self, hooked: &Git, message: &str) -> Result<Option<String>> {
+        const MESSAGE_FILE: &str = ".git/COMMIT_EDITMSG";
+        fs::replace(&self.worktree.top.join(MESSAGE_FILE), message.as_bytes(), Durability::Cached)?;
+        let hooked = hooked.clone().with("GIT_EDITOR", ":").with("GIT_INDEX_FILE", ".git/index");
+        let hooks: [&[&str]; 3] = [
+            &["pre-commit"],
+            &["prepare-commit-msg", "--", MESSAGE_FILE, "message"],
+            &["commit-msg", "--", MESSAGE_FILE],
+        ];
+        for hook in
+            hooks.into_iter().filter(|hook| self.worktree.top.join(&hooked.hooks).join(hook[0]).exists())
+        {
+            let output = hooked.attempt(&[&["hook", "run", "--ignore-missing"], hook].concat(), b"").await?;
+            if output.code != 0 {
+                return Ok(Some(output.said));
+            }
+        }
+        let output = self
+            .git
+            .attempt(&["commit", "--quiet", "--cleanup=whitespace", "--file", MESSAGE_FILE], b"")
+            .await?;
+        Ok((output.code != 0).then_some(output.said))
     }
 
     /// Runs `checks` on the candidate. Also returns the files that changed meanwhile and had to stay.
@@ -264,13 +212,4 @@ impl Publication {
         crash::point("land.advanced");
         Ok(())
     }
-}
-
-fn has_line(file: &Path, is_wanted: impl Fn(&str) -> bool) -> bool {
-    let bytes = fs::read_bytes(file, 64 * MIB).ok().flatten().unwrap_or_default();
-    String::from_utf8_lossy(&bytes).lines().any(is_wanted)
-}
-
-fn list(paths: &[PathBuf]) -> String {
-    text::join(paths.iter().take(50).map(|path| path.display()), ", ")
 }

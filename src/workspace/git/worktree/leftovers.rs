@@ -5,16 +5,17 @@
 //! they change again.
 
 use std::collections::BTreeSet;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::{Head, OpenWorktree, SetAside, Unfinished};
+use super::{Head, OpenWorktree, Unfinished};
 use crate::os::fs::{self, write_error};
 use crate::text::Digest;
 use crate::workspace::Git;
 use crate::workspace::git::changes::{ChangedPath, Dirt, DirtyPath};
+use crate::workspace::git::repo::SetAside;
 
 const MAX_DISCARDS_KEPT: usize = 5;
 
@@ -35,6 +36,62 @@ impl OpenWorktree<'_> {
 
     pub(super) fn count_as_leftover(&mut self, path: &Path) {
         self.state.leftovers.insert(key(path), stamp(path));
+    }
+
+    /// Whether it is a leftover that nobody would miss: certainly no job's output.
+    pub(super) fn is_disposable(&self, path: &Path) -> bool {
+        self.is_leftover(path) && !self.state.beside_job.contains(&key(path))
+    }
+
+    /// Takes what `copy` and `setup` made out of the member's commits, unless it has changed since.
+    pub(super) async fn uncommit_furnishings(&mut self, base: &str) -> Result<()> {
+        if self.state.furnished.is_empty() {
+            return Ok(());
+        }
+        let top = &self.worktree.top;
+        let mut changed = self.git.changed_paths(base, "HEAD").await?;
+        changed.retain(|change| {
+            let path = top.join(&change.path);
+            self.state.furnished.get(&key(&path)).is_some_and(|known| *known == stamp(&path))
+        });
+        if changed.is_empty() {
+            return Ok(());
+        }
+        let mut paths = Vec::new();
+        for change in &changed {
+            self.count_as_leftover(&top.join(&change.path));
+            paths.extend([change.path.as_os_str().as_encoded_bytes(), b"\0"].concat());
+        }
+        self.write_state()?;
+        let reset = ["reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul", base];
+        self.git.literally().run_with_input(&reset, &paths).await?;
+        self.save().await
+    }
+
+    /// Leftovers that may be a job's output.
+    pub(super) async fn files_beside_job(&self) -> Result<Vec<(PathBuf, Dirt)>> {
+        if self.state.beside_job.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut dirty = self.dirty_files(&self.git).await?;
+        dirty.retain(|(path, _)| self.state.beside_job.contains(&key(path)));
+        Ok(dirty)
+    }
+
+    /// After a hook has refused. As for a person, what a formatter has changed stays for the next try.
+    pub(super) async fn end_refused_commit(&mut self, head: &Head) -> Result<()> {
+        self.set_head(head).await?;
+        let mut new = self.dirty_files(&self.git).await?;
+        new.retain(|(path, kind)| *kind == Dirt::Untracked && !self.state.leftovers.contains_key(&key(path)));
+        if self.is_in_use {
+            for (path, _) in &new {
+                self.count_as_leftover(path);
+                self.state.beside_job.insert(key(path));
+            }
+        } else {
+            self.discard(&new.iter().map(|(path, _)| path.as_path()).collect::<Vec<_>>())?;
+        }
+        self.finish()
     }
 
     /// With absolute paths, also those inside submodules.
@@ -69,6 +126,7 @@ impl OpenWorktree<'_> {
             let dirty = self.dirty_files(&self.git).await?;
             let unchanged = dirty.iter().filter(|(path, _)| self.is_leftover(path));
             self.state.leftovers = unchanged.map(|(path, _)| (key(path), stamp(path))).collect();
+            self.state.beside_job.retain(|path| self.state.leftovers.contains_key(path));
         }
         Ok(())
     }
@@ -83,7 +141,7 @@ impl OpenWorktree<'_> {
         let Some(Unfinished::Checking { head, is_in_use }) = self.state.unfinished.clone() else {
             return Ok(Vec::new());
         };
-        self.make_folders_writable();
+        self.make_accessible();
         if !is_in_use {
             super::clear_locks(&self.git_file(""));
         }
@@ -93,6 +151,7 @@ impl OpenWorktree<'_> {
             self.sweep(&self.git).await?;
         }
         let stayed = self.note_leftovers().await?;
+        self.state.beside_job.extend(stayed.iter().map(|path| key(&self.worktree.top.join(path))));
         self.finish().map(|()| stayed)
     }
 
@@ -119,22 +178,20 @@ impl OpenWorktree<'_> {
         if tracked.is_empty() { Ok(()) } else { self.sync_files() }
     }
 
-    /// Those that git looks into. One that could not be read shows its own only on the next walk.
-    fn make_folders_writable(&self) {
-        let is_locked = |entry: &ignore::DirEntry| {
-            entry.metadata().is_ok_and(|meta| meta.is_dir() && meta.mode() & 0o700 != 0o700)
+    /// All that git looks at. A folder that could not be read shows its own only on the next walk.
+    pub(super) fn make_accessible(&self) {
+        let unlock = |entry: &ignore::DirEntry| {
+            let Ok(meta) = entry.metadata() else { return false };
+            let needed = if meta.is_dir() { 0o700 } else { 0o400 };
+            meta.mode() & needed != needed
+                && std::fs::set_permissions(entry.path(), PermissionsExt::from_mode(meta.mode() | needed))
+                    .is_ok()
         };
         loop {
             let mut walk = ignore::WalkBuilder::new(&self.worktree.top);
             let entries =
                 walk.hidden(false).ignore(false).filter_entry(|entry| entry.file_name() != ".git").build();
-            if entries
-                .flatten()
-                .filter(is_locked)
-                .filter(|entry| fs::make_folder_writable(entry.path()).is_ok())
-                .count()
-                == 0
-            {
+            if entries.flatten().filter(unlock).count() == 0 {
                 return;
             }
         }
@@ -154,7 +211,7 @@ impl OpenWorktree<'_> {
             .into_iter()
             .filter(|(_, kind)| !matches!(kind, Dirt::Submodule(_)));
         let (leftovers, work): (Vec<_>, Vec<_>) =
-            dirty.map(|(path, _)| path).filter(is_in_the_way).partition(|path| self.is_leftover(path));
+            dirty.map(|(path, _)| path).filter(is_in_the_way).partition(|path| self.is_disposable(path));
         self.discard(&leftovers.iter().map(PathBuf::as_path).collect::<Vec<_>>())?;
         self.keep_in_folder(&work, "a job had changed files that others' work changes too")
     }

@@ -9,10 +9,11 @@ pub mod landing;
 mod leftovers;
 mod migration;
 mod moving;
+mod objections;
 mod saving;
 mod submodules;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -21,7 +22,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::borrowing::Borrower;
-use super::repo::{BranchOwner, Repo};
+use super::repo::{BranchOwner, Repo, SetAside, Tell};
 use crate::config::Name;
 use crate::os::fs::{self, Durability, FileId, MIB, write_error};
 use crate::os::lock;
@@ -51,19 +52,12 @@ pub struct Place {
     pub work: String,
 }
 
-/// Work that is kept, but will not land from where it is. It is told before it is done, so that
-/// nothing is ever set aside unsaid.
-pub enum SetAside<'a> {
-    OnBranch { branch: &'a str, why: &'a str },
-    InFolder { folder: &'a Path, why: &'a str },
-}
-
 pub struct Opening<'a> {
     pub shell: &'a Shell,
     pub confinement: Confinement,
     /// Whether a command of the member's may be running in the checkout.
     pub is_in_use: bool,
-    pub tell: &'a dyn Fn(SetAside) -> Result<()>,
+    pub tell: Tell<'a>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -82,6 +76,12 @@ struct WorktreeState {
     has_landed: bool,
     /// Changed files that are nobody's work for as long as they stay as they are: path and stamp.
     leftovers: HashMap<Digest, Digest>,
+    /// Those of them that may be a job's output.
+    beside_job: HashSet<Digest>,
+    /// What `copy` and `setup` made, which `git add -A` does not turn into work: path and stamp.
+    furnished: HashMap<Digest, Digest>,
+    /// The ignored files that the member has written, and has been told would not land.
+    told_ignored: Option<Digest>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -114,7 +114,7 @@ pub struct OpenWorktree<'a> {
     git: Git,
     state: WorktreeState,
     is_in_use: bool,
-    tell: &'a dyn Fn(SetAside) -> Result<()>,
+    tell: Tell<'a>,
 }
 
 impl Worktree {
@@ -144,6 +144,11 @@ impl Worktree {
         self.read_state().ok()?.place.filter(|place| self.holds(place))
     }
 
+    /// The same, unless its work has landed.
+    pub fn unlanded_place(&self) -> Option<Place> {
+        self.last_place().filter(|_| self.read_state().is_ok_and(|state| !state.has_landed))
+    }
+
     /// Whether it borrows from the very repository that is here now.
     pub fn is_of_this_repository(&self) -> bool {
         self.read_state().is_ok_and(|state| state.lender.map(|(_, id)| id) == FileId::of(&self.repo.git_dir))
@@ -154,7 +159,12 @@ impl Worktree {
         let state = self.read_state().ok()?;
         let is_whole =
             state.unfinished.is_none() && state.is_set_up && !state.was_lost && state.lender == self.lender();
-        state.place.filter(|place| is_whole && self.top.join(".git").is_dir() && self.holds(place))
+        state.place.filter(|place| is_whole && self.is_borrower() && self.holds(place))
+    }
+
+    /// Not after `rm -rf .git; git init`.
+    fn is_borrower(&self) -> bool {
+        self.top.join(".git/objects/info/alternates").exists()
     }
 
     fn holds(&self, place: &Place) -> bool {
@@ -201,7 +211,7 @@ impl Worktree {
 impl OpenWorktree<'_> {
     async fn make_whole(&mut self) -> Result<()> {
         let worktree = self.worktree;
-        let is_there = worktree.state_file().exists() && worktree.top.join(".git").is_dir();
+        let is_there = worktree.state_file().exists() && worktree.is_borrower();
         match &self.state.unfinished {
             Some(Unfinished::Migrating(_)) => self.migrate().await?,
             Some(Unfinished::Creating) => self.create().await?,
@@ -230,10 +240,7 @@ impl OpenWorktree<'_> {
         if !matches!(self.state.unfinished, Some(Unfinished::Creating)) {
             if std::fs::read_dir(top).is_ok_and(|mut entries| entries.next().is_some()) {
                 let folder = self.aside_folder()?;
-                (self.tell)(SetAside::InFolder {
-                    folder: &folder,
-                    why: "it was no longer a git repository",
-                })?;
+                (self.tell)(SetAside::InFolder { folder: &folder, why: "its .git was deleted or replaced" })?;
                 std::fs::rename(top, &folder).map_err(|error| write_error(&folder, error))?;
             }
             let was_lost = link.is_symlink() || self.worktree.state_file().exists();

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::{Head, OpenWorktree, Place, SetAside, Unfinished, submodules};
+use super::{Head, OpenWorktree, Place, Unfinished, submodules};
 use crate::os::crash;
 use crate::os::fs::{self, Durability};
 use crate::workspace::git::changes::{ChangedPath, MergedTree};
 use crate::workspace::git::follow::Tip;
-use crate::workspace::git::repo::{TEAM_BRANCH, own_branch};
+use crate::workspace::git::repo::{SetAside, TEAM_BRANCH, own_branch};
 
 /// Stands for the team's branch in conflict markers.
 pub(super) const LANDED_BRANCH: &str = "team/landed";

@@ -1,10 +1,11 @@
 //! Keeping a member's work: committing it as it lies, and putting its branch into the user's repository.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::{OpenWorktree, SetAside, submodules};
+use super::{OpenWorktree, submodules};
 use crate::os::fs::{self, write_error};
 use crate::workspace::Git;
 use crate::workspace::git::borrowing::Borrower;
@@ -56,6 +57,13 @@ impl OpenWorktree<'_> {
 
     /// Puts all that the checkout holds where the next owner, or the user, finds it.
     pub async fn put_away(&mut self, tip: &Tip) -> Result<()> {
+        self.make_accessible();
+        if let Some(place) = self.state.place.as_ref()
+            && self.git.commit_id("HEAD").await?.is_none()
+        {
+            // After `git checkout --orphan`.
+            self.git.run(&["symbolic-ref", "HEAD", &format!("refs/heads/{}", place.branch)]).await?;
+        }
         // Committed as a merge, a conflict that nobody has looked at would count as resolved.
         if !self.unresolved_conflicts().await?.is_empty() {
             fs::if_present(std::fs::remove_file(self.git_file("MERGE_HEAD")))?;
@@ -73,14 +81,33 @@ impl OpenWorktree<'_> {
         let head = self.head().await?;
         let is_at_place = head.branch.is_some()
             && head.branch.as_ref() == self.state.place.as_ref().map(|place| &place.branch);
-        if !is_at_place
-            && self.git.has_work(&head.commit, &tip.history).await?
-            && !self.is_users(&head.commit).await?
-        {
-            let why = format!("{} had left its branch", self.worktree.member);
-            let _pack = self.send_objects(&head.commit, tip).await?;
-            self.set_aside(&self.repo.lock_refs().await?, self.worktree.member.as_str(), &head.commit, &why)
+        let name = &self.worktree.member;
+        if !is_at_place && self.is_own_work(&head.commit, tip).await? {
+            self.keep_on_branch(name.as_str(), &head.commit, &format!("{name} had left its branch"), tip)
                 .await?;
+        }
+        for (branch, commit) in self.side_branches(tip).await? {
+            self.keep_on_branch(
+                name.as_str(),
+                &commit,
+                &format!("it was the branch {branch} of {name}"),
+                tip,
+            )
+            .await?;
+            self.git.run(&["update-ref", "-d", &format!("refs/heads/{branch}")]).await?;
+        }
+        let stashes = self.stashes().await?;
+        for (_, commit) in &stashes {
+            self.keep_on_branch(
+                "stash",
+                commit,
+                &format!("it was a stash of {name}, for `git stash apply`"),
+                tip,
+            )
+            .await?;
+        }
+        if !stashes.is_empty() {
+            self.git.run(&["stash", "clear"]).await?;
         }
         for operation in OPERATIONS {
             fs::remove_tree(&self.git_file(operation))?;
@@ -88,10 +115,42 @@ impl OpenWorktree<'_> {
         self.export(tip).await
     }
 
-    /// Whether some ref of the user's repository has this commit.
-    async fn is_users(&self, commit: &str) -> Result<bool> {
-        Ok(self.repo.git.commit_id(commit).await?.is_some()
-            && !self.repo.git.run(&["for-each-ref", "--count=1", "--contains", commit]).await?.is_empty())
+    /// Whether the commit has changes that are nowhere but here.
+    async fn is_own_work(&self, commit: &str, tip: &Tip) -> Result<bool> {
+        Ok(self.git.has_work(commit, &tip.history).await?
+            && !self.repo.git.has_ref_to(commit, &[]).await?
+            && !self.git.is_pushed(commit).await?)
+    }
+
+    /// The branches that the member has committed on, with work that HEAD lacks. Each with its commit.
+    pub(super) async fn side_branches(&self, tip: &Tip) -> Result<Vec<(String, String)>> {
+        let format = "--format=%(refname) %(objectname)";
+        let listed = self.git.run(&["for-each-ref", format, "--no-merged=HEAD", "refs/heads"]).await?;
+        let copied = Borrower { git: &self.git, user: self.repo }.copied_refs()?;
+        let copied: HashSet<&str> = copied.lines().collect();
+        let mut branches = Vec::new();
+        for (name, commit) in
+            listed.lines().filter(|line| !copied.contains(line)).filter_map(|line| line.split_once(' '))
+        {
+            let branch = name.trim_start_matches("refs/heads/");
+            if !branch.starts_with("team/") && self.is_own_work(commit, tip).await? {
+                branches.push((branch.to_owned(), commit.to_owned()));
+            }
+        }
+        Ok(branches)
+    }
+
+    /// Those of `git stash`, and not the backups of tools such as lint-staged. Each with its commit.
+    pub(super) async fn stashes(&self) -> Result<Vec<(String, String)>> {
+        let listed = self.git.run(&["stash", "list", "--format=%H %gs"]).await?;
+        let stashes = listed.lines().filter_map(|line| line.split_once(' '));
+        let stashes = stashes.filter(|(_, title)| title.starts_with("WIP on ") || title.starts_with("On "));
+        Ok(stashes.map(|(commit, title)| (title.to_owned(), commit.to_owned())).collect())
+    }
+
+    async fn keep_on_branch(&self, label: &str, commit: &str, why: &str, tip: &Tip) -> Result<()> {
+        let _pack = self.send_objects(commit, tip).await?;
+        self.set_aside(&self.repo.lock_refs().await?, label, commit, why).await
     }
 
     /// The place's branch, if the user's repository has unlanded work on it.
@@ -156,13 +215,7 @@ impl OpenWorktree<'_> {
         commit: &str,
         why: &str,
     ) -> Result<()> {
-        let branch = &crate::workspace::git::repo::aside_branch(from_branch, commit);
-        (self.tell)(SetAside::OnBranch { branch, why })?;
-        let name = format!("refs/heads/{branch}");
-        if repo.git.commit_id(&name).await?.is_none() {
-            repo.move_ref(&name, commit, "").await?;
-        }
-        Ok(())
+        repo.set_aside(from_branch, commit, why, self.tell).await
     }
 
     /// Deletes the checkout of a member that is not running, after putting its work away.
@@ -170,11 +223,8 @@ impl OpenWorktree<'_> {
     pub async fn remove(mut self, tip: &Tip) -> Result<Option<String>> {
         self.put_away(tip).await?;
         let branch = self.branch_with_work(tip).await?.map(str::to_owned);
-        if let Some(stash) = self.git.commit_id("refs/stash").await? {
-            let _pack = self.repo.import(&self.git, &stash, &[&tip.history]).await?;
-            let why = format!("it was the latest stash of {}", self.worktree.member);
-            self.set_aside(&self.repo.lock_refs().await?, "stash", &stash, &why).await?;
-        }
+        let output: Vec<PathBuf> = self.files_beside_job().await?.into_iter().map(|(path, _)| path).collect();
+        self.keep_in_folder(&output, "a job or a check wrote it during a landing")?;
         let mut foreign = Vec::new();
         for (path, _) in self.git.submodules().await? {
             if self.worktree.top.join(&path).join(".git").exists()

@@ -4,10 +4,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::SetAside;
 use crate::workspace::Git;
 use crate::workspace::git::borrowing::Borrower;
-use crate::workspace::git::repo::Repo;
+use crate::workspace::git::repo::{Repo, SetAside, Tell};
 
 pub(super) async fn check_out_all(git: &Git, user: &Repo) -> Result<()> {
     for (path, commit) in git.submodules().await? {
@@ -61,19 +60,13 @@ pub(super) async fn borrow_again(git: &Git, user: &Repo) -> Result<()> {
 }
 
 /// Puts the commits that `to` names, and `from` does not, on a branch in the user's submodules.
-pub(super) async fn export(
-    git: &Git,
-    user: &Repo,
-    from: &str,
-    to: &str,
-    tell: &dyn Fn(SetAside) -> Result<()>,
-) -> Result<()> {
+pub(super) async fn export(git: &Git, user: &Repo, from: &str, to: &str, tell: Tell<'_>) -> Result<()> {
     for change in git.changed_paths(from, to).await? {
         let (git, Some(commit)) = (git.in_submodule(&change.path), &change.new_gitlink) else { continue };
         let Some(user) = user.submodule(&change.path).await?.filter(|_| git.dir.join(".git").exists()) else {
             continue;
         };
-        if user.git.commit_id(commit).await?.is_some() || git.commit_id(commit).await?.is_none() {
+        if user.git.has_ref_to(commit, &[]).await? || git.commit_id(commit).await?.is_none() {
             continue;
         }
         let mut known = None;
@@ -85,11 +78,9 @@ pub(super) async fn export(
         }
         Borrower { git: &git, user: &user }.return_large_files().await?;
         let branch = format!("team/work/{commit:.8}");
-        if !is_pushed(&git, commit).await? {
-            let why = format!(
-                "that submodule has a new commit on its branch {branch}. Push it before you push a commit that names it"
-            );
-            tell(SetAside::InFolder { folder: &user.top, why: &why })?;
+        if !git.is_pushed(commit).await? {
+            let why = "that submodule has new commits on its branches team/work/*. Push them before you push a commit that names one";
+            tell(SetAside::InFolder { folder: &user.top, why })?;
         }
         let _pack = user.import(&git, commit, known.as_slice()).await?;
         user.git.run(&["update-ref", &format!("refs/heads/{branch}"), commit]).await?;
@@ -97,15 +88,11 @@ pub(super) async fn export(
     Ok(())
 }
 
-async fn is_pushed(git: &Git, commit: &str) -> Result<bool> {
-    Ok(!git.run(&["for-each-ref", "--count=1", "--contains", commit, "refs/remotes"]).await?.is_empty())
-}
-
-/// Why the submodules of a saved checkout would lose something if it landed on `tip`.
-pub(super) async fn objection(git: &Git, user: &Repo, tip: &str) -> Result<Option<String>> {
+/// Why the submodules of a saved checkout would lose something if its changes since `base` landed.
+pub(super) async fn objection(git: &Git, user: &Repo, base: &str) -> Result<Option<String>> {
     let declared =
         git.ask(&["config", "--file", ".gitmodules", "--get-regexp", "[.]path$"]).await?.unwrap_or_default();
-    for change in git.changed_paths(tip, "HEAD").await? {
+    for change in git.changed_paths(base, "HEAD").await? {
         let (inner, Some(commit)) = (git.in_submodule(&change.path), &change.new_gitlink) else { continue };
         let path = change.path.display().to_string();
         if !inner.dir.join(".git").exists() {
@@ -115,7 +102,17 @@ pub(super) async fn objection(git: &Git, user: &Repo, tip: &str) -> Result<Optio
             git.run_on_paths(&["update-index", "--force-remove"], &[&change.path]).await?;
             return Ok(Some(nested_repository(&change.path)));
         }
-        if user.submodule(&change.path).await?.is_none() && !is_pushed(&inner, commit).await? {
+        // As after a conflict that was settled with `git add`, which takes one side.
+        if let Some(old) = &change.old_gitlink
+            && inner.commit_id(old).await?.is_some()
+            && !inner.is_ancestor(old, commit).await?
+            && !inner.is_pushed(old).await?
+        {
+            return Ok(Some(format!(
+                "Your submodule {path} lacks others' work in it. Run `git merge {old}` there, and try again."
+            )));
+        }
+        if user.submodule(&change.path).await?.is_none() && !inner.is_pushed(commit).await? {
             return Ok(Some(format!(
                 "Your changes in the submodule {path} have nowhere to go, because the user has not checked it out. Undo them, or fail the task and say so."
             )));
