@@ -76,8 +76,13 @@ impl Member {
         let held = self.state().protocol.task.clone().filter(|held| held.id == task.id);
         let written = held.map(|held| held.files).unwrap_or_default();
         let work = task.work_id.clone().unwrap_or_default().0;
+        let occasion = format!("task {} ends", task.id);
+        if written.is_empty() && !vanished::snapshots(&self.team).may_have_changed_files(&work) {
+            self.snapshot_in_background(occasion);
+            return Vec::new();
+        }
         let list = async |writer: SnapshotWriter| Ok(writer.files_changed_by(&work, written.clone()));
-        let files = self.with_snapshot(&format!("task {} ends", task.id), list).await;
+        let files = self.with_snapshot(&occasion, list).await;
         files.unwrap_or_else(|| written.into_iter().collect())
     }
 
@@ -108,6 +113,7 @@ impl Member {
             let mut writer = store.writer(lock, keys);
             writer.take(&occasion)?;
             writer.notices.iter().for_each(|notice| events::warn(&team, &name, notice));
+            drop(writer);
             vanished::clear_returned(&team)
         };
         // The next snapshot meets the same error, and reports it.

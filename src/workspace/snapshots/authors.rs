@@ -1,6 +1,5 @@
 //! Whose work a file holds, and which files a task has changed.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -63,21 +62,4 @@ pub fn contribute(
     }
     contributions.push(Contribution { author: author.clone(), before: old, is_loss: false });
     contributions.drain(..contributions.len().saturating_sub(MAX_CONTRIBUTIONS));
-}
-
-/// What one task has changed.
-#[derive(Default, Serialize, Deserialize)]
-pub struct TaskChanges {
-    /// The snapshot of its last change.
-    pub last: u64,
-    /// Each file as it was before the task first changed it.
-    pub originals: BTreeMap<String, Option<FileVersion>>,
-}
-
-impl TaskChanges {
-    pub fn add(&mut self, path: &str, old: Option<FileVersion>, new: Option<FileVersion>) {
-        if *self.originals.entry(path.to_owned()).or_insert(old) == new {
-            self.originals.remove(path);
-        }
-    }
 }

@@ -5,11 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::authors::{Author, Contribution, TaskChanges, contribute};
+use super::authors::{Author, Contribution, contribute};
 use super::objects::FileVersion;
 use super::{Snapshots, read_json, write_json};
-
-const MAX_TASKS: usize = 2000;
 
 /// A hash of what `stat` says. While that stays the same, a file is not read again.
 pub type StatStamp = u64;
@@ -25,8 +23,6 @@ pub struct SnapshotIndex {
     pub files: HashMap<String, (StatStamp, FileVersion)>,
     /// Only of files that have changed since the first snapshot.
     pub contributions: BTreeMap<String, Vec<Contribution>>,
-    /// By [`Author::work`].
-    pub tasks: BTreeMap<String, TaskChanges>,
     /// The paths that the user has been told are left out.
     pub left_out: BTreeSet<String>,
 }
@@ -51,15 +47,6 @@ impl SnapshotIndex {
         contribute(contributions, author, old, new);
         if contributions.is_empty() {
             self.contributions.remove(path);
-        }
-        if author.task.is_some() {
-            let task = self.tasks.entry(author.work.clone()).or_default();
-            task.last = self.last;
-            task.add(path, old, new);
-        }
-        if self.tasks.len() > MAX_TASKS {
-            let oldest = self.tasks.values().map(|task| task.last).min();
-            self.tasks.retain(|_, task| Some(task.last) != oldest);
         }
     }
 }

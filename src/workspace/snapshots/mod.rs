@@ -3,6 +3,7 @@
 //! ```text
 //! objects/HASH    the content of a file, or the target of a link
 //! log/N.json      what changed from snapshot N-1 to N
+//! tasks/HASH.json the files that one task has changed
 //! index.json      the present state. Replacing it commits a snapshot
 //! commands.json   the commands that are running, which get the blame for changes
 //! ```
@@ -21,6 +22,7 @@ mod prune;
 mod restore;
 mod scan;
 mod take;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod vanishing;
@@ -82,9 +84,9 @@ impl Snapshots {
 
     /// Makes the folders, and returns the file that a [`SnapshotWriter`] has to hold.
     pub fn prepare_lock(&self) -> Result<PathBuf> {
-        if !self.dir.join("log").exists() {
+        if !self.dir.join("tasks").exists() {
             // Not the folders above them: those of a deleted team must stay deleted.
-            for dir in [self.dir.clone(), self.dir.join("objects"), self.dir.join("log")] {
+            for dir in ["", "objects", "log", "tasks"].map(|name| self.dir.join(name)) {
                 let mut builder = std::fs::DirBuilder::new();
                 match std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700).create(&dir) {
                     Err(error) if error.kind() != ErrorKind::AlreadyExists => {

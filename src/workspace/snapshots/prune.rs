@@ -59,6 +59,7 @@ impl SnapshotWriter {
         for (_, path) in self.store.numbers_on_disk().filter(|(number, _)| *number < first) {
             let _ = std::fs::remove_file(path);
         }
+        self.store.prune_tasks();
         for entry in std::fs::read_dir(self.store.dir.join("objects")).into_iter().flatten().flatten() {
             let hash = Digest::try_from(entry.file_name().to_string_lossy().into_owned());
             if !hash.is_ok_and(|hash| needed.contains_key(&hash)) {

@@ -4,11 +4,13 @@ use std::fs::Metadata;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Result, ensure};
+use ignore::{DirEntry, WalkState};
 
-use super::Snapshots;
-use super::index::{NO_STAMP, StatStamp};
+use super::index::{NO_STAMP, SnapshotIndex, StatStamp};
+use super::{SnapshotLimits, Snapshots};
 use crate::os::clock::Timestamp;
 use crate::workspace::walker;
 
@@ -16,52 +18,93 @@ use crate::workspace::walker;
 const TICK_SECONDS: f64 = 0.02;
 /// For a file system that keeps whole seconds.
 const COARSE_TICK_SECONDS: f64 = 2.0;
+/// For fewer files, starting threads costs more than it saves.
+const PARALLEL_FROM_FILES: usize = 2000;
+const MAX_THREADS: usize = 4;
 
 #[derive(Default)]
 pub struct Scan {
     pub files: Vec<(String, StatStamp)>,
     /// Each path, and why.
     pub left_out: Vec<(String, String)>,
+    bytes: u64,
+}
+
+enum Found {
+    File { path: String, stamp: StatStamp, bytes: u64 },
+    LeftOut { path: String, why: String },
+}
+
+impl Scan {
+    fn add(&mut self, found: Found) {
+        match found {
+            Found::File { path, stamp, bytes } => {
+                self.bytes += bytes;
+                self.files.push((path, stamp));
+            }
+            Found::LeftOut { path, why } => self.left_out.push((path, why)),
+        }
+    }
+
+    fn limit_passed(&self, limits: &SnapshotLimits) -> Option<String> {
+        if self.files.len() + self.left_out.len() > limits.files {
+            return Some(format!("{} files", limits.files));
+        }
+        (self.bytes > limits.project_bytes).then(|| format!("{} MiB of files", limits.project_bytes >> 20))
+    }
 }
 
 impl Snapshots {
     /// The inner error says which limit the project is past. The scan stops as soon as it is.
-    pub(super) fn scan(&self) -> Result<Result<Scan, String>> {
+    pub(super) fn scan(&self, index: &SnapshotIndex) -> Result<Result<Scan, String>> {
         // Or every file of a project that has moved would count as deleted.
         ensure!(self.root.is_dir(), "{} is gone", self.root.display());
-        let (began, limits) = (Timestamp::now(), self.limits);
+        let began = Timestamp::now();
         let state_dirs = self.dir.ancestors().nth(2).and_then(|dir| dir.canonicalize().ok());
-        let (mut scan, mut total_bytes) = (Scan::default(), 0);
-        for entry in walker(&self.root, state_dirs).build() {
-            let entry = match entry {
-                Ok(entry) => entry,
-                Err(ignore::Error::WithPath { path, err }) if is_denied(&err) => {
-                    scan.left_out.push((self.shown(&path), "cannot be read".into()));
-                    continue;
-                }
-                Err(_) => continue,
-            };
-            if !entry.file_type().is_some_and(|kind| kind.is_file() || kind.is_symlink()) {
-                continue;
-            }
-            let Ok(meta) = entry.metadata() else { continue };
-            let path = self.shown(entry.path());
-            if entry.path().to_str().is_none() && !self.root.join(&path).eq(entry.path()) {
-                scan.left_out.push((path, "its name is not UTF-8".into()));
-            } else if meta.len() > limits.file_bytes {
-                scan.left_out.push((path, format!("over {} MiB", limits.file_bytes >> 20)));
-            } else {
-                total_bytes += meta.len();
-                scan.files.push((path, stamp(&meta, began)));
-            }
-            if scan.files.len() + scan.left_out.len() > limits.files {
-                return Ok(Err(format!("{} files", limits.files)));
-            }
-            if total_bytes > limits.project_bytes {
-                return Ok(Err(format!("{} MiB of files", limits.project_bytes >> 20)));
-            }
+        let scan = Mutex::new(Scan::default());
+        let visit = |entry| {
+            let Some(found) = self.inspect_entry(entry, began) else { return WalkState::Continue };
+            let mut scan = scan.lock().unwrap_or_else(PoisonError::into_inner);
+            scan.add(found);
+            if scan.limit_passed(&self.limits).is_some() { WalkState::Quit } else { WalkState::Continue }
+        };
+        let mut walk = walker(&self.root, state_dirs);
+        if index.files.len() < PARALLEL_FROM_FILES {
+            walk.build().map(visit).find(|state| *state == WalkState::Quit);
+        } else {
+            let cores = std::thread::available_parallelism().map_or(1, usize::from);
+            walk.threads(cores.min(MAX_THREADS)).build_parallel().run(|| Box::new(&visit));
         }
+        let mut scan = scan.into_inner().unwrap_or_else(PoisonError::into_inner);
+        if let Some(limit) = scan.limit_passed(&self.limits) {
+            return Ok(Err(limit));
+        }
+        scan.left_out.sort();
         Ok(Ok(scan))
+    }
+
+    fn inspect_entry(&self, entry: Result<DirEntry, ignore::Error>, began: Timestamp) -> Option<Found> {
+        match entry {
+            Ok(entry) if entry.file_type()?.is_dir() => None,
+            Ok(entry) => self.inspect(entry.path(), began),
+            Err(ignore::Error::WithPath { path, err }) if is_denied(&err) => {
+                Some(Found::LeftOut { path: self.shown(&path), why: "cannot be read".into() })
+            }
+            Err(_) => None,
+        }
+    }
+
+    /// `None` unless there is a file or a link.
+    fn inspect(&self, full_path: &Path, began: Timestamp) -> Option<Found> {
+        let meta = full_path.symlink_metadata().ok().filter(|meta| meta.is_file() || meta.is_symlink())?;
+        let path = self.shown(full_path);
+        Some(if full_path.to_str().is_none() && self.root.join(&path) != full_path {
+            Found::LeftOut { path, why: "its name is not UTF-8".into() }
+        } else if meta.len() > self.limits.file_bytes {
+            Found::LeftOut { path, why: format!("over {} MiB", self.limits.file_bytes >> 20) }
+        } else {
+            Found::File { path, stamp: stamp(&meta, began), bytes: meta.len() }
+        })
     }
 
     /// The path from the project's root. By bytes, since `strip_prefix` is slow for so many.

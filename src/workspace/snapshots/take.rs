@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -73,7 +73,7 @@ impl Snapshots {
 impl SnapshotWriter {
     /// Records what has changed, if anything has. False if the project is too large.
     pub fn take(&mut self, occasion: &str) -> Result<bool> {
-        let mut scan = match self.store.scan()? {
+        let mut scan = match self.store.scan(&self.index)? {
             Ok(scan) => scan,
             Err(limit) => return self.turn_off(&limit).map(|()| false),
         };
@@ -88,6 +88,7 @@ impl SnapshotWriter {
         } else if !differences.is_empty() {
             self.index.last += 1;
             let changes = self.attribute(differences);
+            self.store.note_task_changes(&changes)?;
             self.commit(occasion, changes, Vec::new())?;
             self.prune_if_full()?;
         } else if has_new_stamps || has_told {
@@ -218,19 +219,6 @@ impl SnapshotWriter {
     pub fn close(&mut self, id: u64) -> Result<()> {
         self.commands.retain(|command| command.id != id);
         self.store.write_commands(&self.commands)
-    }
-
-    /// The files that differ because of this work, and those of `written` that snapshots do not cover.
-    pub fn files_changed_by(&self, work: &str, written: BTreeSet<PathBuf>) -> Vec<PathBuf> {
-        let originals = self.index.tasks.get(work).into_iter().flat_map(|task| &task.originals);
-        let changed = originals.filter(|(path, original)| self.index.version(path) != **original);
-        let is_covered = |path: &PathBuf| {
-            path.to_str().is_some_and(|path| self.index.files.contains_key(path))
-                || is_gone(&self.store.root.join(path))
-        };
-        let mut files: BTreeSet<PathBuf> = changed.map(|(path, _)| path.into()).collect();
-        files.extend(written.into_iter().filter(|path| !is_covered(path)));
-        files.into_iter().collect()
     }
 }
 

@@ -177,3 +177,30 @@ fn a_full_store_drops_its_oldest_snapshots_and_keeps_the_rest_whole() {
     folder.restore(oldest, "a");
     assert_eq!(folder.read("a"), format!("{oldest:10}"));
 }
+
+#[test]
+fn a_tasks_changes_are_known_without_the_lock_and_stay_out_of_the_index() {
+    let folder = Folder::new();
+    folder.command("reader", "ls", || assert!(folder.store.may_have_changed_files("reader")));
+    folder.command("writer", "edit", || folder.write("a", "1"));
+    assert!(!folder.store.may_have_changed_files("reader"));
+    assert!(folder.store.may_have_changed_files("writer"));
+    assert_eq!(folder.take().files_changed_by("writer", [].into()), [Path::new("a")]);
+
+    folder.command("writer", "rm a", || std::fs::remove_file(folder.path("a")).unwrap());
+
+    assert!(folder.take().files_changed_by("writer", [].into()).is_empty());
+    assert!(!std::fs::read_to_string(folder.store.dir.join("index.json")).unwrap().contains("writer"));
+}
+
+#[test]
+fn a_scan_on_several_threads_finds_the_same_files() {
+    let folder = Folder::new();
+    (0..2100).for_each(|number| folder.write(&format!("{}/{number}", number % 30), ""));
+    folder.write(".gitignore", "*.log");
+    folder.take();
+    folder.write("0/0", "changed");
+    folder.write("1/a.log", "ignored");
+    assert_eq!(folder.take().index.files.len(), 2101);
+    assert_eq!(folder.store.read(2).unwrap().changes.len(), 1);
+}
