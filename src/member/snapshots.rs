@@ -42,6 +42,15 @@ impl Member {
                 Activity::Write(_) => None,
                 _ => self.git_reader().head().await,
             };
+            if let Some(head) = head.clone().filter(|head| !writer.knows_tracked_ignored(head)) {
+                let paths = self.git_reader().tracked_ignored().await;
+                let told = writer.notices.len();
+                writer =
+                    on_thread(move || writer.watch_tracked_ignored(head, paths).map(|()| writer)).await?;
+                writer.notices[told..]
+                    .iter()
+                    .for_each(|notice| events::warn(&self.team, self.name(), notice));
+            }
             match activity {
                 Activity::Job(_) => self.snapshots.has_open_job.set(true),
                 _ => self.snapshots.has_open_command.set(true),

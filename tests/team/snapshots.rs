@@ -271,3 +271,21 @@ fn what_is_past_a_limit_is_said_once() {
         has(&warnings[0].to_string(), notice);
     }
 }
+
+#[test]
+fn a_tracked_file_that_is_ignored_is_not_deleted_and_its_edit_comes_back() {
+    for (rules, content) in [(".gitignore", "built\n"), (".ignore", "built\n"), (".gitignore", "mine\n")] {
+        let project = Project::new(obey);
+        project.write("build.rs", "built\n");
+        project.write(rules, "# Rules\n");
+        let project = project.in_git();
+        project.append(rules, "/build.rs\n");
+        project.write("build.rs", content);
+        add_task(&project, "bob", "git reset --hard");
+        assert_eq!(project.settle_with(3).contains("build.rs"), content == "mine\n");
+
+        project.ok(&remedy(&project));
+
+        assert_eq!(project.read("build.rs"), content);
+    }
+}

@@ -76,6 +76,11 @@ impl GitReader<'_> {
         Some(self.ask("rev-parse --quiet --verify HEAD").await?.trim().to_owned())
     }
 
+    pub async fn tracked_ignored(&self) -> Vec<String> {
+        let listing = self.ask("ls-files -z --cached --ignored --exclude-standard").await.unwrap_or_default();
+        listing.split_terminator('\0').map(str::to_owned).collect()
+    }
+
     pub async fn committed(&self, head: Option<&str>) -> Committed {
         let Some(head) = head.filter(|head| head.chars().all(|c| c.is_ascii_hexdigit())) else {
             return Committed::default();

@@ -23,8 +23,12 @@ pub struct SnapshotIndex {
     pub files: HashMap<String, (StatStamp, FileVersion)>,
     /// Only of files that have changed since the first snapshot.
     pub contributions: BTreeMap<String, Vec<Contribution>>,
-    /// The paths that the user has been told are left out.
+    /// The paths that are left out. The user has been told of them.
     pub left_out: BTreeSet<String>,
+    /// Files that git tracks though its rules name them, and the commit at which it said so.
+    #[serde(default)]
+    pub tracked_ignored: BTreeSet<String>,
+    pub tracked_ignored_at: Option<String>,
 }
 
 impl SnapshotIndex {

@@ -25,6 +25,7 @@ mod take;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod unseen;
 mod vanishing;
 
 use std::io::ErrorKind;

@@ -1,5 +1,6 @@
 //! Listing the project's files, without reading any.
 
+use std::collections::HashSet;
 use std::fs::Metadata;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
@@ -79,8 +80,33 @@ impl Snapshots {
         if let Some(limit) = scan.limit_passed(&self.limits) {
             return Ok(Err(limit));
         }
+        self.add_tracked_ignored(&mut scan, index, began);
         scan.left_out.sort();
         Ok(Ok(scan))
+    }
+
+    /// As far as they fit: they never turn snapshots off.
+    fn add_tracked_ignored(&self, scan: &mut Scan, index: &SnapshotIndex, began: Timestamp) {
+        let mut missing: HashSet<&str> = index.tracked_ignored.iter().map(String::as_str).collect();
+        if missing.is_empty() {
+            return;
+        }
+        for path in scan.files.iter().map(|(path, _)| path).chain(scan.left_out.iter().map(|(path, _)| path))
+        {
+            missing.remove(path.as_str());
+        }
+        let Ok(real_root) = self.root.canonicalize() else { return };
+        for path in index.tracked_ignored.iter().filter(|path| missing.contains(path.as_str())) {
+            let dir = real_root.join(Path::new(path).parent().unwrap_or(Path::new("")));
+            let is_behind_no_link = dir.canonicalize().is_ok_and(|real| real == dir);
+            match self.inspect(&self.root.join(path), began).filter(|_| is_behind_no_link) {
+                Some(Found::File { path, .. }) if scan.limit_passed(&self.limits).is_some() => {
+                    scan.add(Found::LeftOut { path, why: "the project is too large".into() });
+                }
+                Some(found) => scan.add(found),
+                None => {}
+            }
+        }
     }
 
     fn inspect_entry(&self, entry: Result<DirEntry, ignore::Error>, began: Timestamp) -> Option<Found> {

@@ -27,13 +27,15 @@ const OFF_FOR: Duration = Duration::from_secs(300);
 const MAX_COMMAND_BYTES: usize = 16_000;
 
 /// A path, what it held, and what it holds.
-type Difference = (String, Option<FileVersion>, Option<FileVersion>);
+pub type Difference = (String, Option<FileVersion>, Option<FileVersion>);
 
 /// The store under its lock. After an error it must be dropped, since it may be ahead of the disk.
 pub struct SnapshotWriter {
     pub(super) store: Snapshots,
     pub(super) index: SnapshotIndex,
     commands: Vec<OpenCommand>,
+    /// Files that the next snapshot is the first to look for.
+    pub(super) newly_watched: BTreeSet<String>,
     /// What the user has to be told. No other process will say it again.
     pub notices: Vec<String>,
     /// A file that holds one of these is not copied.
@@ -63,6 +65,7 @@ impl Snapshots {
             store: self.clone(),
             index,
             commands: self.read_commands(),
+            newly_watched: BTreeSet::new(),
             notices,
             keys,
             _lock: lock,
@@ -78,8 +81,12 @@ impl SnapshotWriter {
             Err(limit) => return self.turn_off(&limit).map(|()| false),
         };
         let _ = std::fs::remove_file(self.store.dir.join("off"));
-        let (differences, has_new_stamps) = self.read_changed_files(&mut scan)?;
-        let has_told = self.tell_of_left_out(scan.left_out);
+        let (mut differences, has_new_stamps) = self.read_changed_files(&mut scan)?;
+        let has_new_files = !differences.is_empty();
+        if self.index.last != 0 {
+            self.drop_newly_seen(&mut differences);
+        }
+        let has_other_left_out = self.tell_of_left_out(scan.left_out);
         if self.index.last == 0 {
             // Numbers are not used twice, because an alert may name one from before the index was lost.
             self.index.last = self.store.numbers_on_disk().map(|(number, _)| number).max().unwrap_or(0) + 1;
@@ -91,7 +98,7 @@ impl SnapshotWriter {
             self.store.note_task_changes(&changes)?;
             self.commit(occasion, changes, Vec::new())?;
             self.prune_if_full()?;
-        } else if has_new_stamps || has_told {
+        } else if has_new_stamps || has_new_files || has_other_left_out {
             self.store.write_index(&self.index)?;
         }
         Ok(true)
@@ -158,13 +165,14 @@ impl SnapshotWriter {
         self.keys.secrets().any(|key| memchr::memmem::find(content, key.as_bytes()).is_some())
     }
 
+    /// Says whether other paths are left out than before.
     fn tell_of_left_out(&mut self, mut left_out: Vec<(String, String)>) -> bool {
         let present: BTreeSet<String> = left_out.iter().map(|(path, _)| path.clone()).collect();
         left_out.retain(|(path, _)| !self.index.left_out.contains(path));
+        let before = std::mem::replace(&mut self.index.left_out, present);
         if left_out.is_empty() {
-            return false;
+            return before != self.index.left_out;
         }
-        self.index.left_out = present;
         let examples =
             left_out.iter().take(5).map(|(path, why)| format!("{} ({why})", text::one_line(path, 200)));
         self.notices.push(format!(

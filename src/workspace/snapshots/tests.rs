@@ -204,3 +204,22 @@ fn a_scan_on_several_threads_finds_the_same_files() {
     assert_eq!(folder.take().index.files.len(), 2101);
     assert_eq!(folder.store.read(2).unwrap().changes.len(), 1);
 }
+
+#[test]
+fn a_file_that_comes_into_view_was_not_absent_before() {
+    let mut folder = Folder::new();
+    folder.store.limits.file_bytes = 20;
+    folder.write("sub/.ignore", "/hidden/");
+    folder.write("sub/hidden/a", "a");
+    folder.write("large", &"x".repeat(21));
+    folder.take();
+    folder.write("sub/.ignore", "");
+    folder.write("large", "small");
+    folder.write("new", "new");
+
+    for path in ["sub/hidden/a", "large", "new"] {
+        folder.restore(1, path);
+    }
+
+    assert_eq!(["sub/hidden/a", "large", "new"].map(|path| folder.read(path)), ["a", "small", ""]);
+}
