@@ -13,7 +13,9 @@ use crate::os::lock;
 use crate::store::task::Task;
 use crate::store::{alerts, events};
 use crate::team::vanished;
-use crate::workspace::snapshots::{Activity, Author, GitReader, Loss, OpenCommand, SnapshotWriter};
+use crate::workspace::snapshots::{
+    Activity, Author, GitReader, Loss, OpenCommand, Overwrite, SnapshotWriter,
+};
 
 /// The first snapshot of a large project takes seconds.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -191,14 +193,16 @@ impl Member {
             // One that cannot be judged is closed all the same, or it would fail every snapshot.
             let overwrites = writer.overwrites(&command).inspect_err(|error| self.warn(error));
             if let Some(overwrites) = overwrites.ok().filter(|overwrites| !overwrites.is_empty()) {
-                let git = self.git_reader().committed(command.head.as_deref()).await;
-                let judged = command.clone();
                 let loss;
-                (loss, writer) =
-                    on_thread(move || Ok((writer.record_loss(&judged, overwrites, &git)?, writer))).await?;
+                (loss, writer) = self.judge(writer, command.clone(), overwrites).await?;
                 if let Some(loss) = loss {
                     self.report_loss(&command, &loss);
                 }
+            }
+            if writer.runs_git(&command)
+                && let Some(head) = self.git_reader().head().await
+            {
+                writer.note_head(&head)?;
             }
             // Last: if we die before this, the loss is reported twice and not never.
             writer.close(command.id)?;
@@ -206,6 +210,19 @@ impl Member {
         self.snapshots.has_open_command.set(false);
         self.snapshots.has_open_job.set(writer.commands().iter().any(is_own));
         Ok(writer)
+    }
+
+    async fn judge(
+        &self,
+        mut writer: SnapshotWriter,
+        command: OpenCommand,
+        overwrites: Vec<Overwrite>,
+    ) -> Result<(Option<Loss>, SnapshotWriter)> {
+        let reader = self.git_reader();
+        let mut git = reader.committed(command.head.as_deref(), writer.users_head().as_deref()).await;
+        let wanted = writer.blobs_to_compare(&command, &overwrites, &git);
+        reader.read_blobs(&mut git, wanted).await;
+        on_thread(move || Ok((writer.record_loss(&command, overwrites, &git)?, writer))).await
     }
 
     fn report_loss(&self, command: &OpenCommand, loss: &Loss) {

@@ -59,6 +59,9 @@ fn what_git_wipes_is_named_and_comes_back() {
         ("git stash -u", ": lib.txt, new.txt by alice (task #1); README, notes.txt by the user."),
         ("git checkout -- README", ": README by the user."),
         ("git clean -fd", ": new.txt by alice (task #1); notes.txt by the user."),
+        ("git checkout -- . && sed -i 1d README", ": lib.txt by alice (task #1); README by the user."),
+        ("git reset --hard && echo x >> lib.txt", ": lib.txt by alice (task #1); README by the user."),
+        ("git clean -fd; echo x >> notes.txt", ": new.txt by alice (task #1); notes.txt by the user."),
         ("echo bob >> README THEN git checkout README", ": README by the user."),
     ] {
         add_task(&project, "bob", &format!("export GIT_{{AUTHOR,COMMITTER}}_{{NAME,EMAIL}}=b; {command}"));
@@ -82,6 +85,7 @@ fn ordinary_work_leaves_no_alert() {
         format!("{stash} -u THEN ls THEN {stash} pop"),
         format!("{stash} THEN {stash} pop; echo more >> README"),
         "echo bob >> lib.txt THEN sed -i /bob/d lib.txt".into(),
+        "git checkout -qb other && sed -i s/alice/Alice/ lib.txt".into(),
         "mv notes.txt moved.txt".into(),
         "rm new.txt".into(),
         format!("echo bob >> README; {COMMIT} -am edit"),
@@ -288,4 +292,33 @@ fn a_tracked_file_that_is_ignored_is_not_deleted_and_its_edit_comes_back() {
 
         assert_eq!(project.read("build.rs"), content);
     }
+}
+
+#[test]
+fn a_move_that_git_undoes_comes_back_under_its_new_name() {
+    let stash = "git -c user.name=B -c user.email=b@example.org stash -u";
+    for (moving, wiping) in [("mv", stash), ("git mv", "git reset --hard")] {
+        let project = Project::new(obey).in_git();
+        let content = project.read("README");
+        add_task(&project, "alice", &format!("{moving} README MOVED"));
+        project.settle();
+        add_task(&project, "bob", wiping);
+        has(&project.settle_with(3), ": MOVED, README by alice (task #1).");
+
+        has(&project.ok(&remedy(&project)), "Restored 1 file: MOVED.\nDeleted 1 file: README.");
+
+        assert_eq!([project.read("MOVED"), project.read("README")], [&content, ""]);
+    }
+}
+
+#[test]
+fn the_users_edits_are_not_safe_in_a_members_commit() {
+    let project = with_uncommitted_work();
+    let before = all_work(&project);
+    add_task(&project, "alice", &format!("git add -A; {COMMIT} -m all"));
+    project.settle();
+    add_task(&project, "bob", "git reset --hard HEAD~1");
+    has(&project.settle_with(3), ": lib.txt, new.txt by alice (task #1); README, notes.txt by the user.");
+    project.ok(&remedy(&project));
+    assert_eq!(all_work(&project), before);
 }

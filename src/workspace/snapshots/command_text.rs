@@ -7,6 +7,8 @@ use globset::{Glob, GlobMatcher};
 const MAX_GLOBS: usize = 32;
 /// The verbs of git that throw changes away.
 const DISCARDING: [&str; 6] = ["reset", "stash", "clean", "checkout", "restore", "switch"];
+/// With these, `checkout`, `switch` and `restore` leave the files alone.
+const KEEPING: [&str; 3] = ["-b", "-c", "--staged"];
 const REMOVING: [&str; 4] = ["rm", "mv", "clean", "stash"];
 
 #[derive(Default)]
@@ -44,6 +46,10 @@ pub struct CommandText {
     pub runs_git: bool,
     /// It has git throw changes away, if only for a while.
     pub discards: bool,
+    /// It has git put tracked files back for good.
+    pub reverts: bool,
+    /// It has git delete untracked files for good.
+    pub cleans: bool,
     /// It has git take in changes.
     pub stages: bool,
     named: NamedPaths,
@@ -53,12 +59,23 @@ pub struct CommandText {
 impl CommandText {
     pub fn new(script: &str, root: &Path) -> Self {
         let mut text = Self::default();
+        let (mut is_stashed, mut is_untracked_stashed) = (false, false);
         for simple in script.split([';', '&', '|', '\n', '(', ')', '`']) {
             let words = words(simple);
             let has_any = |wanted: &[&str]| words.iter().any(|word| wanted.contains(&word.as_str()));
             if words.iter().any(|word| word == "git" || word.ends_with("/git")) {
                 text.runs_git = true;
                 text.discards |= has_any(&DISCARDING);
+                let stashes = has_any(&["stash"]) && !has_any(&["list", "show", "drop"]);
+                if stashes && has_any(&["pop", "apply"]) {
+                    (is_stashed, is_untracked_stashed) = (false, false);
+                } else if stashes {
+                    is_stashed = true;
+                    is_untracked_stashed |= has_any(&["-u", "--include-untracked", "-a", "--all"]);
+                }
+                let switches = has_any(&["checkout", "switch", "restore"]);
+                text.reverts |= has_any(&["--hard"]) || (switches && !has_any(&KEEPING));
+                text.cleans |= has_any(&["clean"]);
                 text.stages |= has_any(&["add", "commit"]);
             }
             if has_any(&REMOVING) {
@@ -68,6 +85,8 @@ impl CommandText {
                 text.named.add(&words, root);
             }
         }
+        text.reverts |= is_stashed;
+        text.cleans |= is_untracked_stashed;
         text
     }
 

@@ -12,6 +12,8 @@ use crate::text;
 use crate::workspace::{CommandEnd, Host, Shell, ShellCommand};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// Each takes a run of git.
+const MAX_BLOBS_READ: usize = 64;
 const MAX_LISTING_BYTES: usize = 64 * MIB;
 
 /// The id of each path's blob.
@@ -22,8 +24,12 @@ pub struct Blobs(HashMap<String, String>);
 pub struct Committed {
     /// In the commit that was checked out before a command.
     pub(super) head: Blobs,
-    /// In git's index after it.
+    /// In the commit that the user last left checked out, if members have moved on from it.
+    pub(super) users_head: Option<Blobs>,
+    /// In git's index after the command.
     pub(super) staged: Blobs,
+    /// What git would have put back, for files that the command may have edited after that.
+    pub(super) contents: HashMap<String, Vec<u8>>,
 }
 
 impl Blobs {
@@ -34,6 +40,10 @@ impl Blobs {
             Some((path.to_owned(), words.split(' ').nth(column)?.to_owned()))
         };
         Self(listing.split('\0').filter_map(entry).collect())
+    }
+
+    pub fn id(&self, path: &str) -> Option<&String> {
+        self.0.get(path)
     }
 
     pub fn has(&self, path: &str) -> bool {
@@ -60,6 +70,10 @@ impl Blobs {
     }
 }
 
+fn is_object_id(text: &str) -> bool {
+    text.chars().all(|c| c.is_ascii_hexdigit())
+}
+
 fn hex(hash: digest::Digest) -> String {
     text::join(hash.as_ref().iter().map(|byte| format!("{byte:02x}")), "")
 }
@@ -81,16 +95,37 @@ impl GitReader<'_> {
         listing.split_terminator('\0').map(str::to_owned).collect()
     }
 
-    pub async fn committed(&self, head: Option<&str>) -> Committed {
-        let Some(head) = head.filter(|head| head.chars().all(|c| c.is_ascii_hexdigit())) else {
-            return Committed::default();
+    pub async fn committed(&self, head: Option<&str>, users_head: Option<&str>) -> Committed {
+        let Some(head) = head else { return Committed::default() };
+        let users_head = match users_head {
+            Some(users_head) if users_head == head => None,
+            Some(users_head) => Some(self.tree(users_head).await),
+            None => Some(Blobs::default()),
         };
-        let tree = self.ask(&format!("ls-tree -r -z {head}")).await.unwrap_or_default();
-        let staged = self.ask("ls-files --stage -z").await.unwrap_or_default();
-        Committed { head: Blobs::parse(&tree, 2), staged: Blobs::parse(&staged, 1) }
+        let staged = Blobs::parse(&self.ask("ls-files --stage -z").await.unwrap_or_default(), 1);
+        Committed { head: self.tree(head).await, users_head, staged, contents: HashMap::new() }
+    }
+
+    /// Adds the content of each path's blob, given by its id.
+    pub async fn read_blobs(&self, git: &mut Committed, wanted: Vec<(String, String)>) {
+        for (path, id) in wanted.into_iter().filter(|(_, id)| is_object_id(id)).take(MAX_BLOBS_READ) {
+            let content = self.ask_bytes(&format!("cat-file blob {id}")).await;
+            git.contents.extend(content.map(|content| (path, content)));
+        }
+    }
+
+    async fn tree(&self, commit: &str) -> Blobs {
+        if !is_object_id(commit) {
+            return Blobs::default();
+        }
+        Blobs::parse(&self.ask(&format!("ls-tree -r -z {commit}")).await.unwrap_or_default(), 2)
     }
 
     async fn ask(&self, arguments: &str) -> Option<String> {
+        Some(String::from_utf8_lossy(&self.ask_bytes(arguments).await?).into_owned())
+    }
+
+    async fn ask_bytes(&self, arguments: &str) -> Option<Vec<u8>> {
         if !self.root.ancestors().any(|dir| dir.join(".git").exists()) {
             return None;
         }
@@ -100,6 +135,6 @@ impl GitReader<'_> {
         let mut output = Vec::new();
         let keep = |bytes: &[u8]| output.extend(bytes.iter().take(MAX_LISTING_BYTES - output.len()));
         let end = self.shell.run(&command, keep).await.ok()?;
-        (end == CommandEnd::Code(0)).then(|| String::from_utf8_lossy(&output).into_owned())
+        (end == CommandEnd::Code(0)).then_some(output)
     }
 }

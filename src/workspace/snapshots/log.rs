@@ -44,6 +44,8 @@ pub struct LostFile {
     pub new: Option<FileVersion>,
     /// As the owner left it. `old` may also have changes by whoever lost it.
     pub owners_version: Option<FileVersion>,
+    /// Who went on to edit it in the same command, so that `new` is work too.
+    pub edited_by: Option<Author>,
 }
 
 impl Snapshots {

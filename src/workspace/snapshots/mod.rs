@@ -6,6 +6,7 @@
 //! tasks/HASH.json the files that one task has changed
 //! index.json      the present state. Replacing it commits a snapshot
 //! commands.json   the commands that are running, which get the blame for changes
+//! heads.json      the commit that the user left checked out
 //! ```
 //!
 //! Writers hold `lock`, and readers take none. Nothing is synced: a power cut may cost the newest
@@ -15,6 +16,7 @@ mod authors;
 mod command_text;
 mod commands;
 mod committed;
+mod heads;
 mod index;
 mod log;
 mod objects;
@@ -40,7 +42,7 @@ pub use commands::{Activity, OpenCommand};
 pub use committed::GitReader;
 pub use log::{LostFile, Snapshot};
 pub use take::SnapshotWriter;
-pub use vanishing::Loss;
+pub use vanishing::{Loss, Overwrite};
 
 use crate::os::fs::{self, Durability, MIB, write_error};
 

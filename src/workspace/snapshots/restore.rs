@@ -158,7 +158,14 @@ impl SnapshotWriter {
         let mut restored = self.store.restore(&plan)?;
         let replaced = |path: &String| {
             let (old, new) = (self.index.version(path), plan.get(path).copied().flatten());
-            LostFile { path: path.clone(), owner: Author::user(), old, new, owners_version: old }
+            LostFile {
+                path: path.clone(),
+                owner: Author::user(),
+                old,
+                new,
+                owners_version: old,
+                edited_by: None,
+            }
         };
         let replaced: Vec<_> = restored.paths.iter().map(replaced).collect();
         self.take(&occasion)?;

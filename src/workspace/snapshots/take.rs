@@ -218,6 +218,9 @@ impl SnapshotWriter {
         text: &str,
         head: Option<String>,
     ) -> Result<u64> {
+        if let Some(head) = &head {
+            self.note_head(head)?;
+        }
         let (id, process, since) = (fastrand::u64(..), Process::current()?, self.index.last);
         let text = text::clip(text, MAX_COMMAND_BYTES).into_owned();
         self.commands.push(OpenCommand { id, author, process, activity, text, head, since });

@@ -3,7 +3,7 @@
 //! A command is judged once it has ended, by all that it changed. So what it put aside and brought
 //! back does not count, even if another member took a snapshot in between.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::Result;
 
@@ -21,6 +21,8 @@ pub struct Overwrite {
     file: LostFile,
     /// The file is as it was before some other author's change.
     is_undone: bool,
+    /// A deletion that the command asked for, or one half of a move.
+    is_meant: bool,
 }
 
 pub struct Loss {
@@ -48,7 +50,9 @@ impl SnapshotWriter {
             let is_moved = change.old.is_some_and(|old| arrived.contains(&old.hash));
             change.new.is_none() && (is_moved || text.asks_to_delete(&change.path))
         };
-        Ok(changes.iter().filter(|change| !is_meant(change)).filter_map(overwrite).collect())
+        let overwrites: Vec<_> =
+            changes.iter().filter_map(|change| overwrite(change, is_meant(change))).collect();
+        Ok(if overwrites.iter().all(|overwrite| overwrite.is_meant) { Vec::new() } else { overwrites })
     }
 
     /// For each file, from before the command's first change to after its last.
@@ -73,9 +77,21 @@ impl SnapshotWriter {
         git: &Committed,
     ) -> Result<Option<Loss>> {
         let text = CommandText::new(&command.text, &self.store.root);
-        let vanished = overwrites.into_iter().filter(|overwrite| self.has_vanished(overwrite, &text, git));
-        let files: Vec<_> =
-            vanished.map(|overwrite| overwrite.file).filter(|file| !self.store.is_back(file)).collect();
+        let (meant, others): (Vec<_>, Vec<_>) = overwrites.into_iter().partition(|it| it.is_meant);
+        let lost = |overwrite: Overwrite| {
+            if self.has_vanished(&overwrite, &text, git) {
+                return Some(overwrite.file);
+            }
+            self.is_discarded_and_edited(&overwrite.file, &text, git)
+                .then(|| LostFile { edited_by: Some(command.author.clone()), ..overwrite.file })
+        };
+        let mut files: Vec<_> =
+            others.into_iter().filter_map(lost).filter(|file| !self.store.is_back(file)).collect();
+        // A move that undoes another's move. Restoring removes the old name, so it must bring the new one.
+        let taken_back: HashSet<_> = files.iter().filter_map(|file| Some(file.new?.hash)).collect();
+        let is_taken_back = |file: &LostFile| file.old.is_some_and(|old| taken_back.contains(&old.hash));
+        files.extend(meant.into_iter().map(|overwrite| overwrite.file).filter(is_taken_back));
+        files.sort_by(|one, other| one.path.cmp(&other.path));
         if files.is_empty() {
             return Ok(None);
         }
@@ -93,14 +109,8 @@ impl SnapshotWriter {
 
     fn has_vanished(&self, overwrite: &Overwrite, text: &CommandText, git: &Committed) -> bool {
         let file = &overwrite.file;
-        let is_in = |blobs: &Blobs, version: Option<FileVersion>| match version {
-            Some(_) if !blobs.has(&file.path) => false,
-            Some(version) => {
-                self.store.read_object(version).is_ok_and(|bytes| blobs.holds(&file.path, &bytes))
-            }
-            None => !blobs.has(&file.path),
-        };
-        let was_committed = is_in(&git.head, file.owners_version);
+        let is_in = |blobs: &Blobs, version| self.is_in(blobs, &file.path, version);
+        let was_committed = self.was_committed(file, git);
         if was_committed && file.owner.name.is_user() {
             return false;
         }
@@ -113,9 +123,69 @@ impl SnapshotWriter {
         let is_undone = overwrite.is_undone && file.owners_version.is_some();
         is_undone || (is_from_git && !was_committed)
     }
+
+    fn is_in(&self, blobs: &Blobs, path: &str, version: Option<FileVersion>) -> bool {
+        match version {
+            Some(_) if !blobs.has(path) => false,
+            Some(version) => self.store.read_object(version).is_ok_and(|bytes| blobs.holds(path, &bytes)),
+            None => !blobs.has(path),
+        }
+    }
+
+    /// The user's work counts as committed only if the user committed it.
+    fn was_committed(&self, file: &LostFile, git: &Committed) -> bool {
+        let is_in = |blobs: &Blobs| self.is_in(blobs, &file.path, file.owners_version);
+        is_in(&git.head) && (!file.owner.name.is_user() || git.users_head.as_ref().is_none_or(is_in))
+    }
+
+    /// The paths, with the ids of their blobs, that the command may have put back and then edited.
+    pub fn blobs_to_compare(
+        &self,
+        command: &OpenCommand,
+        overwrites: &[Overwrite],
+        git: &Committed,
+    ) -> Vec<(String, String)> {
+        let text = CommandText::new(&command.text, &self.store.root);
+        let source = if text.stages { &git.head } else { &git.staged };
+        let files = overwrites.iter().map(|overwrite| &overwrite.file);
+        let edited = files
+            .filter(|file| text.reverts && file.new.is_some() && !self.is_in(source, &file.path, file.new));
+        edited.filter_map(|file| Some((file.path.clone(), source.id(&file.path)?.clone()))).collect()
+    }
+
+    /// As by `git reset --hard && echo more >> FILE`, which leaves a content that nobody has seen.
+    fn is_discarded_and_edited(&self, file: &LostFile, text: &CommandText, git: &Committed) -> bool {
+        let is_untracked = !git.head.has(&file.path) && !git.staged.has(&file.path);
+        let base: &[u8] = match git.contents.get(&file.path) {
+            Some(content) => content,
+            None if text.cleans && is_untracked => &[],
+            None => return false,
+        };
+        let read = |version: Option<FileVersion>| self.store.read_object(version?).ok();
+        let (Some(owners), Some(new)) = (read(file.owners_version), read(file.new)) else { return false };
+        let is_safe = file.owner.name.is_user() && self.was_committed(file, git);
+        !is_safe && is_mostly_undone(base, &owners, &new)
+    }
 }
 
-fn overwrite(change: &FileChange) -> Option<Overwrite> {
+/// Whether `new` sides with `base` on most of the lines that `owners` added or removed.
+fn is_mostly_undone(base: &[u8], owners: &[u8], new: &[u8]) -> bool {
+    let mut counts: HashMap<&[u8], [usize; 3]> = HashMap::new();
+    for (column, content) in [base, owners, new].into_iter().enumerate() {
+        // Any edit may add a blank line or a brace.
+        let has_words =
+            |line: &&[u8]| line.iter().any(|byte| byte.is_ascii_alphanumeric() || !byte.is_ascii());
+        for line in content.split(|byte| *byte == b'\n').filter(has_words) {
+            counts.entry(line.trim_ascii_end()).or_default()[column] += 1;
+        }
+    }
+    let changed = counts.values().filter(|[base, owners, _]| base != owners);
+    let undone =
+        changed.clone().filter(|[base, owners, new]| if owners > base { new <= base } else { new >= base });
+    undone.count() * 2 > changed.count()
+}
+
+fn overwrite(change: &FileChange, is_meant: bool) -> Option<Overwrite> {
     let (owners_version, others) = match change.contributions.split_last() {
         Some((last, others)) if last.author.work == change.author.work => (last.before, others),
         Some((last, _)) if last.is_loss && same_content(last.before, change.new) => return None,
@@ -126,9 +196,15 @@ fn overwrite(change: &FileChange) -> Option<Overwrite> {
     }
     let owner = others.last().map_or_else(Author::user, |last| last.author.clone());
     let is_undone = others.iter().any(|made| !made.is_loss && same_content(made.before, change.new));
-    let file =
-        LostFile { path: change.path.clone(), owner, old: change.old, new: change.new, owners_version };
-    Some(Overwrite { file, is_undone })
+    let file = LostFile {
+        path: change.path.clone(),
+        owner,
+        old: change.old,
+        new: change.new,
+        owners_version,
+        edited_by: None,
+    };
+    Some(Overwrite { file, is_undone, is_meant })
 }
 
 impl Snapshots {
