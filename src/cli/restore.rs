@@ -9,6 +9,7 @@ use crate::config::{self, Flags, invalid};
 use crate::store::Team;
 use crate::team::vanished;
 use crate::text;
+use crate::workspace::snapshots::{Author, Restored};
 
 const MAX_LISTED: usize = 20;
 
@@ -51,19 +52,24 @@ impl Restore {
             restored
         };
 
-        let count = text::count(restored.paths.len(), "file");
-        if !restored.paths.is_empty() {
-            let listed = vanished::first_few(restored.paths.into_iter(), MAX_LISTED, ", ");
-            output::say(format_args!("Restored {count}: {listed}."))?;
-        } else if restored.failures.is_empty() {
-            output::say("There is nothing to restore: the files are as they were then.")?;
-        }
+        say_changes(&restored)?;
         if let Some(undo) = restored.undo {
             output::say(format_args!("`team-lead restore {undo}` undoes this."))?;
+        } else if !restored.replaced.is_empty()
+            && let Some(last) = store.last_without_loss()?
+        {
+            let command = restore_command(team, last, &restored.replaced);
+            output::say(format_args!("`{command}` brings the newer work back."))?;
         }
         for failure in restored.failures.iter().take(MAX_LISTED) {
             text::warn(format_args!("{failure:#}"));
         }
+        ensure!(
+            restored.kept.is_empty(),
+            "did not restore over newer work: {}. `{}` replaces it, and can be undone",
+            describe(&restored.kept),
+            restore_command(team, number, &restored.kept)
+        );
         ensure!(
             restored.failures.is_empty(),
             "could not restore {}",
@@ -71,6 +77,38 @@ impl Restore {
         );
         Ok(())
     }
+}
+
+fn say_changes(restored: &Restored) -> Result<()> {
+    let Restored { written, deleted, replaced, kept, failures, .. } = restored;
+    for (verb, paths) in [("Restored", written), ("Deleted", deleted)] {
+        if !paths.is_empty() {
+            let listed = vanished::first_few(paths.iter().cloned(), MAX_LISTED, ", ");
+            output::say(format_args!("{verb} {}: {listed}.", text::count(paths.len(), "file")))?;
+        }
+    }
+    if !replaced.is_empty() {
+        output::say(format_args!("This replaced newer work: {}.", describe(replaced)))?;
+    }
+    if written.is_empty() && deleted.is_empty() && kept.is_empty() && failures.is_empty() {
+        output::say("There is nothing to restore: the files have what they had then.")?;
+    }
+    Ok(())
+}
+
+fn describe(work: &[(String, Author)]) -> String {
+    vanished::first_few(work.iter().map(|(path, author)| format!("{path} by {author}")), MAX_LISTED, ", ")
+}
+
+/// A command that names the first few of these files, and works from the current folder.
+fn restore_command(team: &Team, number: u64, work: &[(String, Author)]) -> String {
+    let is_at_root = std::env::current_dir().is_ok_and(|here| here == team.root());
+    let word = |(path, _): &(String, Author)| {
+        let is_plain = is_at_root && !path.starts_with('-');
+        let path = if is_plain { path.clone() } else { team.root().join(path).display().to_string() };
+        shlex::try_quote(&path).map_or_else(|_| path.clone(), Into::into)
+    };
+    format!("team-lead restore {number} {}", text::join(work.iter().take(MAX_LISTED).map(word), " "))
 }
 
 /// A path is from the current folder if that is in the project, and else from the project's root.

@@ -322,3 +322,23 @@ fn the_users_edits_are_not_safe_in_a_members_commit() {
     project.ok(&remedy(&project));
     assert_eq!(all_work(&project), before);
 }
+
+#[test]
+fn newer_work_is_replaced_only_in_a_file_that_is_named() {
+    let project = with_uncommitted_work();
+    add_task(&project, "bob", "git reset --hard");
+    project.settle_with(3);
+    add_task(&project, "alice", "echo later >> lib.txt");
+    project.settle_with(3);
+    let remedy = remedy(&project);
+
+    has(&project.fails(1, &remedy), "did not restore over newer work: lib.txt by alice (task #3)");
+    assert_eq!(project.read("lib.txt"), "lib\nlater\n");
+    has(&project.read("README"), "mine");
+
+    let said = project.ok(&format!("{remedy} lib.txt"));
+    has(&said, "This replaced newer work: lib.txt by alice (task #3).");
+    assert_eq!(project.read("lib.txt"), "lib\nalice\n");
+    project.ok(said.split_once("`team-lead ").unwrap().1.split('`').next().unwrap());
+    assert_eq!(project.read("lib.txt"), "lib\nlater\n");
+}

@@ -41,6 +41,7 @@ pub use authors::Author;
 pub use commands::{Activity, OpenCommand};
 pub use committed::GitReader;
 pub use log::{LostFile, Snapshot};
+pub use restore::Restored;
 pub use take::SnapshotWriter;
 pub use vanishing::{Loss, Overwrite};
 

@@ -16,19 +16,30 @@ use rustix::io::Errno;
 use super::authors::Author;
 use super::commands::Activity;
 use super::log::LostFile;
-use super::objects::{FileVersion, LINK_MODE};
+use super::objects::{FileVersion, LINK_MODE, same_content};
 use super::take::is_gone;
 use super::{SnapshotWriter, Snapshots};
 
 /// A fixed name, so that the next restore clears away what a killed one left.
 const DRAFT: &str = ".team-lead-restoring";
 
-/// What each path is to hold.
-pub type RestorePlan = BTreeMap<String, Option<FileVersion>>;
+#[derive(Default)]
+pub struct RestorePlan {
+    /// What each path is to hold.
+    files: BTreeMap<String, Option<FileVersion>>,
+    /// Whose newer work each of these holds.
+    newer: BTreeMap<String, Author>,
+    kept: Vec<(String, Author)>,
+}
 
 #[derive(Default)]
 pub struct Restored {
-    pub paths: Vec<String>,
+    pub written: Vec<String>,
+    pub deleted: Vec<String>,
+    /// Those of them that held newer work, and whose.
+    pub replaced: Vec<(String, Author)>,
+    /// Vanished files that were left alone, because they hold newer work and were not named.
+    pub kept: Vec<(String, Author)>,
     pub failures: Vec<anyhow::Error>,
     /// The snapshot that undoes it.
     pub undo: Option<u64>,
@@ -37,17 +48,54 @@ pub struct Restored {
 impl Snapshots {
     /// With no paths, what vanished at `number`. A path is from the project's root, which is "".
     pub fn plan_restore(&self, number: u64, paths: &[String]) -> Result<RestorePlan> {
-        let lost = self.read(number)?.lost.into_iter().map(|file| (file.path, file.old));
-        if paths.is_empty() {
-            ensure!(
-                lost.len() > 0,
-                "nothing vanished at snapshot {number}. Name the paths to restore, or `.`"
-            );
-            return Ok(lost.collect());
+        let lost = self.read(number)?.lost;
+        ensure!(
+            !lost.is_empty() || !paths.is_empty(),
+            "nothing vanished at snapshot {number}. Name the paths to restore, or `.`"
+        );
+        let index = self.read_index()?;
+        let mut plan = RestorePlan::default();
+        for file in &lost {
+            let path = file.path.clone();
+            let present = self.read_present(&path).ok().map(|(version, _)| version);
+            let known = [None, file.old, file.new, file.owners_version];
+            if known.iter().any(|version| same_content(*version, present)) {
+                let editor = file.edited_by.clone().filter(|_| same_content(file.new, present));
+                plan.newer.extend(editor.map(|editor| (path.clone(), editor)));
+                plan.files.insert(path, file.old);
+                continue;
+            }
+            let last = index.contributions_to(&path).last().filter(|_| index.version(&path) == present);
+            let author = last.map_or_else(Author::user, |last| last.author.clone());
+            if !paths.is_empty() {
+                plan.newer.insert(path, author);
+            } else if !self.is_back(file) {
+                plan.kept.push((path, author));
+            }
         }
+        if !paths.is_empty() {
+            plan.files = self.named_files(number, lost, paths)?;
+        }
+        Ok(plan)
+    }
+
+    /// The newest snapshot at which a named file is restored as it is now, and not as it vanished.
+    pub fn last_without_loss(&self) -> Result<Option<u64>> {
+        let index = self.read_index()?;
+        Ok((index.first..=index.last)
+            .rev()
+            .find(|number| self.read(*number).is_ok_and(|at| at.lost.is_empty())))
+    }
+
+    fn named_files(
+        &self,
+        number: u64,
+        lost: Vec<LostFile>,
+        paths: &[String],
+    ) -> Result<BTreeMap<String, Option<FileVersion>>> {
         let mut files = self.files_at(number)?;
-        files.extend(lost);
-        let mut plan = RestorePlan::new();
+        files.extend(lost.into_iter().map(|file| (file.path, file.old)));
+        let mut named = BTreeMap::new();
         for wanted in paths {
             // A file that has come since is deleted only if it is named itself.
             let is_wanted = |(path, version): &(&String, &Option<FileVersion>)| {
@@ -55,20 +103,29 @@ impl Snapshots {
             };
             let found: Vec<_> = files.iter().filter(is_wanted).collect();
             ensure!(!found.is_empty(), "snapshot {number} has no '{wanted}'. Ignored files are left out");
-            plan.extend(found.into_iter().map(|(path, version)| (path.clone(), *version)));
+            named.extend(found.into_iter().map(|(path, version)| (path.clone(), *version)));
         }
-        Ok(plan)
+        Ok(named)
     }
 
     /// Takes no snapshot, so it is for use inside a member's command, which has one on each side.
     pub fn restore(&self, plan: &RestorePlan) -> Result<Restored> {
         let index = self.read_index()?;
-        let mut restored = Restored::default();
+        let mut restored = Restored { kept: plan.kept.clone(), ..Restored::default() };
         // Deletions first, since a file may stand where a folder has to be.
-        let (deletions, writes): (Vec<_>, Vec<_>) = plan.iter().partition(|(_, version)| version.is_none());
+        let (deletions, writes): (Vec<_>, Vec<_>) =
+            plan.files.iter().partition(|(_, version)| version.is_none());
         for (path, version) in deletions.into_iter().chain(writes) {
             match self.restore_file(path, *version, index.files.contains_key(path)) {
-                Ok(true) => restored.paths.push(path.clone()),
+                Ok(true) => {
+                    match version {
+                        Some(_) => restored.written.push(path.clone()),
+                        None => restored.deleted.push(path.clone()),
+                    }
+                    restored
+                        .replaced
+                        .extend(plan.newer.get(path).map(|author| (path.clone(), author.clone())));
+                }
                 Ok(false) => {}
                 Err(error) => restored.failures.push(error.context(format!("cannot restore {path}"))),
             }
@@ -139,25 +196,30 @@ fn replace_at(dir: &OwnedFd, name: &OsStr, mode: u32, content: &[u8]) -> io::Res
 impl SnapshotWriter {
     /// Restores for the user, between two snapshots.
     pub fn restore(&mut self, number: u64, paths: &[String]) -> Result<Restored> {
-        let plan = self.store.plan_restore(number, paths)?;
         let occasion = format!("restore {number}");
         // If the project has grown too large, missing files can still be put back.
         let is_on = self.take(&format!("before {occasion}"))?;
+        // After the snapshot, which says whose the newest changes are.
+        let plan = self.store.plan_restore(number, paths)?;
         if !is_on {
             let is_safe = |path: &String| {
                 let present = self.store.read_present(path).ok().map(|(version, _)| version);
                 present.is_none() || present == self.index.version(path)
             };
-            if let Some(path) = plan.keys().find(|path| !is_safe(path)) {
+            if let Some(path) = plan.files.keys().find(|path| !is_safe(path)) {
                 bail!("snapshots are off, so none has what {path} holds now; move it away first");
             }
             return self.store.restore(&plan);
         }
-        let id =
-            self.open(Author::user(), Activity::Write(plan.keys().cloned().collect()), &occasion, None)?;
+        let id = self.open(
+            Author::user(),
+            Activity::Write(plan.files.keys().cloned().collect()),
+            &occasion,
+            None,
+        )?;
         let mut restored = self.store.restore(&plan)?;
         let replaced = |path: &String| {
-            let (old, new) = (self.index.version(path), plan.get(path).copied().flatten());
+            let (old, new) = (self.index.version(path), plan.files.get(path).copied().flatten());
             LostFile {
                 path: path.clone(),
                 owner: Author::user(),
@@ -167,7 +229,7 @@ impl SnapshotWriter {
                 edited_by: None,
             }
         };
-        let replaced: Vec<_> = restored.paths.iter().map(replaced).collect();
+        let replaced: Vec<_> = restored.written.iter().chain(&restored.deleted).map(replaced).collect();
         self.take(&occasion)?;
         self.close(id)?;
         if !replaced.is_empty() {

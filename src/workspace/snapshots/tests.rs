@@ -120,7 +120,7 @@ fn a_restore_writes_through_no_link() {
 
     let restored = folder.restore(1, "");
 
-    assert_eq!(restored.paths, ["b"]);
+    assert_eq!(restored.written, ["b"]);
     assert!(format!("{:#}", restored.failures[0]).contains("dir is now a link"));
     assert_eq!(outside.read_dir().unwrap().count(), 0);
 }
