@@ -7,8 +7,6 @@ use globset::{Glob, GlobMatcher};
 const MAX_GLOBS: usize = 32;
 /// The verbs of git that throw changes away.
 const DISCARDING: [&str; 6] = ["reset", "stash", "clean", "checkout", "restore", "switch"];
-/// With these, `checkout`, `switch` and `restore` leave the files alone.
-const KEEPING: [&str; 3] = ["-b", "-c", "--staged"];
 const REMOVING: [&str; 4] = ["rm", "mv", "clean", "stash"];
 
 #[derive(Default)]
@@ -74,7 +72,8 @@ impl CommandText {
                     is_untracked_stashed |= has_any(&["-u", "--include-untracked", "-a", "--all"]);
                 }
                 let switches = has_any(&["checkout", "switch", "restore"]);
-                text.reverts |= has_any(&["--hard"]) || (switches && !has_any(&KEEPING));
+                text.reverts |=
+                    has_any(&["--hard"]) || (switches && !words.iter().any(|word| keeps_files(word)));
                 text.cleans |= has_any(&["clean"]);
                 text.stages |= has_any(&["add", "commit"]);
             }
@@ -102,6 +101,12 @@ impl CommandText {
     pub fn asks_to_delete(&self, path: &str) -> bool {
         if self.discards { self.removes(path) } else { self.names(path) }
     }
+}
+
+/// An option with which `checkout`, `switch` and `restore` leave edits alone. Short ones may be bundled.
+fn keeps_files(word: &str) -> bool {
+    let is_short = word.starts_with('-') && !word.starts_with("--");
+    word == "--staged" || (is_short && word.contains(['b', 'B', 'c', 'C']) && !word.contains('f'))
 }
 
 /// Both readings: with quotes, for names with spaces, and without, for `>file` and nested scripts.
