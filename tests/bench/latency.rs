@@ -63,7 +63,7 @@ pub fn wake(parent: &Path) -> Vec<Figure> {
             "Append to an idle member's inbox → its request",
             alone.times(&floor),
             format!("the floor: {floor}"),
-            "3×, 1 ms",
+            "4×",
         ),
         figure(
             "The same, p99",
