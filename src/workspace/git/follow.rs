@@ -7,7 +7,8 @@ use anyhow::{Result, bail};
 
 use super::repo::{Repo, TEAM_BRANCH, TEAM_REF, Tell};
 use crate::config::invalid;
-use crate::os::fs::{self, Durability};
+use crate::os::crash;
+use crate::os::fs::{self, Durability, MIB, write_error};
 use crate::text::{self, unless_blank};
 use crate::workspace::Git;
 
@@ -15,6 +16,8 @@ use crate::workspace::Git;
 const BASE_REF: &str = "refs/team-lead/base";
 /// See [`Tip::history`].
 const HISTORY_REF: &str = "refs/team-lead/history";
+/// Holds the new tip and the new base while the two refs are being moved.
+const MOVE_FILE: &str = "moving";
 const DETACHED: &str = "HEAD";
 
 /// The team's branch at one moment.
@@ -78,14 +81,35 @@ impl Repo {
         let is_gone = now.users.is_none() && followed.as_deref() != Some(DETACHED) && !is_on_ours;
         if let Some(tip) = now.tip.as_ref().filter(|_| starts_anew) {
             repo.remember(tip, &now).await?;
-            repo.move_ref(TEAM_REF, &head, tip).await?;
-            repo.move_ref(BASE_REF, &head, now.base.as_deref().unwrap_or_default()).await?;
+            repo.move_with_base(&head, tip, &head).await?;
         }
         // Last: if we die before this, the same choice is made again.
         if starts_anew || is_gone {
             repo.follow(&branch)?;
         }
         Ok(())
+    }
+
+    /// Moves the team's branch to `new`, which has taken in the user's commit `base`. git moves one ref
+    /// at a time, and beside an old base the user's commits would pass for the team's. So the move is
+    /// written down first, and whoever locks our refs next finishes it.
+    async fn move_with_base(&self, new: &str, old: &str, base: &str) -> Result<()> {
+        fs::replace(&self.own_file(MOVE_FILE)?, format!("{new} {base}").as_bytes(), Durability::Synced)?;
+        self.move_ref(TEAM_REF, new, old).await?;
+        crash::point("follow.moved");
+        self.finish_move().await
+    }
+
+    pub(super) async fn finish_move(&self) -> Result<()> {
+        let path = self.own_file(MOVE_FILE)?;
+        let Some(planned) = fs::read_text(&path, MIB)? else { return Ok(()) };
+        if let Some((tip, base)) = planned.split_once(' ')
+            && self.git.commit_id(TEAM_REF).await?.as_deref() == Some(tip)
+        {
+            self.clear_stale_lock(BASE_REF).await?;
+            self.git.run(&["update-ref", BASE_REF, base]).await?;
+        }
+        std::fs::remove_file(&path).map_err(|error| write_error(&path, error))
     }
 
     fn follow(&self, branch: &str) -> Result<()> {
@@ -133,6 +157,7 @@ impl Repo {
         }
         if let (Some(commit), Some(history), true) = (now.tip, now.history, now.history_has_tip)
             && now.users.is_none_or(|users| Some(users) == now.base)
+            && !self.own_file(MOVE_FILE)?.exists()
         {
             return Ok(CaughtUp { tip: Tip { commit, history }, problem });
         }
@@ -144,16 +169,12 @@ impl Repo {
             return Err(invalid("the team has no branch of yours to start from. Run `git switch BRANCH`"));
         };
         match &now.tip {
-            None => repo.move_ref(TEAM_REF, &users, "").await?,
+            None => repo.move_with_base(&users, "", &users).await?,
             Some(_) if users == base => {}
             Some(tip) => {
                 repo.remember(tip, &now).await?;
                 problem = repo.take_in(&users, tip, now.base.as_deref(), tell).await?.err();
             }
-        }
-        // After the team's branch: if we die in between, taking the same commits in again changes nothing.
-        if problem.is_none() && users != base {
-            repo.move_ref(BASE_REF, &users, &base).await?;
         }
         let tip = repo.remember(&repo.team_tip().await?, &repo.positions().await?).await?;
         Ok(CaughtUp { tip, problem })
@@ -241,13 +262,13 @@ impl Repo {
             None => false,
         };
         if !was_rewritten && git.is_ancestor(users, tip).await? {
-            return Ok(Ok(()));
+            return self.move_with_base(tip, tip, users).await.map(Ok);
         }
         if let Some(problem) = self.team_branch_in_use().await? {
             return Ok(Err(problem));
         }
         if !was_rewritten && git.is_ancestor(tip, users).await? {
-            return self.move_ref(TEAM_REF, users, tip).await.map(Ok);
+            return self.move_with_base(users, tip, users).await.map(Ok);
         }
 
         let scratch = self.scratch().await?;
@@ -271,7 +292,7 @@ impl Repo {
             self.keep_undone_work(base, users, tell).await?;
         }
         let _pack = if new == users { None } else { Some(self.import(&scratch, &new, &[tip, users]).await?) };
-        self.move_ref(TEAM_REF, &new, tip).await.map(Ok)
+        self.move_with_base(&new, tip, users).await.map(Ok)
     }
 
     /// The newest of the team's commits that the user's branch has had. While nobody looked, they

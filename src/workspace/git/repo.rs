@@ -130,7 +130,9 @@ impl Repo {
     /// The repository with the lock on our refs, which lasts as long as any git that it starts.
     pub(super) async fn lock_refs(&self) -> Result<Self> {
         let lock = lock::hold_when_free(&self.own_file("refs.lock")?, REFS_PATIENCE).await?;
-        Ok(Self { git: Git::trusted(&self.git.shell.holding(lock), &self.top), ..self.clone() })
+        let locked = Self { git: Git::trusted(&self.git.shell.holding(lock), &self.top), ..self.clone() };
+        locked.finish_move().await?;
+        Ok(locked)
     }
 
     /// Only under the lock on our refs. `old` is empty for a ref that is new.

@@ -49,6 +49,28 @@ fn a_commit_that_was_reset_away_and_pruned_does_not_come_back() {
 }
 
 #[test]
+fn a_kill_while_a_commit_is_taken_in_does_not_make_it_the_teams() {
+    let amend = "echo more >> draft; git commit -qa --amend -m draft";
+    let reset = "git reset -q --hard HEAD~; git reflog expire --expire=now --all";
+    for (before, after) in [(amend, amend), ("echo more >> draft; git commit -qam more", reset)] {
+        let project = repository("", commands(&["touch first", "touch second"]));
+        project.write("draft", "x");
+        project.commit("draft");
+        project.land("one");
+        project.ok("down");
+        project.shell(before);
+        project.crash_at("follow.moved");
+        project.run("up");
+        assert!(project.has_crashed());
+        project.shell(after);
+        project.ok("up --detach");
+        project.land("two");
+        assert_eq!(project.landed_subjects(), "two\none");
+        assert_eq!(project.git("diff --name-only main team/main"), "first\nsecond");
+    }
+}
+
+#[test]
 fn gc_loses_nothing() {
     assert_only_the_three_tasks_are_on_top_of_main(&meanwhile("git gc -q --prune=now"));
 }
