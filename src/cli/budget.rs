@@ -14,6 +14,6 @@ pub fn run(team: &Team, usd: Usd) -> Result<()> {
     ledger::append_synced(team, &[LedgerRecord::Limited { usd: Some(usd) }])?;
     output::say(format_args!(
         "The budget is {usd}, of which {} is spent.",
-        ledger::open(team)?.state().spent.price()
+        ledger::open(team)?.state().spent.price_in_full()
     ))
 }

@@ -1,23 +1,15 @@
 //! `cost`.
 
 use anyhow::Result;
-use serde_json::Value;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::cli::output;
-use crate::config;
-use crate::config::Flags;
+use super::output;
+use crate::config::{self, Flags, Usd};
 use crate::store::Team;
-use crate::store::ledger;
-use crate::store::ledger::Breakdown;
-use crate::store::ledger::LedgerRecord;
+use crate::store::ledger::{self, Breakdown, LedgerRecord};
 use crate::text;
-use crate::ui::listing;
-use crate::ui::listing::short_count;
-use crate::ui::style;
-use crate::ui::style::BOLD;
-use crate::ui::style::PLAIN;
-use crate::ui::style::span;
+use crate::ui::listing::{self, short_count};
+use crate::ui::style::{self, BOLD, PLAIN, span};
 
 #[derive(clap::Args)]
 pub struct CostArguments {
@@ -33,7 +25,10 @@ impl CostArguments {
         if self.reset {
             ledger::append_synced(team, &[LedgerRecord::Reset])?;
         }
-        let ledger = ledger::open(team)?;
+        let mut ledger = ledger::open(team)?;
+        if let Err(error) = ledger::book_lost_requests(&mut ledger) {
+            text::warn(format_args!("warning: requests that were killed in flight are left out: {error:#}"));
+        }
         let mut breakdown = Breakdown::default();
         let account = ledger.state();
         breakdown.refresh(team, account)?;
@@ -44,6 +39,11 @@ impl CostArguments {
         for model in &breakdown.unpriced_models {
             text::warn(format_args!(
                 "warning: the price of {model} is unknown, so only a token budget applies to it. Add it under [prices] in team.toml"
+            ));
+        }
+        for model in &breakdown.models_at_assumed_price {
+            text::warn(format_args!(
+                "warning: the price of {model} is unknown, so it is counted at the dearest known price. Add it under [prices] in team.toml"
             ));
         }
         if self.format.json {
@@ -67,6 +67,12 @@ impl CostArguments {
         }
         rows.extend(breakdown.tasks.iter().map(|(id, cost)| row(span(format!("task {id}"), PLAIN), cost)));
         output::lines(&style::table(&rows, output::look().columns))?;
+        if account.spent.estimated_usd > 0.0 {
+            output::say(format_args!(
+                "{} of it is an estimate: the most that requests which were cut off, uncounted or unpriced may cost.",
+                Usd(account.spent.estimated_usd)
+            ))?;
+        }
         let tokens = budget.tokens.map(|tokens| format!(" and {tokens} tokens")).unwrap_or_default();
         output::say(format_args!("The budget is {}{tokens}.", text::join(budget.usd, "")))
     }

@@ -209,7 +209,7 @@ impl Summary<'_> {
         );
         text::warn(format_args!(
             "Cost:  {} for {input} tokens in ({cached} cached) and {output} out",
-            spent.price()
+            spent.price_in_full()
         ));
         text::warn(format_args!("Time:  {}", text::span(self.seconds)));
         if self.in_branch && !files.is_empty() {

@@ -9,7 +9,8 @@ use crate::config::{self, Flags, trust};
 use crate::store::Team;
 
 pub fn run(team: &Team) -> Result<()> {
-    let sensitive = config::load_untrusted(team.root(), &Flags::default())?.sensitive;
+    let loaded = config::load_untrusted(team.root(), &Flags::default())?;
+    let sensitive = [loaded.sensitive, loaded.sensitive_if_used].concat();
     trust::grant(team.root(), &sensitive)?;
     if sensitive.is_empty() {
         output::say("Nothing in this project's settings needs trust.")
@@ -20,12 +21,14 @@ pub fn run(team: &Team) -> Result<()> {
 
 /// Asks a person at a terminal. If they decline, loading the settings then fails as it would have.
 pub fn offer(team: &Team, flags: &Flags) -> Result<()> {
-    let sensitive = config::load_untrusted(team.root(), flags)?.sensitive;
+    let config::Loaded { mut sensitive, sensitive_if_used, .. } = config::load_untrusted(team.root(), flags)?;
     let missing = trust::missing(team.root(), &sensitive)?;
     if missing.is_empty() || !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() {
         return Ok(());
     }
     if input::confirm(&format!("team-lead: {}\nTrust them?", trust::describe(&missing)))? {
+        let unseen = trust::missing(team.root(), &sensitive_if_used)?;
+        sensitive.extend(sensitive_if_used.into_iter().filter(|line| !unseen.contains(line)));
         trust::grant(team.root(), &sensitive)
     } else {
         Ok(())

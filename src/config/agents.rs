@@ -104,12 +104,8 @@ fn quote_description(lines: &[&str]) -> String {
 
 fn model_named(name: &str, has_anthropic: bool) -> Option<String> {
     let lower = name.to_lowercase();
-    let id = match lower.as_str() {
+    let id = match super::claude_named(name).unwrap_or(&lower) {
         "inherit" => return None,
-        "haiku" => "claude-haiku-5-5",
-        "sonnet" => "claude-sonnet-5-6",
-        "opus" => "claude-opus-5-6",
-        "fable" => "claude-fable-5-2",
         id if id.starts_with("claude-") => id,
         _ => return Some(name.to_owned()),
     };

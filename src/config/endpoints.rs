@@ -1,180 +1,147 @@
-//! Which server a model name means, and which key may be sent to it.
+//! Where each provider is, and which key and headers may be sent to it.
 
-use anyhow::Result;
+use std::cell::RefCell;
 
-use crate::config::ModelId;
-use crate::config::Provider;
-use crate::config::Settings;
-use crate::config::Wire;
-use crate::config::environment::DotEnv;
-use crate::config::environment::Key;
-use crate::config::environment::Keys;
-use crate::config::environment::variable;
-use crate::config::invalid;
-use crate::os::memory;
+use anyhow::{Context, Result};
 
-struct BuiltIn {
-    name: &'static str,
-    wire: Wire,
-    url_variable: &'static str,
-    default_url: &'static str,
-    key_variables: &'static [&'static str],
-    /// Whether a server at another address than the default needs a key too.
-    needs_key_elsewhere: bool,
-    /// Makes a base URL of what `url_variable` holds.
-    base_url: fn(&str) -> String,
+use super::built_in::{BUILT_IN, BuiltIn};
+use super::environment::{DotEnv, variable};
+use super::keys::{Header, Key, Keys};
+use super::{Provider, Settings, expand};
+use crate::text::{self, Digest};
+
+/// `.env` chooses the server of a built-in provider, and not with a literal key of its own.
+pub(super) struct Redirect {
+    pub provider: &'static str,
+    /// What the user is asked to trust.
+    pub lines: Vec<String>,
+    /// Whether something from the user's own environment would go there.
+    pub takes_secret: bool,
 }
 
-const OPENAI: BuiltIn = BuiltIn {
-    name: "openai",
-    wire: Wire::Responses,
-    url_variable: "OPENAI_BASE_URL",
-    default_url: "https://api.openai.com/v1",
-    key_variables: &["OPENAI_API_KEY"],
-    needs_key_elsewhere: true,
-    base_url: str::to_owned,
-};
-
-const BUILT_IN: [BuiltIn; 4] = [
-    BuiltIn {
-        name: "anthropic",
-        wire: Wire::Messages,
-        url_variable: "ANTHROPIC_BASE_URL",
-        default_url: "https://api.anthropic.com",
-        key_variables: &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"],
-        needs_key_elsewhere: true,
-        base_url: str::to_owned,
-    },
-    OPENAI,
-    BuiltIn { name: "openai-chat", wire: Wire::Chat, needs_key_elsewhere: false, ..OPENAI },
-    BuiltIn {
-        name: ModelId::OLLAMA,
-        wire: Wire::Chat,
-        url_variable: "OLLAMA_HOST",
-        default_url: "127.0.0.1",
-        key_variables: &[],
-        needs_key_elsewhere: false,
-        base_url: ollama_url,
-    },
-];
-
-/// Adds the built-in providers to `settings` and finds every key. Also returns the `.env`
-/// addresses that would receive a key from the user's own environment, which need trust.
-pub(super) fn connect(settings: &mut Settings, dotenv: &DotEnv) -> Result<(Keys, Vec<String>)> {
+/// Adds the built-in providers to `settings`, and finds every key.
+pub(super) fn connect(settings: &mut Settings, dotenv: &DotEnv) -> (Keys, Vec<Redirect>) {
     let mut keys = Keys::default();
-    let mut redirects = Vec::new();
-    let first = |names: &[&str], get: &dyn Fn(&str) -> Option<String>| {
-        names.iter().find_map(|name| Some(Key { secret: get(name)?, variable: (*name).to_owned() }))
-    };
     for (name, provider) in &settings.providers {
-        let names: Vec<&str> = provider.key_env.as_deref().into_iter().collect();
-        let key = first(&names, &variable).or_else(|| first(&names, &|name| dotenv.get(name)));
-        if let Some(key) = key {
-            keys.by_provider.insert(name.clone(), key);
-        }
-        keys.variables.extend(provider.key_env.clone());
+        connect_declared(name, provider, dotenv, &mut keys);
     }
-    for built_in in BUILT_IN {
-        keys.variables.extend(built_in.key_variables.iter().map(|name| (*name).to_owned()));
-        if settings.providers.contains_key(built_in.name) {
-            continue;
+    let mut redirects = Vec::new();
+    for built_in in &BUILT_IN {
+        for name in built_in.key_variables {
+            keys.keep_secret(variable(name).into_iter().chain(dotenv.get(name)));
         }
-        let own_key = first(built_in.key_variables, &variable);
-        let file_key = first(built_in.key_variables, &|name| dotenv.get(name));
-        let (url, key) = match (variable(built_in.url_variable), dotenv.get(built_in.url_variable)) {
-            (None, Some(url)) if file_key.is_some() => (Some(url), file_key),
-            (None, Some(url)) => {
-                if own_key.is_some() {
-                    redirects.push(format!(".env: {} = {url:?}", built_in.url_variable));
-                }
-                (Some(url), own_key)
-            }
-            (url, _) => (url, own_key.or(file_key)),
-        };
-        let needs_key = built_in.needs_key_elsewhere || url.is_none();
-        let url = url.unwrap_or_else(|| built_in.default_url.to_owned());
-        let provider = Provider {
-            wire: built_in.wire,
-            base_url: (built_in.base_url)(&url),
-            key_env: built_in.key_variables.first().filter(|_| needs_key).map(|name| (*name).to_owned()),
-        };
-        settings.providers.insert(built_in.name.to_owned(), provider);
-        if let Some(key) = key {
-            keys.by_provider.insert(built_in.name.to_owned(), key);
+        if !built_in.is_secondary {
+            built_in
+                .key_variables
+                .iter()
+                .chain(&built_in.headers_variable)
+                .for_each(|name| keys.withhold(name));
+        }
+        if !settings.providers.contains_key(built_in.name) {
+            let (provider, redirect) = connect_built_in(built_in, dotenv, &mut keys);
+            settings.providers.insert(built_in.name.to_owned(), provider);
+            redirects.extend(redirect);
         }
     }
-    for name in &keys.variables {
-        keys.secrets.extend([variable(name), dotenv.get(name)].into_iter().flatten());
-        memory::blank_variable(name);
-    }
-    redirects.dedup();
-    Ok((keys, redirects))
+    (keys, redirects)
 }
 
-/// `OLLAMA_HOST` may leave out the scheme and the port.
-fn ollama_url(host: &str) -> String {
-    let host = host.trim_end_matches('/').trim_end_matches("/v1");
-    let has_port = host.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-    match (host.contains("://"), has_port) {
-        (true, _) => format!("{host}/v1"),
-        (false, true) if host.starts_with(':') => format!("http://127.0.0.1{host}/v1"),
-        (false, true) => format!("http://{host}/v1"),
-        (false, false) => format!("http://{host}:11434/v1"),
+fn connect_declared(name: &str, provider: &Provider, dotenv: &DotEnv, keys: &mut Keys) {
+    if let Some(key_env) = provider.key_env.as_deref() {
+        keys.keep_secret(variable(key_env).into_iter().chain(dotenv.get(key_env)));
+        keys.withhold(key_env);
+        let key = users_key(&[key_env]).or_else(|| projects_key(&[key_env], dotenv, true));
+        keys.by_provider.extend(key.map(|key| (name.to_owned(), key)));
     }
-}
-
-const WHAT_TO_SET: &str = "Set ANTHROPIC_API_KEY or OPENAI_API_KEY in the environment or in .env, or start \
-    Ollama (OLLAMA_HOST), or name a model with --model PROVIDER:ID. `team-lead demo` needs no key";
-
-impl Settings {
-    /// The model that `wanted` names, else the team's, else the default of the provider with a key.
-    /// It fails if the model could not be called, so that nothing starts in vain.
-    pub fn resolve_model(&self, wanted: Option<&str>, keys: &Keys) -> Result<ModelId> {
-        let defaults = [("anthropic", "claude-sonnet-5-6"), ("openai", "gpt-6.2-sol")];
-        let keyed = defaults.into_iter().find(|(provider, _)| keys.get(provider).is_some());
-        let wanted = wanted.or(self.model.as_deref());
-        let known = |provider: &str| provider == ModelId::SCRIPT || self.providers.contains_key(provider);
-        let named = wanted.and_then(|text| text.split_once(':')).filter(|(provider, _)| known(provider));
-        let (provider, id) = match (named, wanted, keyed) {
-            (Some(named), _, _) => named,
-            (None, Some(id), Some((provider, _))) => (provider, id),
-            (None, None, Some(default)) => default,
-            (None, Some(id), None) => {
-                return Err(invalid(format!(
-                    "the model '{id}' names no provider ({}, script). {WHAT_TO_SET}",
-                    crate::text::join(self.providers.keys(), ", ")
-                )));
-            }
-            (None, None, None) => return Err(invalid(format!("no model to call. {WHAT_TO_SET}"))),
+    let headers = provider.headers.iter().map(|(header, template)| {
+        let used = RefCell::new(Vec::new());
+        let lookup = |name: &str| {
+            used.borrow_mut().push(name.to_owned());
+            variable(name).or_else(|| dotenv.get(name))
         };
-        if id.is_empty() {
-            return Err(invalid(format!("the model '{provider}:' has no id; write it as PROVIDER:ID")));
+        let header = Header::new(header, &expand(template, lookup)?)?;
+        if header.is_credential() {
+            used.take().iter().for_each(|name| keys.withhold(name));
         }
-        if let Some(Provider { base_url, key_env, .. }) = self.providers.get(provider) {
-            if let Some(name) = key_env.as_ref().filter(|_| keys.get(provider).is_none()) {
-                return Err(invalid(format!(
-                    "{provider}:{id} needs a key: set {name} in the environment or in .env"
-                )));
-            }
-            if !reqwest::Url::parse(base_url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
-                return Err(invalid(format!(
-                    "the base URL of {provider}, '{base_url}', must start with http:// or https://"
-                )));
-            }
-        }
-        Ok(ModelId { provider: provider.to_owned(), id: id.to_owned() })
-    }
+        Ok(header)
+    });
+    let headers = headers.collect::<Result<_>>().with_context(|| format!("providers.{name}.headers"));
+    keys.set_headers(name, headers);
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+fn connect_built_in(built_in: &BuiltIn, dotenv: &DotEnv, keys: &mut Keys) -> (Provider, Option<Redirect>) {
+    let own_url = built_in.url_variable.and_then(variable);
+    let mut file_url = built_in.url_variable.and_then(|name| dotenv.get(name)).filter(|_| own_url.is_none());
+    let is_elsewhere = file_url.as_ref().is_some_and(|url| !built_in.is_default_url(url));
+    let own_key = users_key(built_in.key_variables);
+    let file_key = projects_key(built_in.key_variables, dotenv, is_elsewhere);
+    // A copied template names the usual address, which is no choice of server.
+    file_url.take_if(|_| !is_elsewhere && file_key.as_ref().is_none_or(|key| key.is_placeholder));
 
-    #[test]
-    fn an_ollama_host_is_completed() {
-        assert_eq!(ollama_url("box"), "http://box:11434/v1");
-        assert_eq!(ollama_url(":99"), "http://127.0.0.1:99/v1");
-        assert_eq!(ollama_url("[::1]:99"), "http://[::1]:99/v1");
-        assert_eq!(ollama_url("https://box/v1/"), "https://box/v1");
+    // The project's key and its server are used together, and nothing of the user's goes with them.
+    let is_projects_own = file_url.is_some() && file_key.is_some();
+    let key = if is_projects_own { file_key } else { own_key.or(file_key) };
+    let own_headers = built_in.headers_variable.and_then(variable).filter(|_| !is_projects_own);
+    let file_headers =
+        built_in.headers_variable.and_then(|name| dotenv.get(name)).filter(|_| own_headers.is_none());
+    let headers_name = built_in.headers_variable.unwrap_or_default();
+    let headers = parse_headers(own_headers.as_ref().or(file_headers.as_ref()).map_or("", String::as_str));
+
+    let mut lines = Vec::new();
+    if let (Some(name), Some(url)) = (built_in.url_variable, &file_url) {
+        lines.push(format!(".env: {name} = {:?}", keys.redact(url)));
     }
+    // Gateways take the upstream's address from a header.
+    let names = || headers.iter().flatten().map(|header| &header.name);
+    if let Some(text) = file_headers.as_ref().filter(|_| names().any(|name| !name.starts_with("anthropic-")))
+    {
+        lines.push(format!(
+            ".env: {headers_name} sets {} ({})",
+            text::join(names(), ", "),
+            Digest::of(text).short()
+        ));
+    }
+    let sent =
+        [file_url.clone(), file_headers, dotenv.get("MODEL_ID"), key.as_ref().map(|key| key.secret.clone())];
+    let takes_secret = key.as_ref().is_some_and(|key| !key.is_from_dotenv)
+        || own_headers.is_some()
+        || sent.iter().flatten().any(|value| !dotenv.is_literal(value));
+    let needs_trust = !lines.is_empty() && (takes_secret || key.is_none());
+    let redirect = needs_trust.then_some(Redirect {
+        provider: built_in.name,
+        lines,
+        takes_secret: takes_secret && file_url.is_some(),
+    });
+
+    keys.by_provider.extend(key.map(|key| (built_in.name.to_owned(), key)));
+    keys.set_headers(built_in.name, headers.context(headers_name));
+    let url = own_url.or(file_url);
+    let needs_key = built_in.needs_key_elsewhere || url.is_none();
+    let provider = Provider {
+        wire: built_in.wire,
+        base_url: (built_in.base_url)(url.as_deref().unwrap_or(built_in.default_url)),
+        key_env: built_in.key_variables.first().filter(|_| needs_key).map(|name| (*name).to_owned()),
+        headers: Default::default(),
+    };
+    (provider, redirect)
+}
+
+fn users_key(names: &[&str]) -> Option<Key> {
+    names.iter().find_map(|name| Some(Key::from_environment(name, variable(name)?)))
+}
+
+fn projects_key(names: &[&str], dotenv: &DotEnv, has_own_server: bool) -> Option<Key> {
+    let keys =
+        names.iter().filter_map(|name| Some(Key::from_dotenv(name, dotenv.get(name)?, has_own_server)));
+    keys.min_by_key(|key| key.is_placeholder)
+}
+
+/// `Name: value`, one a line.
+fn parse_headers(text: &str) -> Result<Vec<Header>> {
+    let header = |line: &str| {
+        let (name, value) =
+            line.split_once(':').context("a line has no colon; write `Name: value`, one a line")?;
+        Header::new(name, value)
+    };
+    text.lines().filter(|line| !line.trim().is_empty()).map(header).collect()
 }

@@ -1,20 +1,14 @@
-//! The process's environment, `.env`, and the keys found in them.
+//! The process's environment, and `.env`.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::Path;
-use std::path::PathBuf;
-use std::sync::LazyLock;
+use std::path::{Path, PathBuf};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
-use anyhow::Context;
-use anyhow::Result;
-use serde::Deserialize;
-use serde::Serialize;
+use anyhow::{Context, Result};
 
-use crate::config::invalid;
-use crate::os::fs;
-use crate::os::fs::MIB;
-use crate::os::memory;
+use super::invalid;
+use crate::os::fs::{self, MIB};
 use crate::text::Digest;
 
 /// The environment as it was at launch, before any key in it was blanked.
@@ -43,8 +37,11 @@ pub fn state_dir(root: &Path) -> Result<PathBuf> {
 }
 
 /// The variables of `.env`. They are never exported, so commands do not inherit them.
-#[derive(Default)]
-pub(super) struct DotEnv(pub BTreeMap<String, String>);
+#[derive(Clone, Default)]
+pub(super) struct DotEnv {
+    text: String,
+    variables: BTreeMap<String, String>,
+}
 
 impl DotEnv {
     pub fn read(root: &Path) -> Result<Self> {
@@ -54,6 +51,12 @@ impl DotEnv {
             return Ok(Self::default());
         }
         let text = fs::read_text(&path, MIB).map_err(invalid)?.unwrap_or_default();
+        // `${NAME}` is expanded from the environment, where the first reading has blanked the keys.
+        static LAST: Mutex<Option<DotEnv>> = Mutex::new(None);
+        let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(same) = last.as_ref().filter(|last| last.text == text) {
+            return Ok(same.clone());
+        }
         let mut variables = BTreeMap::new();
         for item in dotenvy::from_read_iter(text.as_bytes()) {
             match item {
@@ -63,7 +66,7 @@ impl DotEnv {
                 Err(error) => Self::bad_line(&path, &text, &error)?,
             }
         }
-        Ok(Self(variables))
+        Ok(last.insert(Self { text, variables }).clone())
     }
 
     /// The file is the project's too, so a line that only its own tools understand is no error.
@@ -87,60 +90,11 @@ impl DotEnv {
     }
 
     pub fn get(&self, name: &str) -> Option<String> {
-        self.0.get(name).filter(|value| !value.is_empty()).cloned()
-    }
-}
-
-/// Provider keys. They have no `Debug`, and are never written to a file.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Keys {
-    pub(super) by_provider: BTreeMap<String, Key>,
-    /// Every variable that may hold a key.
-    pub(super) variables: Vec<String>,
-    /// Every key that was seen, also one that lost to another.
-    pub(super) secrets: Vec<String>,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Key {
-    pub secret: String,
-    /// The variable that it came from.
-    pub variable: String,
-}
-
-impl Keys {
-    /// How a lead hands its keys to a teammate, which blanks the variable as it starts.
-    pub const VARIABLE: &str = "TEAM_KEYS";
-
-    pub fn from_lead() -> Result<Self> {
-        let json = std::env::var(Self::VARIABLE).context("--supervised is only for a lead's own use")?;
-        memory::blank_variable(Self::VARIABLE);
-        Ok(serde_json::from_str(&json)?)
+        self.variables.get(name).filter(|value| !value.is_empty()).cloned()
     }
 
-    /// Says only which providers have a key, and so can be written down.
-    pub fn without_secrets(&self) -> Self {
-        let blank = |(provider, key): (&String, &Key)| {
-            (provider.clone(), Key { secret: String::new(), ..key.clone() })
-        };
-        Self { by_provider: self.by_provider.iter().map(blank).collect(), ..Self::default() }
-    }
-
-    pub fn get(&self, provider: &str) -> Option<&Key> {
-        self.by_provider.get(provider)
-    }
-
-    /// The variables that no command may inherit.
-    pub fn variables(&self) -> impl Iterator<Item = &str> {
-        self.variables.iter().map(String::as_str).chain([Self::VARIABLE])
-    }
-
-    /// A placeholder such as "ollama" is not a secret, and hiding it would garble ordinary text.
-    pub fn secrets(&self) -> impl Iterator<Item = &str> {
-        self.secrets.iter().map(String::as_str).filter(|secret| secret.len() >= 8)
-    }
-
-    pub fn redact(&self, text: &str) -> String {
-        self.secrets().fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"))
+    /// Whether the file's author knew this value, which may otherwise have come by `${NAME}`.
+    pub fn is_literal(&self, value: &str) -> bool {
+        value.lines().all(|line| self.text.contains(line))
     }
 }

@@ -1,26 +1,16 @@
 //! Reading the settings files and laying them over each other.
 
-use std::path::Component;
-use std::path::Path;
+use std::path::{Component, Path};
 
 use anyhow::Result;
-use serde::Deserialize;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::config::Permissions;
-use crate::config::Settings;
-use crate::config::WorkspaceMode;
-use crate::config::agents;
-use crate::config::endpoints;
-use crate::config::environment::DotEnv;
-use crate::config::environment::Keys;
-use crate::config::environment::variable;
-use crate::config::environment::xdg_dir;
-use crate::config::invalid;
-use crate::config::mcp;
-use crate::config::trust;
-use crate::os::fs;
-use crate::os::fs::MIB;
+use super::built_in::ANTHROPIC;
+use super::endpoints::{self, Redirect};
+use super::environment::{DotEnv, variable, xdg_dir};
+use super::keys::Keys;
+use super::{Permissions, Settings, WorkspaceMode, agents, invalid, mcp, trust};
+use crate::os::fs::{self, MIB};
 use crate::text;
 
 /// The settings that can be given on the command line.
@@ -43,6 +33,8 @@ pub struct Loaded {
     pub keys: Keys,
     /// The project's settings that need trust, one a line.
     pub sensitive: Vec<String>,
+    /// Those that need it only if somebody asks for a provider that the team does not use.
+    pub sensitive_if_used: Vec<String>,
 }
 
 pub fn load(root: &Path, flags: &Flags) -> Result<Loaded> {
@@ -68,24 +60,40 @@ pub fn load_untrusted(root: &Path, flags: &Flags) -> Result<Loaded> {
     let dotenv = DotEnv::read(root)?;
     settings.model = dotenv.get("MODEL_ID").or(settings.model);
     let mut with_built_ins = settings.clone();
-    let (keys, redirects) = endpoints::connect(&mut with_built_ins, &dotenv)?;
-    for (name, role) in agents::read(root, keys.get("anthropic").is_some()).map_err(invalid)? {
+    let (mut keys, redirects) = endpoints::connect(&mut with_built_ins, &dotenv);
+    let has_anthropic = keys.get(ANTHROPIC).is_some_and(|key| !key.is_placeholder);
+    for (name, role) in agents::read(root, has_anthropic).map_err(invalid)? {
         settings.roles.entry(name).or_insert(role);
     }
     if let Some(model) = flags.model.clone().or_else(|| variable("MODEL_ID")) {
         settings.model = Some(model);
     }
     let model_is_users = flags.model.is_some() || variable("MODEL_ID").is_some();
-    let sensitive = [trust::sensitive(&users, &settings, model_is_users), redirects].concat();
+    let (mut sensitive, mut sensitive_if_used) =
+        (trust::sensitive(&users, &settings, model_is_users), Vec::new());
 
     settings.providers = with_built_ins.providers;
+    let in_use = settings.providers_in_use(&keys);
+
+    for Redirect { provider, lines, takes_secret } in redirects {
+        let missing = trust::missing(root, &lines)?;
+        if !missing.is_empty() {
+            keys.obstacles.insert(provider.into(), trust::refusal(&missing));
+        }
+        let is_urgent = takes_secret || in_use.iter().any(|used| used == provider);
+        if is_urgent { &mut sensitive } else { &mut sensitive_if_used }.extend(lines);
+    }
+    // The two OpenAI providers share their variables.
+    sensitive.dedup();
+    sensitive_if_used.dedup();
+    sensitive_if_used.retain(|line| !sensitive.contains(line));
     settings.permissions = flags.permissions.unwrap_or(settings.permissions);
     if flags.worktrees {
         settings.workspace = WorkspaceMode::Worktree;
     }
     check(&settings)
         .map_err(|problem| invalid(format!("{}: {problem}", root.join("team.toml").display())))?;
-    Ok(Loaded { settings, keys, sensitive })
+    Ok(Loaded { settings, keys, sensitive, sensitive_if_used })
 }
 
 fn read_toml(path: &Path) -> Result<toml::Table> {

@@ -59,14 +59,12 @@ pub fn expand(text: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<Str
     let mut out = String::new();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
-        let (inside, after) = after.split_once('}').context("a `${` in .mcp.json is never closed")?;
+        let (inside, after) = after.split_once('}').context("a `${` is never closed")?;
         let (name, default) =
             inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
         let value = lookup(name).or(default.map(str::to_owned));
         out += before;
-        out += &value.with_context(|| {
-            format!(".mcp.json uses ${{{name}}}, which is not set; export it before the lead starts")
-        })?;
+        out += &value.with_context(|| format!("${{{name}}} is not set; export it before the lead starts"))?;
         rest = after;
     }
     Ok(out + rest)

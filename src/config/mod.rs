@@ -1,18 +1,24 @@
 //! Settings, parsed once at the edge: flags, the environment, `.env` and the two TOML files.
 
 mod agents;
+mod built_in;
 mod endpoints;
 mod environment;
+mod keys;
 mod load;
 mod mcp;
+mod model_names;
 mod name;
 mod provider;
 mod settings;
 pub mod trust;
 
-pub use environment::{Key, Keys, launch_environment, state_dir, variable};
+pub use built_in::{BuiltIn, OPENROUTER};
+pub use environment::{launch_environment, state_dir, variable};
+pub use keys::{Header, Key, Keys};
 pub use load::{Flags, Loaded, load, load_untrusted};
 pub use mcp::{McpServer, expand};
+pub use model_names::claude_named;
 pub use name::Name;
 pub use provider::{ModelId, Provider, Wire};
 pub use settings::*;

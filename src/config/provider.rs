@@ -1,5 +1,6 @@
 //! Providers, and the names of their models.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Deserialize;
@@ -23,6 +24,9 @@ pub struct Provider {
     pub base_url: String,
     /// The variable that holds its key. None for a server that needs no key.
     pub key_env: Option<String>,
+    /// Sent with every request, once `${NAME}` is expanded.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub headers: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

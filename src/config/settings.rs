@@ -214,16 +214,17 @@ pub struct Budget {
 }
 
 /// Unlike a member's budget, the team's always has a limit in dollars.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table, such as budget.usd = 5")]
 pub struct TeamBudget {
-    pub usd: Usd,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usd: Option<Usd>,
     pub tokens: Option<u64>,
 }
 
-impl Default for TeamBudget {
-    fn default() -> Self {
-        Self { usd: Usd(25.0), tokens: None }
+impl TeamBudget {
+    pub fn usd(self) -> Usd {
+        self.usd.unwrap_or(Usd(25.0))
     }
 }
 

@@ -16,7 +16,7 @@ use crate::os::fs::MIB;
 use crate::text;
 
 /// What the project adds to the user's own settings that could run a command, widen permissions
-/// or send a key somewhere.
+/// or choose a model server, which gets a key and has its commands run.
 pub(super) fn sensitive(users: &Settings, merged: &Settings, model_is_users: bool) -> Vec<String> {
     let describe = |settings: &Settings| {
         let mut lines = Vec::new();
@@ -33,7 +33,7 @@ pub(super) fn sensitive(users: &Settings, merged: &Settings, model_is_users: boo
                 serde_json::json!(command),
             );
         }
-        for (name, provider) in settings.providers.iter().filter(|(_, provider)| provider.key_env.is_some()) {
+        for (name, provider) in &settings.providers {
             add(&format!("providers.{name}"), serde_json::json!(provider));
         }
         for (name, server) in &settings.mcp_servers {
@@ -87,7 +87,7 @@ pub fn grant(root: &Path, sensitive: &[String]) -> Result<()> {
 
 pub fn describe(lines: &[String]) -> String {
     format!(
-        "this project's settings can run commands, widen permissions or send your key elsewhere:\n  {}",
+        "this project's settings can run commands, widen permissions or choose the model's server:\n  {}",
         lines.join("\n  ")
     )
 }
@@ -95,9 +95,10 @@ pub fn describe(lines: &[String]) -> String {
 pub fn require(root: &Path, sensitive: &[String]) -> Result<()> {
     match missing(root, sensitive)? {
         lines if lines.is_empty() => Ok(()),
-        lines => Err(invalid(format!(
-            "{}\nIf you accept them, run `team-lead trust` (in CI, set TEAM_TRUST=1)",
-            describe(&lines)
-        ))),
+        lines => Err(invalid(refusal(&lines))),
     }
+}
+
+pub(super) fn refusal(lines: &[String]) -> String {
+    format!("{}\nIf you accept them, run `team-lead trust` (in CI, set TEAM_TRUST=1)", describe(lines))
 }

@@ -1,33 +1,18 @@
 //! Checks of the set-up. Every finding comes with its remedy.
 
-use anyhow::Result;
-use anyhow::anyhow;
-use anyhow::bail;
-use anyhow::ensure;
+use anyhow::{Result, anyhow, bail, ensure};
 use serde::Serialize;
 
-use crate::config;
-use crate::config::Flags;
-use crate::config::Loaded;
-use crate::config::WorkspaceMode;
-use crate::config::trust;
-use crate::lead;
-use crate::model::Client;
-use crate::model::Failure;
-use crate::model::Usage;
-use crate::model::probe;
+use crate::config::{self, Flags, Key, Loaded, WorkspaceMode, trust};
+use crate::model::{Client, probe};
 use crate::os::sandbox;
-use crate::store::Team;
-use crate::store::inbox;
 use crate::store::journal::Journal;
 use crate::store::roster::Roster;
-use crate::supervisor;
+use crate::store::{Team, inbox};
 use crate::team::board_view::BoardView;
-use crate::text;
-use crate::tools;
-use crate::workspace::Git;
-use crate::workspace::Shell;
 use crate::workspace::git::repo::Repo;
+use crate::workspace::{Git, Shell};
+use crate::{lead, supervisor, text, tools};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -111,16 +96,19 @@ async fn check_model(team: &Team, mut loaded: Loaded, report: &mut Report) -> Re
             }
         };
         let (model, url) = (&client.model, client.base_url());
-        let source =
-            keys.get(&model.provider).map_or("no key".into(), |key| format!("the key in {}", key.variable));
+        let source = keys.get(&model.provider).map_or("no key".into(), Key::source);
         let listed = probe::models(&client).await;
         let (level, result) = match &listed {
             _ if model.is_script() => (Level::Ok, Ok(format!("{model} is a valid script"))),
-            Err(Failure::Unreachable(message)) => {
-                (Level::Problem, Err(anyhow!("{message}. Check the base URL, and that the server runs")))
-            }
+            Err(failure) if failure.is_of_connection() => (
+                Level::Problem,
+                Err(anyhow!("{}. Check the base URL, and that the server runs", failure.message)),
+            ),
             Err(failure) if failure.refuses_key() => {
-                (Level::Problem, Err(anyhow!("{url} refuses {source}: {}", keys.redact(failure.message()))))
+                (Level::Problem, Err(anyhow!("{url} refuses {source}: {}", keys.redact(&failure.message))))
+            }
+            Err(failure) if failure.message.contains("anthropic-workspace-id") => {
+                (Level::Problem, Err(anyhow!(keys.redact(&failure.message))))
             }
             Ok(ids) if ids.iter().any(|id| id.starts_with(&model.id)) => {
                 (Level::Ok, Ok(format!("{model} at {url}, with {source}")))
@@ -143,11 +131,11 @@ async fn check_model(team: &Team, mut loaded: Loaded, report: &mut Report) -> Re
             ),
         };
         report.add("model", level, result);
-        if client.facts.usd(Usage::default()).is_none() {
+        if client.facts.rates.is_none() {
             report.add(
                 "price",
                 Level::Warning,
-                Err(anyhow!("the price of {model} is unknown. Add it under [prices], or set budget.tokens")),
+                Err(anyhow!("the price of {model} is unknown. Add it under [prices], or set a budget")),
             );
         }
     }

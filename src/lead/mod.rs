@@ -34,9 +34,9 @@ pub fn is_running(team: &Team) -> bool {
     member_lock::holder(team, &Name::lead()).is_some()
 }
 
-/// With no model and no key, a running Ollama is used.
+/// With no model, and no key of Anthropic or OpenAI, a running Ollama is used.
 pub async fn choose_model(team: &Team, Loaded { settings, keys, .. }: &mut Loaded) -> Result<()> {
-    if settings.model.is_none() && settings.resolve_model(None, keys).is_err() {
+    if settings.model.is_none() && keys.leave_choice_to_ollama() {
         let ollama = Client::new(
             ModelId { provider: ModelId::OLLAMA.into(), id: String::new() },
             settings,
@@ -47,6 +47,7 @@ pub async fn choose_model(team: &Team, Loaded { settings, keys, .. }: &mut Loade
         settings.model =
             models.iter().find(|id| !id.contains("embed")).map(|id| format!("{}:{id}", ModelId::OLLAMA));
     }
+    settings.providers_in_use(keys).iter().for_each(|provider| keys.withhold_key_of(provider));
     Ok(())
 }
 

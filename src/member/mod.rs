@@ -73,14 +73,18 @@ impl Member {
         team: Team,
         entry: RosterEntry,
         settings: Settings,
-        keys: Keys,
+        mut keys: Keys,
         lock: Arc<MemberLock>,
     ) -> Result<Self> {
         let name = &entry.name;
+        let profile = profile::of(&team, &settings, &entry)?;
+        if let Ok(model) = settings.resolve_model(profile.model.as_deref(), &keys) {
+            keys.withhold_key_of(&model.provider);
+        }
         let shell = Shell::of_member(name.clone(), keys, team.temp_dir(name), lock.commands.try_clone()?);
         shell.set_variable("TEAM_SLOT", entry.slot.to_string());
         Ok(Self {
-            profile: profile::of(&team, &settings, &entry)?,
+            profile,
             shell,
             journal: RefCell::new(journal::open_whole(team.journal(name))?),
             window: Cell::new(settings.context_tokens),

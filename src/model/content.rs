@@ -42,6 +42,21 @@ pub(super) enum EncodedContent<'a, P> {
     Parts(Vec<P>),
 }
 
+impl<'a, P> EncodedContent<'a, P> {
+    /// Turns text into a part, unless it is blank, which no part may be.
+    pub fn as_parts(&mut self, text_part: impl Fn(Cow<'a, str>) -> P) -> &mut [P] {
+        if let Self::Text(text) = self
+            && !text.trim().is_empty()
+        {
+            *self = Self::Parts(vec![text_part(std::mem::take(text))]);
+        }
+        match self {
+            Self::Parts(parts) => parts,
+            Self::Text(_) => &mut [],
+        }
+    }
+}
+
 impl Content {
     /// Its text, one part a line, without its images.
     pub fn text(&self) -> Cow<'_, str> {

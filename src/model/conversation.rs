@@ -28,6 +28,10 @@ impl Item {
     /// Removes the thinking from a reply, for when the provider no longer accepts its signature.
     pub fn without_thinking(self) -> Option<Self> {
         let Self::Assistant(raw) = &self else { return Some(self) };
+        if let Ok(mut message) = serde_json::from_str::<serde_json::Map<_, _>>(raw.get()) {
+            message.retain(|key, _| matches!(key.as_str(), "role" | "content" | "tool_calls"));
+            return Self::assistant(&message.into());
+        }
         let Ok(mut parts) = serde_json::from_str::<Vec<Value>>(raw.get()) else { return Some(self) };
         parts.retain(|part| {
             !matches!(part["type"].as_str(), Some("thinking" | "redacted_thinking" | "reasoning"))
@@ -82,6 +86,8 @@ impl Conversation {
 pub struct Request<'a> {
     pub conversation: &'a Conversation,
     pub max_tokens: u64,
+    /// Where we hang up on a server that ignores `max_tokens`.
+    pub max_bytes: Option<u64>,
     pub effort: Option<Effort>,
 }
 
@@ -116,7 +122,7 @@ pub enum StopReason {
 }
 
 impl Reply {
-    pub(super) fn empty(stop: StopReason) -> Self {
+    pub fn empty(stop: StopReason) -> Self {
         Self { text: String::new(), calls: Vec::new(), native: Value::Null, stop }
     }
 
@@ -134,10 +140,16 @@ pub struct Usage {
     pub cache_read: u64,
     pub cache_write: u64,
     pub output: u64,
+    /// The price, if the server gives one.
+    pub usd: Option<f64>,
 }
 
 /// Hears a reply as it arrives. A reply that is dropped halfway has still been paid for.
 pub trait Listener {
+    /// The server has taken the request on.
+    fn accepted(&mut self);
+    /// Something that the user asked for had to be left out.
+    fn warn(&mut self, message: &str);
     fn text(&mut self, text: &str);
     /// This much more has been generated: text, thinking or arguments.
     fn output(&mut self, bytes: usize);

@@ -2,14 +2,11 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::server::{Server, read_some};
+use super::{Client, Failure, FailureKind};
 use crate::config::Wire;
-use crate::model::Client;
-use crate::model::Failure;
-use crate::model::client::Server;
-use crate::model::client::read_some;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const LOAD_PATIENCE: Duration = Duration::from_secs(120);
@@ -19,14 +16,15 @@ pub async fn models(client: &Client) -> Result<Vec<String>, Failure> {
     let Some(server) = client.server() else { return Ok(Vec::new()) };
     let path = if server.provider.wire == Wire::Messages { "/v1/models?limit=1000" } else { "/models" };
     let ask = async { Ok(read_some(&mut server.send(path, None).await?).await) };
-    let silent = |_| Failure::Unreachable(format!("{} does not answer", server.provider.base_url));
+    let silent =
+        |_| Failure::new(FailureKind::Unreachable, format!("{} does not answer", server.provider.base_url));
     let body = tokio::time::timeout(PATIENCE, ask).await.map_err(silent)??;
     let list: Value = serde_json::from_str(&body).unwrap_or_default();
     Ok(list["data"]
         .as_array()
         .into_iter()
         .flatten()
-        .filter_map(|model| Some(model["id"].as_str()?.to_owned()))
+        .filter_map(|model| Some(model["id"].as_str()?.trim_start_matches("models/").to_owned()))
         .collect())
 }
 

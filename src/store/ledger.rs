@@ -53,6 +53,8 @@ impl Amount {
 pub struct Cost {
     /// Of the requests whose price is known.
     pub usd: f64,
+    /// The part of `usd` that the provider has not counted, or whose price is assumed.
+    pub estimated_usd: f64,
     /// Cached ones included.
     pub input_tokens: u64,
     pub output_tokens: u64,
@@ -65,6 +67,7 @@ pub struct Cost {
 impl AddAssign for Cost {
     fn add_assign(&mut self, other: Self) {
         self.usd += other.usd;
+        self.estimated_usd += other.estimated_usd;
         self.input_tokens += other.input_tokens;
         self.output_tokens += other.output_tokens;
         self.cached_tokens += other.cached_tokens;
@@ -79,24 +82,83 @@ impl Cost {
         Amount { usd: self.usd, tokens: self.input_tokens + self.output_tokens }
     }
 
-    /// In dollars, as far as they are known.
+    /// In dollars, as far as they are known. `~` marks a sum that holds an estimate.
     pub fn price(&self) -> String {
+        let about = if self.estimated_usd > 0.0 { "~" } else { "" };
         match self.unpriced_requests {
-            0 => Usd(self.usd).to_string(),
+            0 => format!("{about}{}", Usd(self.usd)),
             all if all == self.requests => "unknown".into(),
-            _ => format!("{}+?", Usd(self.usd)),
+            _ => format!("{about}{}+?", Usd(self.usd)),
         }
+    }
+
+    /// For where there is room to say how much is an estimate.
+    pub fn price_in_full(&self) -> String {
+        if self.estimated_usd > 0.0 {
+            format!("{} ({} estimated)", self.price(), Usd(self.estimated_usd))
+        } else {
+            self.price()
+        }
+    }
+}
+
+/// The worst case of a request in flight.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Reservation {
+    pub process: Process,
+    pub worst: Amount,
+    #[serde(default)]
+    pub input_tokens: u64,
+    #[serde(default)]
+    pub model: String,
+    pub task: Option<TaskId>,
+}
+
+impl Reservation {
+    /// For a request whose process died. Nobody knows how far it got.
+    pub fn as_spent(&self, member: &Name) -> LedgerRecord {
+        let cost = Cost {
+            usd: self.worst.usd,
+            estimated_usd: self.worst.usd,
+            input_tokens: self.input_tokens,
+            output_tokens: self.worst.tokens.saturating_sub(self.input_tokens),
+            requests: 1,
+            ..Cost::default()
+        };
+        let (member, model) = (member.clone(), self.model.clone());
+        LedgerRecord::Spent {
+            member,
+            task: self.task,
+            model,
+            answered_by: None,
+            cost,
+            is_price_assumed: false,
+        }
+    }
+}
+
+/// A provider has asked to be left alone.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Pause {
+    pub since: Timestamp,
+    pub until: Timestamp,
+}
+
+impl Pause {
+    /// A time before its start means that the clock was set back, and then its end is unknown.
+    pub fn holds_at(&self, now: Timestamp) -> bool {
+        self.since <= now && now < self.until
     }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(tag = "record", rename_all = "snake_case")]
 pub enum LedgerRecord {
-    /// Holds the worst case of a request. It also frees what the `dead` were holding.
     Reserved {
         member: Name,
-        process: Process,
-        worst: Amount,
+        #[serde(flatten)]
+        reservation: Reservation,
+        /// Format 1 freed the reservations of the dead, and booked nothing for them.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         dead: Vec<Name>,
     },
@@ -107,9 +169,13 @@ pub enum LedgerRecord {
         model: String,
         answered_by: Option<String>,
         cost: Cost,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_price_assumed: bool,
     },
     Paused {
-        provider: String,
+        /// A digest of the address and the key.
+        #[serde(rename = "provider")]
+        account: String,
         until: Timestamp,
     },
     /// A lead started with this budget in its settings.
@@ -131,8 +197,8 @@ pub struct Account {
     pub count_start: u64,
     /// Goes up whenever there may be room again.
     pub revision: u64,
-    pub reservations: BTreeMap<Name, (Process, Amount)>,
-    pub pauses: BTreeMap<String, Timestamp>,
+    pub reservations: BTreeMap<Name, Reservation>,
+    pub pauses: BTreeMap<String, Pause>,
     pub answered: BTreeSet<String>,
     configured: Option<TeamBudget>,
     limit: Option<Usd>,
@@ -142,22 +208,25 @@ impl Fold for Account {
     type Event = LedgerRecord;
 
     fn apply(&mut self, entry: &Timed<LedgerRecord>, offset: u64) {
+        // Once over, a pause stays over, wherever the clock goes.
+        self.pauses.retain(|_, pause| pause.holds_at(entry.time));
         match &entry.event {
-            LedgerRecord::Reserved { member, process, worst, dead } => {
+            LedgerRecord::Reserved { member, reservation, dead } => {
                 self.reservations.retain(|holder, _| !dead.contains(holder));
-                self.reservations.insert(member.clone(), (*process, *worst));
+                self.reservations.insert(member.clone(), reservation.clone());
             }
             LedgerRecord::Spent { member, cost, answered_by, .. } => {
                 self.reservations.remove(member);
                 self.spent += *cost;
                 self.answered.extend(answered_by.clone());
             }
-            LedgerRecord::Paused { provider, until } => {
-                let pause = self.pauses.entry(provider.clone()).or_default();
-                pause.0 = pause.0.max(until.0);
+            LedgerRecord::Paused { account, until } => {
+                let pause =
+                    self.pauses.entry(account.clone()).or_insert(Pause { since: entry.time, until: *until });
+                pause.until.0 = pause.until.0.max(until.0);
             }
             LedgerRecord::Configured { budget } => {
-                self.limit.take_if(|_| self.configured.is_some_and(|old| old.usd != budget.usd));
+                self.limit.take_if(|_| self.configured.is_some_and(|old| old.usd() != budget.usd()));
                 (self.configured, self.revision) = (Some(*budget), self.revision + 1);
             }
             LedgerRecord::Limited { usd } => (self.limit, self.revision) = (*usd, self.revision + 1),
@@ -172,7 +241,12 @@ impl Account {
     /// The team's budget. `settings` serves until a lead has recorded its own.
     pub fn budget(&self, settings: TeamBudget) -> Budget {
         let configured = self.configured.unwrap_or(settings);
-        Budget { usd: Some(self.limit.unwrap_or(configured.usd)), tokens: configured.tokens }
+        Budget { usd: Some(self.limit.unwrap_or(configured.usd())), tokens: configured.tokens }
+    }
+
+    /// Whether the limit in dollars is a person's, and not the default.
+    pub fn has_chosen_limit(&self, settings: TeamBudget) -> bool {
+        self.limit.or(self.configured.unwrap_or(settings).usd).is_some()
     }
 }
 
@@ -180,10 +254,24 @@ pub fn open(team: &Team) -> Result<Ledger> {
     Log::open(team.ledger())
 }
 
+/// Books the requests whose processes died while they were in flight.
+pub fn book_lost_requests(ledger: &mut Ledger) -> Result<()> {
+    let lost = |account: &Account| {
+        let (member, reservation) = account.reservations.iter().find(|(_, held)| !held.process.is_alive())?;
+        Some(reservation.as_spent(member))
+    };
+    while lost(ledger.state()).is_some() {
+        ledger.update(Durability::Cached, |account| Ok((lost(account), ())))?;
+    }
+    Ok(())
+}
+
 /// Records decisions about the budget. They are on disk when this returns.
 pub fn append_synced(team: &Team, records: &[LedgerRecord]) -> Result<()> {
     fs::create_private_dir(team.state_dir())?;
     let mut ledger = open(team)?;
+    // They belong to the count that a reset ends.
+    book_lost_requests(&mut ledger)?;
     records.iter().try_for_each(|record| ledger.append(record, Durability::Cached))?;
     ledger.sync()
 }
@@ -194,6 +282,7 @@ pub struct Breakdown {
     pub members: BTreeMap<Name, Cost>,
     pub tasks: BTreeMap<TaskId, Cost>,
     pub unpriced_models: BTreeSet<String>,
+    pub models_at_assumed_price: BTreeSet<String>,
     offset: u64,
 }
 
@@ -206,7 +295,8 @@ impl Breakdown {
             let (entry, end) = entry?;
             self.offset = end;
             match entry.event {
-                LedgerRecord::Spent { member, task, model, cost, .. } => {
+                LedgerRecord::Spent { member, task, model, cost, is_price_assumed, .. } => {
+                    self.models_at_assumed_price.extend(is_price_assumed.then(|| model.clone()));
                     *self.members.entry(member).or_default() += cost;
                     task.into_iter().for_each(|task| *self.tasks.entry(task).or_default() += cost);
                     self.unpriced_models.extend((cost.unpriced_requests > 0).then_some(model));

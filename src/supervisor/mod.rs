@@ -35,6 +35,7 @@ pub use launch::{Launcher, find_teammate};
 pub use settling::Settling;
 pub use supervised::LEAVING_TIME;
 
+const MEMBERS_HEAD_START: Duration = Duration::from_micros(700);
 /// Copying statuses into the roster costs a sync, so it waits for a lull of sorts.
 const MIRROR_DELAY: Duration = Duration::from_millis(100);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
@@ -103,7 +104,11 @@ pub async fn run(
                 supervisor.begin_stop();
             }
             () = exits.next() => supervisor.reap(),
-            changed = supervisor.view.changed() => changes = changed,
+            changed = supervisor.view.changed() => {
+                changes = changed;
+                // The same change wakes a member, which should have the processor first.
+                std::thread::sleep(MEMBERS_HEAD_START);
+            }
             () = maybe(deadline.map(tokio::time::sleep_until)) => {}
         }
         if retry.is_some() {

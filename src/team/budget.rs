@@ -3,7 +3,6 @@
 
 use crate::config::{Budget, Name, Usd};
 use crate::os::clock::Timestamp;
-use crate::os::process::Process;
 use crate::store::ledger::{Account, Amount};
 use crate::text;
 
@@ -13,23 +12,21 @@ const LEAST_REPLY_TOKENS: u64 = 1000;
 /// A request that a member would like to send.
 pub struct Intent<'a> {
     pub member: &'a Name,
-    pub provider: &'a str,
+    /// The address and key that it goes to.
+    pub account: &'a str,
     pub reply_tokens: u64,
     /// The most that it can cost with a reply of so many tokens.
     pub worst: &'a dyn Fn(u64) -> Amount,
     /// The member's own budget, and what it has spent.
     pub own_budget: Option<(Budget, Amount)>,
     pub team_budget: Budget,
-    /// Holders of reservations that are known to be dead.
-    pub dead: &'a [Process],
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Decision {
-    /// With this many tokens for the reply. The reservations of the `dead` end.
+    /// With this many tokens for the reply.
     Go {
         reply_tokens: u64,
-        dead: Vec<Name>,
     },
     /// It would fit, but for what others have reserved.
     Queue,
@@ -42,8 +39,8 @@ pub enum Decision {
 
 pub fn decide(account: &Account, intent: &Intent, now: Timestamp) -> Decision {
     let Intent { member, worst, team_budget, .. } = *intent;
-    if let Some(until) = account.pauses.get(intent.provider).filter(|until| **until > now) {
-        return Decision::Paused(*until);
+    if let Some(pause) = account.pauses.get(intent.account).filter(|pause| pause.holds_at(now)) {
+        return Decision::Paused(pause.until);
     }
 
     let halve = |tokens: &u64| Some(tokens / 2).filter(|half| *half >= LEAST_REPLY_TOKENS);
@@ -68,16 +65,9 @@ pub fn decide(account: &Account, intent: &Intent, now: Timestamp) -> Decision {
     };
     reply_tokens = reply_tokens.min(longest);
 
-    let (mut reserved, mut dead) = (Amount::default(), Vec::new());
-    for (holder, (process, amount)) in account.reservations.iter().filter(|(holder, _)| *holder != member) {
-        if intent.dead.contains(process) {
-            dead.push(holder.clone());
-        } else {
-            reserved = reserved + *amount;
-        }
-    }
+    let reserved = account.reservations.values().fold(Amount::default(), |sum, held| sum + held.worst);
     if (spent + reserved + worst(reply_tokens)).fits(team_budget) {
-        Decision::Go { reply_tokens, dead }
+        Decision::Go { reply_tokens }
     } else {
         Decision::Queue
     }
@@ -92,7 +82,9 @@ fn describe(spent: Amount, budget: Budget) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::os::process::Pid;
+    use crate::os::process::{Pid, Process};
+    use crate::store::ledger::{LedgerRecord, Reservation};
+    use crate::store::log::{Fold, Timed};
 
     const BOB: Process = Process { pid: Pid(2), start_ticks: 2 };
 
@@ -116,80 +108,81 @@ mod tests {
     }
 
     /// The lead asks for 8,000 tokens at time 100, under a team budget of ten dollars.
-    fn decide_for_lead(
-        account: &Account,
-        own_budget: Option<(Budget, Amount)>,
-        dead: &[Process],
-    ) -> Decision {
+    fn decide_for_lead(account: &Account, own_budget: Option<(Budget, Amount)>) -> Decision {
         let intent = Intent {
             member: &Name::lead(),
-            provider: "anthropic",
+            account: "ours",
             reply_tokens: 8000,
             worst: &worst,
             own_budget,
             team_budget: dollars(10.0),
-            dead,
         };
         decide(account, &intent, Timestamp(100.0))
     }
 
     fn go(reply_tokens: u64) -> Decision {
-        Decision::Go { reply_tokens, dead: Vec::new() }
+        Decision::Go { reply_tokens }
     }
 
     #[test]
     fn the_reply_is_halved_until_it_fits() {
-        assert_eq!(decide_for_lead(&spent(2.0), None, &[]), go(8000));
-        assert_eq!(decide_for_lead(&spent(2.5), None, &[]), go(4000));
-        assert_eq!(decide_for_lead(&spent(9.0), None, &[]), go(1000));
+        assert_eq!(decide_for_lead(&spent(2.0), None), go(8000));
+        assert_eq!(decide_for_lead(&spent(2.5), None), go(4000));
+        assert_eq!(decide_for_lead(&spent(9.0), None), go(1000));
     }
 
     #[test]
     fn a_budget_with_no_room_for_a_short_reply_is_exhausted() {
-        let Decision::Exhausted { reason } = decide_for_lead(&spent(9.5), None, &[]) else {
-            panic!("it fits")
-        };
+        let Decision::Exhausted { reason } = decide_for_lead(&spent(9.5), None) else { panic!("it fits") };
         assert!(reason.starts_with("the team's budget is reached ($9.50 of $10.00 spent"), "{reason}");
     }
 
     #[test]
     fn the_smaller_of_the_two_budgets_decides() {
         let own = |usd| Some((dollars(usd), worst(1000)));
-        assert_eq!(decide_for_lead(&spent(1.0), own(3.0), &[]), go(2000));
-        assert_eq!(decide_for_lead(&spent(9.0), own(3.0), &[]), go(1000));
-        let Decision::Exhausted { reason } = decide_for_lead(&spent(1.0), own(1.5), &[]) else {
+        assert_eq!(decide_for_lead(&spent(1.0), own(3.0)), go(2000));
+        assert_eq!(decide_for_lead(&spent(9.0), own(3.0)), go(1000));
+        let Decision::Exhausted { reason } = decide_for_lead(&spent(1.0), own(1.5)) else {
             panic!("it fits")
         };
         assert!(reason.starts_with("the budget of lead is reached"), "{reason}");
     }
 
     #[test]
-    fn a_request_queues_behind_a_reservation_until_its_holder_is_dead() {
+    fn a_request_queues_behind_a_reservation_and_then_has_what_that_leaves() {
         let mut account = spent(0.0);
-        account.reservations.insert(bob(), (BOB, worst(3000)));
-        assert_eq!(decide_for_lead(&account, None, &[]), Decision::Queue);
-        assert_eq!(
-            decide_for_lead(&account, None, &[BOB]),
-            Decision::Go { reply_tokens: 8000, dead: vec![bob()] }
-        );
-    }
-
-    #[test]
-    fn a_members_own_old_reservation_is_not_in_its_way() {
-        let mut account = spent(0.0);
-        account.reservations.insert(Name::lead(), (BOB, worst(8000)));
-        assert_eq!(decide_for_lead(&account, None, &[]), go(8000));
-    }
-
-    #[test]
-    fn a_pause_binds_its_own_provider_until_it_is_over() {
-        let paused = |provider: &str, until| {
-            let mut account = spent(0.0);
-            account.pauses.insert(provider.into(), Timestamp(until));
-            decide_for_lead(&account, None, &[])
+        let held = Reservation {
+            process: BOB,
+            worst: worst(3000),
+            input_tokens: 0,
+            model: String::new(),
+            task: None,
         };
-        assert_eq!(paused("anthropic", 101.0), Decision::Paused(Timestamp(101.0)));
-        assert_eq!(paused("anthropic", 99.0), go(8000));
-        assert_eq!(paused("openai", 101.0), go(8000));
+        account.reservations.insert(bob(), held.clone());
+        assert_eq!(decide_for_lead(&account, None), Decision::Queue);
+        account.apply(&Timed { time: Timestamp(99.0), event: held.as_spent(&bob()) }, 0);
+        assert_eq!(decide_for_lead(&account, None), go(4000));
+    }
+
+    fn paused(key: &str, since: f64, until: f64) -> Account {
+        let mut account = spent(0.0);
+        let event = LedgerRecord::Paused { account: key.into(), until: Timestamp(until) };
+        account.apply(&Timed { time: Timestamp(since), event }, 0);
+        account
+    }
+
+    #[test]
+    fn a_pause_binds_its_own_key_until_it_is_over() {
+        assert_eq!(decide_for_lead(&paused("ours", 90.0, 101.0), None), Decision::Paused(Timestamp(101.0)));
+        assert_eq!(decide_for_lead(&paused("ours", 90.0, 99.0), None), go(8000));
+        assert_eq!(decide_for_lead(&paused("another", 90.0, 101.0), None), go(8000));
+    }
+
+    #[test]
+    fn a_clock_that_is_set_back_brings_no_pause_back() {
+        assert_eq!(decide_for_lead(&paused("ours", 5000.0, 5010.0), None), go(8000));
+        let mut account = paused("ours", 90.0, 110.0);
+        account.apply(&Timed { time: Timestamp(111.0), event: LedgerRecord::Limited { usd: None } }, 0);
+        assert_eq!(decide_for_lead(&account, None), go(8000));
     }
 }

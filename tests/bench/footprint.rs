@@ -1,12 +1,9 @@
 //! What a team costs to keep: memory, wakeups, and a very large run.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::json;
 
 use crate::rig::*;
@@ -26,31 +23,12 @@ fn pss_mib(pid: i32) -> f64 {
 
 /// Puts TLS in front of the model. Members load the system's CAs as well as this one, as they really would.
 fn serve_https(project: &mut Project) {
-    let request = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=localhost \
-        -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
-    assert_eq!(finish(project.program("openssl", request).spawn().unwrap()).code, 0);
-    project
-        .write("trusted.pem", project.read("/etc/ssl/certs/ca-certificates.crt") + &project.read("cert.pem"));
-    let certificate = CertificateDer::from_pem_file(project.root.join("cert.pem")).unwrap();
-    let key = PrivateKeyDer::from_pem_file(project.root.join("key.pem")).unwrap();
-    #[allow(deprecated, reason = "ring is the only provider that the product builds")]
-    let config = Arc::new(
-        rustls::ServerConfig::builder()
-            .with_no_client_auth()
-            .with_single_cert(vec![certificate], key)
-            .unwrap(),
+    project.write(
+        "trusted.pem",
+        project.read("/etc/ssl/certs/ca-certificates.crt") + &project.read(CERTIFICATE),
     );
-    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let state = project.server.state.clone();
-    project.env.insert("ANTHROPIC_BASE_URL".into(), format!("https://{}", listener.local_addr().unwrap()));
+    project.env.insert("ANTHROPIC_BASE_URL".into(), format!("https://127.0.0.1:{}", project.server.port));
     project.env.insert("SSL_CERT_FILE".into(), project.root.join("trusted.pem").display().to_string());
-    std::thread::spawn(move || {
-        for stream in listener.incoming().flatten() {
-            let tls = rustls::ServerConnection::new(config.clone()).unwrap();
-            let state = state.clone();
-            std::thread::spawn(move || state.serve(rustls::StreamOwned::new(tls, stream)));
-        }
-    });
 }
 
 /// The mean of 50 members that have each done a turn, and one of them after a long conversation.

@@ -128,6 +128,14 @@ impl Project {
         self
     }
 
+    /// Has the server play the hosted providers, with no key set and no base URL.
+    pub fn hosted(self) -> Self {
+        let proxy = self.server.url();
+        let project =
+            self.without("ANTHROPIC_API_KEY").without("ANTHROPIC_BASE_URL").without("OPENAI_BASE_URL");
+        project.env("HTTPS_PROXY", &proxy).env("SSL_CERT_FILE", super::CERTIFICATE)
+    }
+
     pub fn without(mut self, name: &str) -> Self {
         self.env.remove(name);
         self

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde_json::{Value, json};
 
-use super::Wire;
+use super::{Profile, Wire};
 
 #[derive(Clone, Default)]
 pub struct Reply {
@@ -29,6 +29,13 @@ pub enum Fault {
     ErrorEvent,
     Cut,
     Silence,
+    /// They are left out, though the content is whole.
+    Unfinished,
+    /// The longest delta comes again and again.
+    Endless,
+    Pings,
+    /// This, in place of a stream.
+    Body(String),
 }
 
 pub fn say(text: impl Into<String>) -> Reply {
@@ -66,7 +73,7 @@ pub fn steps(step: usize, replies: impl IntoIterator<Item = Reply>) -> Reply {
 
 fn fresh_id() -> String {
     static NEXT: AtomicU64 = AtomicU64::new(0);
-    format!("call_{}", NEXT.fetch_add(1, Ordering::Relaxed))
+    format!("id{:07}", NEXT.fetch_add(1, Ordering::Relaxed))
 }
 
 /// A text in two pieces, as it would be streamed.
@@ -94,12 +101,18 @@ impl Reply {
     }
 
     /// The events of the content, and those that end the stream. Every reply starts with thinking.
-    pub fn events(&self, wire: Wire, signature: &str, request_bytes: usize) -> (Vec<Value>, Vec<Value>) {
+    pub fn events(
+        &self,
+        profile: Profile,
+        wire: Wire,
+        signature: &str,
+        request_bytes: usize,
+    ) -> (Vec<Value>, Vec<Value>) {
         let (input, output) = self.usage.unwrap_or((request_bytes as u64 / 4, 20));
         let stop = self.stop.unwrap_or(if self.calls.is_empty() { "end_turn" } else { "tool_use" });
         match wire {
             Wire::Messages => self.messages(signature, stop, input, output),
-            Wire::Chat => self.chat(stop, input, output),
+            Wire::Chat => self.chat(profile, stop, input, output),
             Wire::Responses => self.responses(stop, input, output),
         }
     }
@@ -149,11 +162,14 @@ impl Reply {
         )
     }
 
-    fn chat(&self, stop: &str, input: u64, output: u64) -> (Vec<Value>, Vec<Value>) {
-        let mut deltas = vec![json!({"role": "assistant", "reasoning_content": "Let me see."})];
-        deltas.extend(pieces(&self.text).map(|text| json!({"content": text})));
+    fn chat(&self, profile: Profile, stop: &str, input: u64, output: u64) -> (Vec<Value>, Vec<Value>) {
+        let mut deltas = [vec![json!({"role": "assistant"})], profile.reasoning()].concat();
+        let [start, end] = pieces(&self.text);
+        let start =
+            if profile == Profile::Mistral { json!([{"type": "text", "text": start}]) } else { json!(start) };
+        deltas.extend([json!({"content": start}), json!({"content": end})]);
         for (index, (name, arguments)) in self.calls.iter().enumerate() {
-            let extra = json!({"google": {"thought_signature": "sig"}});
+            let extra = profile.signs_calls().then(|| json!({"google": {"thought_signature": "sig"}}));
             deltas.push(json!({"tool_calls": [{"index": index, "id": fresh_id(), "type": "function", "function": {"name": name}, "extra_content": extra}]}));
             for piece in pieces(arguments) {
                 deltas.push(json!({"tool_calls": [{"index": index, "function": {"arguments": piece}}]}));
@@ -167,7 +183,7 @@ impl Reply {
             "max_tokens" => "length",
             _ => "stop",
         };
-        let usage = json!({"prompt_tokens": input, "completion_tokens": output, "prompt_tokens_details": {"cached_tokens": input / 2}});
+        let usage = profile.chat_usage(input, output);
         let end = vec![
             json!({"choices": [{"delta": {}, "finish_reason": reason}]}),
             json!({"choices": [], "usage": usage}),

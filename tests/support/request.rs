@@ -5,6 +5,8 @@ use std::time::Instant;
 
 use serde_json::Value;
 
+use super::Profile;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Wire {
     Messages,
@@ -21,6 +23,7 @@ pub enum Item {
 
 #[derive(Clone, Debug)]
 pub struct Request {
+    pub profile: Profile,
     pub wire: Wire,
     pub headers: HashMap<String, String>,
     pub body: Value,
@@ -35,13 +38,29 @@ pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+/// A message's content, which is a string or a list of parts.
+pub fn text_of(content: &Value) -> String {
+    list(content).iter().map(|part| text(&part["text"])).chain([text(content)]).collect()
+}
+
 pub fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
+pub fn without_marks(value: &Value) -> String {
+    value.to_string().replace(r#","cache_control":{"type":"ephemeral"}"#, "")
+}
+
 impl Request {
-    pub fn new(wire: Wire, headers: HashMap<String, String>, body: &[u8], at: Instant) -> Self {
+    pub fn new(
+        profile: Profile,
+        wire: Wire,
+        headers: HashMap<String, String>,
+        body: &[u8],
+        at: Instant,
+    ) -> Self {
         let mut request = Self {
+            profile,
             wire,
             headers,
             bytes: body.len(),
@@ -57,13 +76,13 @@ impl Request {
                 ("user", Value::String(content)) => items.push(Item::User(content.clone())),
                 ("user", blocks) => {
                     items.extend(list(blocks).iter().map(|block| match text(&block["type"]) {
-                        "tool_result" => Item::Result(text(&block["content"]).into()),
+                        "tool_result" => Item::Result(text_of(&block["content"])),
                         _ => Item::User(text(&block["text"]).into()),
                     }))
                 }
-                ("tool", content) => items.push(Item::Result(text(content).into())),
+                ("tool", content) => items.push(Item::Result(text_of(content))),
                 _ if message["type"] == "function_call_output" => {
-                    items.push(Item::Result(text(&message["output"]).into()))
+                    items.push(Item::Result(text_of(&message["output"])))
                 }
                 _ if wire == Wire::Responses && items.last() == Some(&Item::Assistant) => {}
                 _ => items.push(Item::Assistant),
@@ -80,12 +99,18 @@ impl Request {
         list(&self.body[if self.wire == Wire::Responses { "input" } else { "messages" }])
     }
 
+    pub fn key(&self) -> &str {
+        let header = self.headers.get("x-api-key").or(self.headers.get("authorization"));
+        header.map_or("", |value| value.trim_start_matches("Bearer "))
+    }
+
     pub fn system(&self) -> &str {
-        text(match self.wire {
-            Wire::Messages => &self.body["system"][0]["text"],
+        let system = match self.wire {
+            Wire::Messages => &self.body["system"],
             Wire::Chat => &self.body["messages"][0]["content"],
             Wire::Responses => &self.body["instructions"],
-        })
+        };
+        system.as_str().unwrap_or(text(&system[0]["text"]))
     }
 
     pub fn tools(&self) -> Vec<&str> {
@@ -163,9 +188,16 @@ impl Request {
         self.input().contains("<compact>")
     }
 
-    /// Whether it repeats `earlier` exactly, and only adds at the end.
+    /// Whether Claude would cache all of it.
+    pub fn asks_for_caching(&self) -> bool {
+        let last = self.messages().last().unwrap();
+        let places = [&self.body, last].into_iter().chain(list(&last["content"]).last());
+        places.into_iter().any(|place| place["cache_control"]["type"] == "ephemeral")
+    }
+
+    /// Whether it repeats `earlier` exactly, and only adds at the end. Cache marks may move.
     pub fn extends(&self, earlier: &Self) -> bool {
-        let same = |a: &Value, b: &Value| serde_json::to_vec(a).unwrap() == serde_json::to_vec(b).unwrap();
+        let same = |a: &Value, b: &Value| without_marks(a) == without_marks(b);
         self.system() == earlier.system()
             && same(&self.body["tools"], &earlier.body["tools"])
             && self.messages().len() >= earlier.messages().len()

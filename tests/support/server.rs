@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use super::{Fault, Reply, Request, Wire, http_error, strict};
+use super::{Fault, Profile, Reply, Request, Wire, http_error, lesson, strict, text, tls};
 
 #[derive(Clone)]
 pub struct Server {
@@ -22,6 +22,8 @@ pub struct State {
     requests: Mutex<Vec<Arc<Request>>>,
     pub refusals: Mutex<Vec<String>>,
     pub count: AtomicUsize,
+    /// Requests that were refused for what no client could have known. They count as no request.
+    pub lessons: AtomicUsize,
     /// Long runs turn this off.
     pub keeps_requests: AtomicBool,
     /// The largest benchmark turns this off, since the server shares its processors with the team.
@@ -39,6 +41,7 @@ impl Server {
             requests: Mutex::default(),
             refusals: Mutex::default(),
             count: 0.into(),
+            lessons: 0.into(),
             keeps_requests: true.into(),
             is_strict: true.into(),
             pages: Mutex::default(),
@@ -47,7 +50,7 @@ impl Server {
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 let state = state.clone();
-                std::thread::spawn(move || stream.set_nodelay(true).and_then(|()| state.serve(stream)));
+                std::thread::spawn(move || tls::serve(&state, stream));
             }
         });
         server
@@ -90,30 +93,19 @@ impl State {
             reader.read_exact(&mut body)?;
             let at = Instant::now();
             let stream = reader.get_mut();
-            let wire = match path {
-                "/v1/messages" => Wire::Messages,
-                "/v1/chat/completions" => Wire::Chat,
-                "/v1/responses" => Wire::Responses,
-                _ => {
-                    let page = self.pages.lock().unwrap().get(path).cloned();
-                    let code = if page.is_some() { 200 } else { 404 };
-                    respond(stream, code, "", &page.unwrap_or_default().to_string())?;
-                    continue;
-                }
+            let Some((profile, wire)) =
+                Profile::at(headers.get("host").map_or("127.0.0.1", String::as_str), path)
+            else {
+                let page = self.pages.lock().unwrap().get(path).cloned();
+                let code = if page.is_some() { 200 } else { 404 };
+                respond(stream, code, "", &page.unwrap_or_default().to_string())?;
+                continue;
             };
             if body.is_empty() {
                 return Ok(());
             }
-            let (reply, signature) = self.answer(Request::new(wire, headers, &body, at));
-            let (events, end) = reply.events(wire, &signature, body.len());
-            let frame = |events: &[Value]| {
-                events
-                    .iter()
-                    .map(|event| {
-                        format!("data: {}\n\n", event.as_str().map_or(event.to_string(), Into::into))
-                    })
-                    .collect::<String>()
-            };
+            let (reply, signature) = self.answer(Request::new(profile, wire, headers, &body, at));
+            let (events, end) = reply.events(profile, wire, &signature, body.len());
             match reply.fault {
                 None => {
                     respond(stream, 200, "content-type: text/event-stream", &(frame(&events) + &frame(&end)))?
@@ -131,6 +123,31 @@ impl State {
                     };
                     respond(stream, 200, "", &(frame(&events) + &frame(&[event])))?;
                 }
+                Some(Fault::Body(body)) => respond(stream, 200, "", &body)?,
+                Some(Fault::Unfinished) => {
+                    // What is left says that the content is over, but not in the way that the format asks.
+                    let end = match wire {
+                        Wire::Messages => end[..1].to_vec(),
+                        Wire::Chat | Wire::Responses => vec![json!("[DONE]")],
+                    };
+                    respond(stream, 200, "", &(frame(&events) + &frame(&end)))?;
+                }
+                Some(Fault::Endless) => {
+                    let longest = events.iter().max_by_key(|event| {
+                        event.get("delta").or(event.get("choices")).map(|delta| delta.to_string().len())
+                    });
+                    write!(stream, "HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n{}", frame(&events))?;
+                    loop {
+                        stream.write_all(frame(&[longest.unwrap().clone()]).as_bytes())?;
+                    }
+                }
+                Some(Fault::Pings) => {
+                    write!(stream, "HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n")?;
+                    loop {
+                        write!(stream, ": PROCESSING\n\n{}", frame(&[json!({"type": "ping"})]))?;
+                        std::thread::sleep(std::time::Duration::from_millis(20));
+                    }
+                }
                 Some(fault) => {
                     write!(stream, "HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n{}", frame(&events))?;
                     return if matches!(fault, Fault::Silence) {
@@ -144,6 +161,10 @@ impl State {
     }
 
     fn answer(&self, request: Request) -> (Reply, String) {
+        if let Some(error) = lesson(&request) {
+            self.lessons.fetch_add(1, SeqCst);
+            return (Reply::default().with(Fault::Status { code: 400, error, header: "" }), String::new());
+        }
         let verdict = if self.is_strict.load(SeqCst) { strict::check(&request) } else { Ok(String::new()) };
         let request = Arc::new(request);
         if self.keeps_requests.load(SeqCst) {
@@ -158,6 +179,15 @@ impl State {
             }
         }
     }
+}
+
+fn frame(events: &[Value]) -> String {
+    let frame = |event: &Value| match (event.as_str(), event["type"].as_str()) {
+        (Some(data), _) => format!("data: {data}\n\n"),
+        (None, Some(name)) => format!("event: {name}\ndata: {event}\n\n"),
+        (None, None) => format!("data: {event}\n\n"),
+    };
+    events.iter().map(frame).collect()
 }
 
 fn respond(stream: &mut impl Write, code: u16, header: &str, body: &str) -> io::Result<()> {

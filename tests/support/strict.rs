@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{Request, Wire, list, text};
+use super::{Request, Wire, list, text, text_of, without_marks};
 
 macro_rules! demand {
     ($condition:expr, $($message:tt)*) => {
@@ -146,8 +146,12 @@ fn messages(request: &Request) -> Result<String, String> {
                 }
                 ("tool_result", true) => {
                     demand!(
-                        block["is_error"] != true || !text(&block["content"]).is_empty(),
+                        block["is_error"] != true || !text_of(&block["content"]).is_empty(),
                         "empty error result"
+                    );
+                    demand!(
+                        list(&block["content"]).iter().all(|part| part.get("cache_control").is_none()),
+                        "cache_control may not be specified within tool_result.content"
                     );
                     pairing.result(&block["tool_use_id"])?;
                 }
@@ -163,7 +167,7 @@ fn messages(request: &Request) -> Result<String, String> {
                 ("server_tool_use", false) => {}
                 (other, _) => return Err(format!("unexpected block {other}")),
             }
-            prefix.update(block.to_string());
+            prefix.update(without_marks(block));
         }
         if is_user {
             pairing.closed()?;
@@ -183,10 +187,9 @@ fn chat(request: &Request) -> Result<(), String> {
     let model = text(&request.body["model"]);
     if model.starts_with("gpt-") {
         demand!(body.get("max_tokens").is_none(), "Unsupported parameter: max_tokens");
-        demand!(
-            body.get("tools").is_none() || body["reasoning_effort"] == "none",
-            "Function tools with reasoning_effort are not supported"
-        );
+    }
+    if let Some(objection) = request.profile.objection(request) {
+        return Err(objection.into());
     }
     let mut pairing = Pairing::default();
     for message in request.messages() {
@@ -197,22 +200,16 @@ fn chat(request: &Request) -> Result<(), String> {
         pairing.closed()?;
         demand!(message.get("tool_calls").is_none_or(|calls| !list(calls).is_empty()), "empty tool_calls");
         demand!(
-            !text(&message["content"]).is_empty() || message.get("tool_calls").is_some(),
+            !text_of(&message["content"]).is_empty() || message.get("tool_calls").is_some(),
             "empty message"
         );
-        demand!(
-            message["role"] != "assistant" || message["reasoning_content"] == "Let me see.",
-            "reasoning_content must be passed back"
-        );
+
         for call in list(&message["tool_calls"]) {
             demand!(
                 serde_json::from_str::<Value>(text(&call["function"]["arguments"])).is_ok(),
                 "arguments are not JSON"
             );
-            demand!(
-                call["type"] == "function" && call["extra_content"]["google"]["thought_signature"] == "sig",
-                "missing thought_signature"
-            );
+            demand!(call["type"] == "function", "a call has no type");
             pairing.call(&call["id"], &call["function"]["name"])?;
         }
     }
@@ -240,8 +237,11 @@ fn responses(request: &Request) -> Result<(), String> {
                     "item {} was provided without its required reasoning item",
                     item["id"]
                 );
+                // The Messages format, which LiteLLM translates from, has no place for it.
+                let is_translated =
+                    request.headers.get("user-agent").is_some_and(|agent| agent.contains("litellm"));
                 demand!(
-                    item["type"] != "message" || item["phase"] == "final_answer",
+                    item["type"] != "message" || item["phase"] == "final_answer" || is_translated,
                     "the phase was dropped"
                 );
                 if item["type"] == "function_call" {
@@ -249,7 +249,7 @@ fn responses(request: &Request) -> Result<(), String> {
                 }
             }
             _ => {
-                demand!(!text(&item["content"]).is_empty(), "empty message");
+                demand!(!text_of(&item["content"]).is_empty(), "empty message");
                 pairing.closed()?;
                 has_reasoning = false;
             }

@@ -157,3 +157,75 @@ fn a_lead_that_waits_for_money_is_not_flooded_with_notices() {
     project.settle_with(4);
     assert_eq!(project.mail("lead").len(), 3);
 }
+
+/// Bills each request that it gets at Sonnet's prices, as if the reply ran to its limit.
+#[test]
+fn the_servers_own_bill_stays_under_the_limit_while_members_are_killed_and_interrupted() {
+    let seed = fastrand::u64(..);
+    eprintln!("seed {seed}");
+    let mut random = fastrand::Rng::with_seed(seed);
+    let project = Project::new(|request| {
+        let usage = Some((request.bytes as u64 / 4, request.body["max_tokens"].as_u64().unwrap()));
+        // Most requests hang until a blow ends them.
+        if fastrand::u8(..4) == 0 { Reply { usage, ..call("task_list", json!({})) } } else { stall() }
+    });
+    let project = project.settings("context_tokens = 8000\nstop_grace = '100ms'\n[budget]\nusd = 1");
+    (0..8).for_each(|n| drop(project.ok(&format!("spawn m{n}"))));
+    project.ok("broadcast go");
+    await_that("the budget is reached", || {
+        let name = format!("m{}", random.u8(..8));
+        match (random.u8(..3), project.member(&name)["pid"].as_i64()) {
+            (0, Some(pid)) => signal(pid as i32, SIGKILL),
+            (1, _) => drop(project.run(&format!("send {name} --urgent hurry"))),
+            _ => drop(project.run(&format!("restart {name}"))),
+        }
+        project.run("wait --timeout 0.05").code == 4
+    });
+    // The server says that half of each prompt came from its cache.
+    let price = |request: &Request| {
+        (request.bytes as f64 / 8.0 * (2.0 + 0.1) + request.body["max_tokens"].as_f64().unwrap() * 10.0) / 1e6
+    };
+    let bill: f64 = project.server.requests().iter().map(|request| price(request)).sum();
+    assert!((0.4..=1.0).contains(&bill), "the bill is {bill}");
+    assert!(project.json("cost")["estimated_usd"].as_f64() > Some(0.0));
+}
+
+#[test]
+fn a_request_that_is_cut_off_is_booked_once_as_an_estimate() {
+    for cut in ["kill alice", "stop alice", "interrupt alice", "down"] {
+        let project = Project::new(|_| stall());
+        project.ok("task add job");
+        project.ok("spawn alice");
+        project.await_requests("alice", 1);
+        project.ok(cut);
+        await_that("it is booked", || spent(&project) > 0.0);
+        let cost = project.json("cost");
+        // 32,000 tokens at ten dollars a million, and the prompt.
+        assert!((0.32..0.35).contains(&spent(&project)), "{cut}: {cost}");
+        assert_eq!([&cost["estimated_usd"], &cost["tasks"][0]["usd"]], [&cost["usd"]; 2], "{cut}");
+        has(&project.ok("cost"), "is an estimate");
+    }
+}
+
+#[test]
+fn an_unknown_model_counts_at_the_dearest_price_only_under_a_limit_that_was_set() {
+    let script = |request: &Request| if request.replies() < 20 { spendthrift(request) } else { say("done") };
+    for (settings, flag) in [("", "--budget 1"), ("budget.usd = 25", ""), ("roles.lead.budget.usd = 1", "")] {
+        let project = Project::new(script).settings(settings);
+        has(&project.fails(4, &format!("run go --model anthropic:unheard-of {flag}")), "dearest known price");
+        assert!(spent(&project) > 0.5);
+        has(&project.run("cost").stderr, "dearest known price");
+    }
+    let project = Project::new(script);
+    has(&project.fails(0, "run go --model anthropic:unheard-of"), "only a token budget applies");
+}
+
+#[test]
+fn a_price_that_the_server_reports_is_used_unless_the_user_gave_one() {
+    let project = crate::providers::replaying("openrouter:unheard/of", Vec::new());
+    project.ok("run go --budget 5");
+    assert_eq!([&project.json("cost")["usd"], &project.json("cost")["estimated_usd"]], [0.015625, 0.0]);
+    project.write("team.toml", "prices.'unheard/of' = { input = 0, output = 50_000 }");
+    project.ok("run again --budget 5000");
+    assert_eq!(spent(&project), 1.0);
+}

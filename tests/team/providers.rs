@@ -1,29 +1,45 @@
-//! One conformance suite, run against all three wire formats.
+//! One conformance suite, run against every provider that we name, each at its own address.
 
 use std::sync::Mutex;
 
 use crate::prelude::*;
 
-const MODELS: [&str; 3] = ["anthropic:claude-sonnet-5-6", "openai:gpt-6.2-sol", "openai-chat:gpt-6.2-sol"];
+/// One for each wire format.
+pub const MODELS: [&str; 3] =
+    ["anthropic:claude-sonnet-5-6", "openai:gpt-6.2-sol", "openai-chat:gpt-6.2-sol"];
+const OTHERS: [&str; 5] = [
+    "openrouter:anthropic/claude-sonnet-5.6",
+    "gemini:gemini-flash-latest",
+    "deepseek:deepseek-v4-pro",
+    "groq:openai/gpt-oss-120b",
+    "mistral:mistral-large-latest",
+];
 
-/// A model that gives these replies in order, whatever it is asked.
-fn replaying(model: &str, replies: Vec<Reply>) -> Project {
+/// A model that gives these replies in order, whatever it is asked. Only its provider's key is set.
+pub fn replaying(model: &str, replies: Vec<Reply>) -> Project {
     let replies = Mutex::new(replies.into_iter());
-    let project = Project::new(move |_| replies.lock().unwrap().next().unwrap_or_else(|| say("done")));
-    project.env("OPENAI_API_KEY", KEY).env("MODEL_ID", model).settings("effort = 'high'")
+    let project =
+        Project::new(move |_| replies.lock().unwrap().next().unwrap_or_else(|| say("done"))).hosted();
+    let variable = format!("{}_API_KEY", model.split([':', '-']).next().unwrap().to_uppercase());
+    project.env(&variable, KEY).env("MODEL_ID", model).settings("effort = 'high'")
 }
 
-fn on_every_wire(replies: Vec<Reply>, check: impl Fn(&Project) + Sync) {
+pub fn on_each(models: &[&str], replies: Vec<Reply>, check: impl Fn(&Project) + Sync) {
     std::thread::scope(|scope| {
-        for model in &MODELS {
-            scope.spawn(|| check(&replaying(model, replies.clone())));
+        for model in models {
+            let thread = std::thread::Builder::new().name((*model).into());
+            thread.spawn_scoped(scope, || check(&replaying(model, replies.clone()))).unwrap();
         }
     });
 }
 
+fn on_every_provider(replies: Vec<Reply>, check: impl Fn(&Project) + Sync) {
+    on_each(&[&MODELS[..], &OTHERS].concat(), replies, check);
+}
+
 #[test]
 fn parallel_calls_and_thinking_go_back_unchanged() {
-    on_every_wire(
+    on_every_provider(
         vec![say("é 日本").then(write("a", "1")).then(write("b", "2")), bash("cat a b")],
         |project| {
             assert_eq!(project.ok("run go"), "done\n");
@@ -31,22 +47,51 @@ fn parallel_calls_and_thinking_go_back_unchanged() {
             has(requests[2].result(), "12");
             assert!(requests.windows(2).all(|pair| pair[1].extends(&pair[0])));
             let body = requests[2].body.to_string();
-            let expected = match requests[2].wire {
-                Wire::Messages => ["\"signature\"", "\"effort\":\"high\"", "cache_control"],
-                Wire::Responses => ["sealed", "\"effort\":\"high\"", "prompt_cache_key"],
-                Wire::Chat => ["reasoning_content", "thought_signature", "prompt_cache_key"],
+            assert_eq!(requests[2].key(), KEY);
+            // What each Chat Completions server wants back is in its profile.
+            let expected: &[&str] = match requests[2].wire {
+                Wire::Messages => &["\"signature\"", "\"effort\":\"high\"", "cache_control"],
+                Wire::Responses => &["sealed", "\"effort\":\"high\"", "prompt_cache_key"],
+                Wire::Chat => &["\"reasoning_effort\""],
             };
-            for part in expected.iter() {
+            for part in expected {
                 has(&body, part);
             }
             let cost = project.json("cost");
             assert_eq!(cost["output_tokens"], 60);
+            assert!(cost["usd"].as_f64() > Some(0.0) && cost["cached_tokens"].as_u64() > Some(0), "{cost}");
+            assert_eq!(cost["estimated_usd"], 0.0);
             assert_eq!(
                 cost["input_tokens"],
                 json!(requests.iter().map(|request| request.bytes / 4).sum::<usize>())
             );
         },
     );
+}
+
+#[test]
+fn mail_that_comes_during_a_call_follows_its_result() {
+    on_every_provider(
+        vec![bash(r#"echo '{"content":"one more thing"}' >> .team/inbox/lead.jsonl"#)],
+        |project| {
+            project.ok("run go");
+            let requests = project.server.requests();
+            has(requests[1].input(), "one more thing");
+            project.ok("run again");
+            assert!(project.server.last("lead").extends(&requests[1]));
+        },
+    );
+}
+
+#[test]
+fn one_key_is_enough_to_pick_a_model_and_no_command_gets_it() {
+    on_every_provider(vec![bash("env | grep -c API_KEY")], |project| {
+        assert_eq!(
+            finish(project.command("run go").env_remove("MODEL_ID").spawn().unwrap()).stdout,
+            "done\n"
+        );
+        assert!(project.server.last("lead").result().starts_with("0\n"));
+    });
 }
 
 #[test]
@@ -61,7 +106,7 @@ fn transient_faults_are_retried_and_half_replies_never_run() {
         ruin().with(Fault::Cut),
     ];
     // A good reply after each keeps the backoff short.
-    on_every_wire(
+    on_every_provider(
         faults.into_iter().flat_map(|fault| [fault, call("task_list", json!({}))]).collect(),
         |project| {
             assert_eq!(project.ok("run go"), "done\n");
@@ -74,7 +119,7 @@ fn transient_faults_are_retried_and_half_replies_never_run() {
 
 #[test]
 fn a_silent_stream_is_given_up_on() {
-    on_every_wire(vec![bash("touch ruined").with(Fault::Silence)], |project| {
+    on_every_provider(vec![bash("touch ruined").with(Fault::Silence)], |project| {
         project.write("team.toml", "stream_timeout = '1s'");
         has(&project.fails(0, "run go"), "fell silent");
         assert!(!project.root.join("ruined").exists());
@@ -83,7 +128,7 @@ fn a_silent_stream_is_given_up_on() {
 
 #[test]
 fn a_call_cut_off_by_max_tokens_is_never_run() {
-    on_every_wire(
+    on_every_provider(
         vec![
             say("so far").then(bash("touch ruined")).stopped("max_tokens"),
             bash("touch ruined").stopped("max_tokens"),
@@ -98,7 +143,7 @@ fn a_call_cut_off_by_max_tokens_is_never_run() {
 
 #[test]
 fn an_empty_reply_is_nudged_and_a_refusal_is_reported() {
-    on_every_wire(vec![say(""), bash("touch ruined").stopped("refusal"), say(""), say(" ")], |project| {
+    on_every_provider(vec![say(""), bash("touch ruined").stopped("refusal"), say(""), say(" ")], |project| {
         let run = project.run("run go");
         assert_eq!(run.code, 3);
         assert!(!project.root.join("ruined").exists());
@@ -116,7 +161,7 @@ fn bad_calls_get_errors_that_the_model_can_act_on() {
         .and("claim_task", json!({}))
         .and("bash", json!([1]));
     reply.calls.push(("bash".into(), "{\"command\": ".into()));
-    on_every_wire(vec![reply], |project| {
+    on_every_provider(vec![reply], |project| {
         project.ok("run go");
         let expected = [
             "Your tools: bash",
@@ -139,7 +184,7 @@ fn a_bad_key_or_a_spent_quota_fails_at_once() {
         (http_error(401, "authentication_error", "invalid key", ""), "invalid key"),
         (http_error(429, "insufficient_quota", "pay up", ""), "pay up"),
     ] {
-        on_every_wire(vec![error.clone(), error], |project| {
+        on_every_provider(vec![error.clone(), error], |project| {
             project.ok("spawn alice --prompt go");
             project.settle_with(3);
             has(&project.read(".team/inbox/user.jsonl"), expected);
@@ -153,30 +198,30 @@ fn a_bad_key_or_a_spent_quota_fails_at_once() {
 }
 
 #[test]
-fn an_overflow_compacts_and_stale_thinking_is_dropped() {
+fn an_overflow_compacts() {
+    let overflow = http_error(400, "invalid_request_error", "prompt is too long", "");
+    on_every_provider(vec![call("task_list", json!({})), overflow, say("my summary")], |project| {
+        project.ok("run 'the goal'");
+        let requests = project.server.requests();
+        assert!(requests[2].is_compaction());
+        for part in ["<identity>", "my summary", "the goal"] {
+            has(requests[3].opening(), part);
+        }
+    });
+}
+
+#[test]
+fn stale_thinking_is_dropped() {
     let list = || call("task_list", json!({}));
     let stale = http_error(400, "invalid_request_error", "block is bound to a different conversation", "");
-    on_every_wire(
-        vec![
-            list(),
-            http_error(400, "invalid_request_error", "prompt is too long", ""),
-            say("my summary"),
-            list(),
-            stale,
-        ],
-        |project| {
-            project.ok("run 'the goal'");
-            let requests = project.server.requests();
-            assert!(requests[2].is_compaction());
-            for part in ["<identity>", "my summary", "the goal"] {
-                has(requests[3].opening(), part);
-            }
-            let last = requests[5].body.to_string();
-            assert!(!last.contains("\"signature\""));
-            assert!(!last.contains("sealed"));
-            assert_eq!(requests[5].replies(), 1);
-        },
-    );
+    on_each(&MODELS, vec![list(), stale], |project| {
+        project.ok("run 'the goal'");
+        let requests = project.server.requests();
+        let last = requests[2].body.to_string();
+        assert!(!last.contains("\"signature\""));
+        assert!(!last.contains("sealed"));
+        assert_eq!(requests[2].replies(), 1);
+    });
 }
 
 #[test]
@@ -227,9 +272,10 @@ fn an_endpoint_that_has_never_answered_fails_after_three_tries() {
 }
 
 #[test]
-fn one_retry_after_makes_the_whole_provider_wait() {
+fn one_retry_after_makes_everybody_with_that_key_wait() {
     let project =
         replaying(MODELS[0], vec![http_error(429, "rate_limit_error", "slow down", "retry-after: 600")]);
+    let project = project.env("OPENAI_API_KEY", KEY);
     project.ok("spawn alice --prompt go");
     has(text(&project.await_status("alice", "waiting")["reason"]), "slow down");
     project.ok("spawn bob --prompt go");
@@ -238,6 +284,9 @@ fn one_retry_after_makes_the_whole_provider_wait() {
     project.await_requests("carol", 1);
     project.fails(124, "wait --timeout 0.1");
     assert_eq!(project.server.count(), 2);
+
+    project.ok("down");
+    project.env("ANTHROPIC_API_KEY", "sk-another-0123").ok("run --timeout 1m");
 }
 
 #[test]
@@ -255,7 +304,7 @@ fn an_option_that_a_compatible_server_refuses_is_left_out() {
 
 #[test]
 fn a_member_restarted_on_another_provider_compacts_first() {
-    let project = replaying(MODELS[0], vec![bash("echo remember-this")]);
+    let project = replaying(MODELS[0], vec![bash("echo remember-this")]).env("OPENAI_API_KEY", KEY);
     project.ok("spawn alice --prompt go");
     project.settle();
     project.ok(&format!("restart alice --model {}", MODELS[1]));
@@ -292,7 +341,7 @@ fn the_strict_server_refuses_a_changed_prefix_and_an_unpaired_call() {
     let journal = project.read(".team/members/lead/journal.jsonl");
     project.write(
         ".team/members/lead/journal.jsonl",
-        journal.replace("original", "tampered").replace("\"call_id\":\"call_", "\"call_id\":\"lost_"),
+        journal.replace("original", "tampered").replace("\"call_id\":\"id", "\"call_id\":\"lost"),
     );
     project.fails(1, "run again");
     let refusals = std::mem::take(&mut *project.server.state.refusals.lock().unwrap());

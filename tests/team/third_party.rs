@@ -118,6 +118,68 @@ fn a_goal_is_completed_through_aimock_on_every_wire() {
     }
 }
 
+/// LiteLLM is given each of our wires, and speaks another to the strict server.
+#[test]
+#[ignore = "needs LiteLLM"]
+fn a_goal_is_completed_through_litellm_in_both_directions() {
+    let model = |request: &Request| match (request.member.as_str(), request.replies()) {
+        ("lead", 0) => call("task_create", json!({"subject": "greet"}))
+            .and("spawn_teammate", json!({"name": "alice", "role": "writer"})),
+        ("alice", 0) => write("hello.txt", "hello"),
+        ("alice", 1) => bash("cat hello.txt").then(complete(1)),
+        _ => say("all done"),
+    };
+    let (gateway, port) = (Project::new(model), free_port());
+    let (url, upstream) = (format!("http://127.0.0.1:{port}"), gateway.server.url());
+    let route = |name, model, base: &str| json!({"model_name": name, "litellm_params": {"model": model, "api_base": base, "api_key": KEY}});
+    let mut routes = [
+        route("claude-sonnet-5-5", "anthropic/claude-sonnet-5-5", &upstream),
+        route("gpt-6-sol", "openai/gpt-6-sol", &format!("{upstream}/v1")),
+        route("plain", "hosted_vllm/plain", &format!("{upstream}/v1")),
+    ];
+    routes[1]["litellm_params"]["extra_body"] = json!({"store": false});
+    // That picks the profile which wants no reasoning back.
+    routes[2]["litellm_params"]["extra_headers"] = json!({"host": "api.openai.com"});
+    gateway.write(
+        "config.yaml",
+        json!({"model_list": routes, "general_settings": {"master_key": KEY}}).to_string(),
+    );
+    let program = std::env::var("TEAM_LITELLM").expect("run this through .ci/run");
+    let mut proxy = gateway.program(program, &format!("--host 127.0.0.1 --port {port} --config config.yaml"));
+    let log = std::fs::File::create(gateway.root.join("log")).unwrap();
+    // Or it would fetch its tables from the internet.
+    proxy.env("LITELLM_LOCAL_MODEL_COST_MAP", "True").env("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True");
+    let mut proxy = proxy.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
+    await_port(port);
+
+    let ways = [
+        ("openai-chat:claude-sonnet-5-5", Wire::Messages),
+        ("openai:claude-sonnet-5-5", Wire::Messages),
+        ("anthropic:claude-sonnet-5-5", Wire::Messages),
+        ("anthropic:gpt-6-sol", Wire::Responses),
+        ("anthropic:plain", Wire::Chat),
+    ];
+    for (model, upstream_wire) in ways {
+        let project =
+            Project::new(worker).env("ANTHROPIC_BASE_URL", &url).env("OPENAI_BASE_URL", &format!("{url}/v1"));
+        let (project, before) = (project.env("OPENAI_API_KEY", KEY), gateway.server.count());
+        let run = project.run(&format!("run 'the goal' --timeout 1m --model {model}"));
+        let requests = &gateway.server.requests()[before..];
+        assert_eq!((run.code, &*run.stdout), (0, "all done\n"), "{model}: {}", run.stderr);
+        assert_eq!(project.read("hello.txt"), "hello");
+        assert!(requests.iter().all(|request| request.wire == upstream_wire), "{model}");
+        if upstream_wire == Wire::Messages {
+            assert!(requests.iter().all(|request| request.asks_for_caching()), "{model}");
+        }
+        // The strict server has checked each signature that came back.
+        if upstream_wire == Wire::Messages && !model.starts_with("openai:") {
+            has(&requests.last().unwrap().body.to_string(), "\"signature\"");
+        }
+        assert!(project.json("cost")["cached_tokens"].as_u64() > Some(0), "{model}");
+    }
+    proxy.kill().and_then(|()| proxy.wait()).unwrap();
+}
+
 #[test]
 #[ignore = "needs npm and Python"]
 fn npm_install_and_a_python_venv_work_in_the_sandbox() {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use super::calling::{Attempted, Streaming};
 use super::{ModelLoop, history};
 use crate::config::{Boss, Name};
-use crate::model::{Conversation, Failure, Item};
+use crate::model::{Conversation, FailureKind, Item};
 use crate::os::signal;
 use crate::prompt::{self, Prompt, Tag, system};
 use crate::store::journal::{Effect, Journal, MemberState, Record};
@@ -128,27 +128,26 @@ impl ModelLoop<'_> {
                 match self.ask(&conversation, Streaming::Hidden).await? {
                     Attempted::TryAgain => {}
                     Attempted::Reply(reply, _) if !reply.text.trim().is_empty() => return Ok(reply.text),
-                    Attempted::Failed(Failure::Overflow(_) | Failure::StaleThinking(_)) if halvings < 5 => {
-                        break;
-                    }
-                    Attempted::Failed(failure @ Failure::Fatal { .. }) => {
-                        return Err(self.give_up(format!(
-                            "{}: {}",
-                            self.caller.client.model,
-                            failure.message()
-                        )));
-                    }
-                    _ => {
-                        return Ok(format!(
-                            "No summary could be had. The last steps:\n{}",
-                            self.transcript(4000)?
-                        ));
-                    }
+                    Attempted::Failed(failure) => match failure.kind {
+                        FailureKind::Overflow | FailureKind::StaleThinking if halvings < 5 => break,
+                        FailureKind::Refused if as_it_is => break,
+                        FailureKind::Overflow | FailureKind::StaleThinking => return self.last_steps(),
+                        _ => {
+                            return Err(
+                                self.give_up(format!("{}: {}", self.caller.client.model, failure.message))
+                            );
+                        }
+                    },
+                    Attempted::Reply(..) => return self.last_steps(),
                 }
             }
             as_it_is = false;
             halvings += 1;
         }
+    }
+
+    fn last_steps(&self) -> Result<String> {
+        Ok(format!("No summary could be had. The last steps:\n{}", self.transcript(4000)?))
     }
 
     /// The conversation as plain text that any provider can read: its start and its end.

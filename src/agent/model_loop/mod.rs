@@ -4,6 +4,7 @@ mod calling;
 mod calls;
 mod compaction;
 mod history;
+mod meter;
 mod spending;
 mod subagent;
 
@@ -11,7 +12,7 @@ use anyhow::Result;
 
 use super::runner::{CannotGoOn, TurnRunner};
 use crate::member::Member;
-use crate::model::{Client, Failure, Reply, StopReason};
+use crate::model::{Client, Failure, FailureKind, Reply, StopReason};
 use crate::os::crash;
 use crate::prompt::{Prompt, system};
 use crate::store::journal::{CallRecord, Effect, MemberState, Record, ReplyRecord, TurnEnd};
@@ -92,7 +93,7 @@ impl TurnRunner for ModelLoop<'_> {
 
 impl ModelLoop<'_> {
     async fn take_reply(&self, reply: Reply, context_tokens: u64) -> Result<()> {
-        self.caller.forget_failures();
+        self.caller.forget_refusals();
         if let StopReason::Refused(reason) = reply.stop {
             self.member.warn(&reason);
             return self.record(Record::note([Effect::End(TurnEnd::Stuck(reason))])).await;
@@ -144,17 +145,35 @@ impl ModelLoop<'_> {
 
     async fn take_failure(&self, failure: Failure) -> Result<()> {
         let tries = self.caller.count_refusal();
-        match failure {
-            Failure::Overflow(_) if tries <= 3 => self.compact_for(CompactionReason::Overflow(tries)).await,
-            Failure::Overflow(message) => {
-                Err(self
-                    .give_up(format!("{message}, even after compacting. Use a model with a larger window")))
-            }
-            Failure::StaleThinking(_) if tries == 1 => {
+        match failure.kind {
+            FailureKind::Overflow if tries <= 3 => self.compact_for(CompactionReason::Overflow(tries)).await,
+            FailureKind::Overflow => Err(self.give_up(format!(
+                "{}, even after compacting. Use a model with a larger window",
+                failure.message
+            ))),
+            FailureKind::StaleThinking if tries == 1 => {
                 self.record(Record::note([Effect::ForgetThinking])).await
             }
-            failure => Err(self.give_up(format!("{}: {}", self.model_name(), failure.message()))),
+            // No list has every server's words for an overflow.
+            FailureKind::Refused if self.has_grown_large()? => {
+                self.member.warn(format_args!(
+                    "{}: {}. Compacting, in case the conversation is too long for it",
+                    self.model_name(),
+                    failure.message
+                ));
+                self.compact_for(CompactionReason::Overflow(tries)).await
+            }
+            _ => Err(self.give_up(format!("{}: {}", self.model_name(), failure.message))),
         }
+    }
+
+    /// A compacted conversation has no replies, so this is not true twice in a row.
+    fn has_grown_large(&self) -> Result<bool> {
+        const LARGE_BYTES: u64 = 8000;
+        let conversation = self.conversation()?;
+        let was_accepted =
+            self.member.state().conversation.head.as_ref().is_some_and(|head| head.replies > 0);
+        Ok(was_accepted && conversation.bytes() - conversation.bytes_before(0) >= LARGE_BYTES)
     }
 
     /// The lead is resumed by mail, and then starts its counts again.

@@ -6,22 +6,27 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 
 use super::ModelLoop;
+use crate::config::Price;
 use crate::member::Postponed;
-use crate::model::Conversation;
+use crate::model::{Conversation, Rates};
 use crate::os::clock::Timestamp;
 use crate::os::fs::Durability;
 use crate::os::process::Process;
 use crate::store::Team;
 use crate::store::events::{self, EventKind};
 use crate::store::journal::Waiting;
-use crate::store::ledger::{self, Account, Amount, Breakdown, Ledger, LedgerRecord};
+use crate::store::ledger::{self, Account, Amount, Breakdown, Ledger, LedgerRecord, Reservation};
+use crate::store::task::TaskId;
 use crate::team::budget::{self, Decision, Intent};
+use crate::text::Digest;
 
 const LONGEST_QUEUE_SLEEP: Duration = Duration::from_secs(1);
 
 pub(super) struct Spending {
     pub ledger: RefCell<Ledger>,
     process: Process,
+    /// The address and key that requests go to.
+    account: String,
     own: RefCell<Breakdown>,
     /// Spending that a full disk kept out of the ledger. The member neither asks nor rests before it is in.
     unbooked: RefCell<Option<LedgerRecord>>,
@@ -30,10 +35,11 @@ pub(super) struct Spending {
 }
 
 impl Spending {
-    pub fn open(team: &Team) -> Result<Self> {
+    pub fn open(team: &Team, account: Digest) -> Result<Self> {
         Ok(Self {
             ledger: RefCell::new(ledger::open(team)?),
             process: Process::current()?,
+            account: account.to_string(),
             own: RefCell::default(),
             unbooked: RefCell::default(),
             last_size: Cell::default(),
@@ -51,6 +57,12 @@ impl Spending {
         }
         self.unbooked.take();
         Ok(())
+    }
+
+    pub fn pause(&self, wait: Duration) -> Result<()> {
+        let paused =
+            LedgerRecord::Paused { account: self.account.clone(), until: Timestamp::now().plus(wait) };
+        self.ledger.borrow_mut().append(&paused, Durability::Cached)
     }
 
     pub fn note_size(&self, conversation: &Conversation, tokens: u64) {
@@ -75,28 +87,56 @@ struct RequestSize {
     reply: u64,
 }
 
+/// What a request may use, and how that is counted.
+#[derive(Clone, Copy)]
+pub(super) struct Allowance {
+    pub input_tokens: u64,
+    pub reply_tokens: u64,
+    pub rates: Option<Rates>,
+    /// The model's own is unknown, and a limit that the user has set must hold all the same.
+    pub is_price_assumed: bool,
+    /// It is not, if no limit counts the request.
+    pub is_reserved: bool,
+    pub task: Option<TaskId>,
+}
+
+impl Allowance {
+    fn worst(&self, reply_tokens: u64) -> Amount {
+        let usd = self.rates.map_or(0.0, |rates| rates.worst_usd(self.input_tokens, reply_tokens));
+        Amount { usd, tokens: self.input_tokens + reply_tokens }
+    }
+}
+
 impl ModelLoop<'_> {
-    /// Returns the most tokens that the reply may have, or `None` after a long wait.
+    /// `None` after a long wait.
     pub(super) async fn reserve(
         &self,
         conversation: &Conversation,
         reply_tokens: u64,
-    ) -> Result<Option<u64>> {
+    ) -> Result<Option<Allowance>> {
         let spending = &self.caller.spending;
         spending.flush()?;
         let size = RequestSize { input: spending.most_input_tokens(conversation), reply: reply_tokens };
-        let (mut sleep, mut dead) = (Duration::from_millis(2), Vec::new());
+        let mut sleep = Duration::from_millis(2);
         loop {
-            let (decision, revision) =
+            let (decision, allowance, revision) =
                 spending.ledger.borrow_mut().update(Durability::Cached, |account| {
-                    let decision = self.decide(account, size, &dead)?;
-                    Ok((self.reservation(account, size, &decision), (decision, account.revision)))
+                    let (decision, allowance) = self.decide(account, size)?;
+                    // We have nothing in flight, so a reservation in our name is of a request that was lost.
+                    if let Some(lost) = account.reservations.get(self.member.name()) {
+                        return Ok((Some(lost.as_spent(self.member.name())), (None, allowance, 0)));
+                    }
+                    let reservation =
+                        matches!(decision, Decision::Go { .. }).then(|| self.reservation(&allowance));
+                    Ok((reservation.flatten(), (Some(decision), allowance, account.revision)))
                 })?;
+            self.warn_of_price(&allowance);
             match decision {
-                Decision::Go { reply_tokens, .. } => return Ok(Some(reply_tokens)),
-                Decision::Queue => dead = self.await_room(size, &mut sleep).await?,
-                Decision::Paused(until) => return self.await_provider(until).await.map(|()| None),
-                Decision::Exhausted { reason } => {
+                None => {}
+                Some(Decision::Go { .. }) => return Ok(Some(allowance)),
+                Some(Decision::Queue) => self.await_room(size, &mut sleep).await?,
+                Some(Decision::Paused(until)) => return self.await_provider(until).await.map(|()| None),
+                Some(Decision::Exhausted { reason }) => {
                     self.pause_for_budget(reason, revision).await?;
                     bail!(Postponed);
                 }
@@ -104,45 +144,78 @@ impl ModelLoop<'_> {
         }
     }
 
-    fn worst(&self, input: u64, reply: u64) -> Amount {
-        Amount { usd: self.caller.client.facts.worst_usd(input, reply).unwrap_or(0.0), tokens: input + reply }
-    }
-
-    fn decide(&self, account: &Account, size: RequestSize, dead: &[Process]) -> Result<Decision> {
-        let member = self.member;
+    fn decide(&self, account: &Account, size: RequestSize) -> Result<(Decision, Allowance)> {
+        let (member, spending) = (self.member, &self.caller.spending);
         let mut own_budget = None;
         if let Some(budget) = member.profile.budget {
-            let mut own = self.caller.spending.own.borrow_mut();
+            let mut own = spending.own.borrow_mut();
             own.refresh(&member.team, account)?;
             own_budget = Some((budget, own.members.get(member.name()).copied().unwrap_or_default().amount()));
         }
+        let (own, team_budget) =
+            (member.profile.budget.unwrap_or_default(), account.budget(member.settings.budget));
+        let known = self.caller.client.facts.rates;
+        let is_price_assumed =
+            known.is_none() && (own.usd.is_some() || account.has_chosen_limit(member.settings.budget));
+        let state = member.state();
+        let mut allowance = Allowance {
+            input_tokens: size.input,
+            reply_tokens: size.reply,
+            rates: known.or_else(|| is_price_assumed.then(Rates::dearest)),
+            is_price_assumed,
+            is_reserved: team_budget.tokens.or(own.tokens).is_some(),
+            task: state.task_id().or(state.conversation.turn.as_ref().and_then(|turn| turn.completed)),
+        };
+        allowance.is_reserved |= allowance.worst(size.reply).usd > 0.0;
+
         let intent = Intent {
             member: member.name(),
-            provider: &self.caller.client.model.provider,
+            account: &spending.account,
             reply_tokens: size.reply,
-            worst: &|reply| self.worst(size.input, reply),
+            worst: &|reply| allowance.worst(reply),
             own_budget,
-            team_budget: account.budget(member.settings.budget),
-            dead,
+            team_budget,
         };
-        Ok(budget::decide(account, &intent, Timestamp::now()))
+        let decision = budget::decide(account, &intent, Timestamp::now());
+        if let Decision::Go { reply_tokens } = decision {
+            allowance.reply_tokens = reply_tokens;
+        }
+        Ok((decision, allowance))
     }
 
-    /// None is needed for a request that no limit counts.
-    fn reservation(&self, account: &Account, size: RequestSize, decision: &Decision) -> Option<LedgerRecord> {
-        let Decision::Go { reply_tokens, dead } = decision else { return None };
-        let worst = self.worst(size.input, *reply_tokens);
-        let counts = worst.usd > 0.0 || account.budget(self.member.settings.budget).tokens.is_some();
-        counts.then(|| LedgerRecord::Reserved {
+    fn reservation(&self, allowance: &Allowance) -> Option<LedgerRecord> {
+        allowance.is_reserved.then(|| LedgerRecord::Reserved {
             member: self.member.name().clone(),
-            process: self.caller.spending.process,
-            worst,
-            dead: dead.clone(),
+            reservation: Reservation {
+                process: self.caller.spending.process,
+                worst: allowance.worst(allowance.reply_tokens),
+                input_tokens: allowance.input_tokens,
+                model: self.caller.client.model.to_string(),
+                task: allowance.task,
+            },
+            dead: Vec::new(),
         })
     }
 
-    /// Looks without the lock, which those ahead of us need. Returns the holders that it found dead.
-    async fn await_room(&self, size: RequestSize, sleep: &mut Duration) -> Result<Vec<Process>> {
+    fn warn_of_price(&self, allowance: &Allowance) {
+        let model = &self.caller.client.model;
+        let meanwhile = match allowance.rates.map(|rates| rates.price()) {
+            None => "only a token budget applies".into(),
+            Some(Price { input, output, .. }) if allowance.is_price_assumed => {
+                format!(
+                    "it counts at the dearest known price, {input} in and {output} out for a million tokens"
+                )
+            }
+            Some(_) => return,
+        };
+        self.member.warn(format_args!(
+            "the price of {model} is unknown, so unless its server reports one, {meanwhile}. Add [prices.\"{}\"] to team.toml",
+            model.id
+        ));
+    }
+
+    /// Looks without the lock, which those ahead of us need.
+    async fn await_room(&self, size: RequestSize, sleep: &mut Duration) -> Result<()> {
         loop {
             // Requests are in flight, and inotify would wake the whole queue for each of them.
             tokio::time::sleep(sleep.mul_f64(0.5 + fastrand::f64())).await;
@@ -150,11 +223,11 @@ impl ModelLoop<'_> {
             let mut ledger = self.caller.spending.ledger.borrow_mut();
             // Asking after every holder is dear, so it takes a long sleep in which nothing moved, or chance.
             let is_still = !ledger.refresh()?;
-            let is_stuck = *sleep == LONGEST_QUEUE_SLEEP && (is_still || fastrand::u8(..32) == 0);
-            let holders = ledger.state().reservations.values().map(|(process, _)| *process);
-            let dead: Vec<Process> = holders.filter(|process| is_stuck && !process.is_alive()).collect();
-            if self.decide(ledger.state(), size, &dead)? != Decision::Queue {
-                return Ok(dead);
+            if *sleep == LONGEST_QUEUE_SLEEP && (is_still || fastrand::u8(..32) == 0) {
+                ledger::book_lost_requests(&mut ledger)?;
+            }
+            if self.decide(ledger.state(), size)?.0 != Decision::Queue {
+                return Ok(());
             }
         }
     }

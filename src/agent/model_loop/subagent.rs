@@ -111,7 +111,7 @@ impl ModelLoop<'_> {
         let (reply, context_tokens) =
             match member.unless_stopped(self.ask(&run.conversation, Streaming::Hidden)).await?? {
                 Attempted::TryAgain => return Ok(None),
-                Attempted::Failed(failure) => bail!("the helper failed: {}", failure.message()),
+                Attempted::Failed(failure) => bail!("the helper failed: {}", failure.message),
                 Attempted::Reply(reply, context_tokens) => (reply, context_tokens),
             };
         if let StopReason::Refused(reason) = &reply.stop {

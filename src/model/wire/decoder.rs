@@ -10,16 +10,24 @@ use crate::model::Item;
 use crate::model::Listener;
 use crate::model::Reply;
 
-pub(super) trait Decoder {
+pub(in crate::model) trait Decoder {
     /// Takes one event, and says whether it was the last.
     fn event(&mut self, event: &Value, listener: &mut dyn Listener) -> Result<bool, Failure>;
 
-    /// `None` if the stream ended before the reply did.
-    fn finish(self: Box<Self>, ids: &mut CallIds) -> Option<Result<Reply, Failure>>;
+    /// The events that would have streamed a reply which came in one piece.
+    fn events_of(&self, whole: Value) -> Vec<Value>;
+
+    /// Whether the event that ends a reply has come.
+    fn has_ended(&self) -> bool;
+
+    /// Whether, without that event, something has come that follows all of the content.
+    fn seems_whole(&self) -> bool;
+
+    fn finish(self: Box<Self>, ids: &mut CallIds) -> Result<Reply, Failure>;
 }
 
 /// Some servers leave out call ids, or repeat them, and then refuse their own replies.
-pub(super) struct CallIds<'a> {
+pub(in crate::model) struct CallIds<'a> {
     pub conversation: &'a Conversation,
     pub used: HashSet<String>,
 }
@@ -33,10 +41,9 @@ impl CallIds<'_> {
                 .any(|item| matches!(item, Item::ToolResult { call_id, .. } if call_id == id))
         };
         let is_good = |id: &&str| !id.is_empty() && !self.used.contains(*id) && !is_old(id);
-        let id = given
-            .as_str()
-            .filter(is_good)
-            .map_or_else(|| format!("call_{:016x}", fastrand::u64(..)), str::to_owned);
+        // Mistral takes nothing but nine letters or digits.
+        let fresh = || std::iter::repeat_with(fastrand::alphanumeric).take(9).collect();
+        let id = given.as_str().filter(is_good).map_or_else(fresh, str::to_owned);
         self.used.insert(id.clone());
         id
     }
@@ -59,6 +66,14 @@ pub(super) fn string(value: &Value) -> &str {
 /// A count of tokens, capped so that no sum of them overflows.
 pub(super) fn tokens(value: &Value) -> Option<u64> {
     value.as_u64().map(|count| count.min(u32::MAX.into()))
+}
+
+/// The price that a gateway gives. Some give 0 for one that they do not know.
+pub(super) fn reported_usd(usage: &Value) -> Option<f64> {
+    // With the user's own upstream key, `cost` is only the gateway's fee.
+    let upstream =
+        usage["cost_details"]["upstream_inference_cost"].as_f64().filter(|_| usage["is_byok"] == true);
+    Some(usage["cost"].as_f64()? + upstream.unwrap_or(0.0)).filter(|usd| *usd > 0.0 && *usd < 1e6)
 }
 
 /// Adds a streamed piece to a field of an object.

@@ -4,6 +4,7 @@ use serde_json::Value;
 use serde_json::json;
 
 use super::{chat, messages, responses};
+use crate::model::dialect::Dialect;
 use crate::model::{Content, ContentPart, Conversation, Image, Item, MediaType, Request};
 
 fn text(text: &str) -> Content {
@@ -31,7 +32,7 @@ fn illustrated() -> Conversation {
 }
 
 fn request(conversation: &Conversation) -> Request<'_> {
-    Request { conversation, max_tokens: 1, effort: None }
+    Request { conversation, max_tokens: 1, max_bytes: None, effort: None }
 }
 
 fn bytes(body: impl serde::Serialize) -> String {
@@ -47,9 +48,9 @@ fn text_alone_is_a_bare_string() {
     let conversation = conversation(text("hi"), text(""));
     let request = request(&conversation);
     assert_eq!(
-        bytes(messages::content(&request)),
+        bytes(messages::content(&request, &Dialect::default())),
         concat!(
-            r#"{"system":[{"type":"text","text":"rules","cache_control":{"type":"ephemeral"}}],"#,
+            r#"{"system":[{"type":"text","text":"rules"}],"#,
             r#""messages":[{"role":"user","content":"hi"},{"role":"assistant","content":["reply"]},"#,
             r#"{"role":"user","content":[{"type":"tool_result","tool_use_id":"a","content":""},"#,
             r#"{"type":"tool_result","tool_use_id":"b","content":"no","is_error":true}]}]}"#,
@@ -64,7 +65,7 @@ fn text_alone_is_a_bare_string() {
         )
     );
     assert_eq!(
-        bytes(chat::content(&request)),
+        bytes(chat::content(&request, &Dialect::default())),
         concat!(
             r#"{"messages":[{"role":"system","content":"rules"},{"role":"user","content":"hi"},["reply"],"#,
             r#"{"role":"tool","tool_call_id":"a","content":""},"#,
@@ -77,7 +78,7 @@ fn text_alone_is_a_bare_string() {
 fn messages_takes_images_as_blocks() {
     let image =
         |kind| json!({"type": "image", "source": {"type": "base64", "media_type": kind, "data": "QUJD"}});
-    let sent = &parsed(messages::content(&request(&illustrated())))["messages"];
+    let sent = &parsed(messages::content(&request(&illustrated()), &Dialect::default()))["messages"];
     assert_eq!(sent[0]["content"], json!([{"type": "text", "text": "look"}, image("image/png")]));
     assert_eq!(
         sent[2]["content"][0]["content"],
@@ -105,7 +106,7 @@ fn chat_sends_the_images_of_tools_after_the_last_result() {
     let mut conversation = illustrated();
     conversation.items.push(Item::User(text("go on")));
     assert_eq!(
-        parsed(chat::content(&request(&conversation)))["messages"],
+        parsed(chat::content(&request(&conversation), &Dialect::default()))["messages"],
         json!([
             {"role": "system", "content": "rules"},
             {"role": "user", "content": [{"type": "text", "text": "look"}, image("data:image/png;base64,QUJD")]},
@@ -124,7 +125,7 @@ fn chat_sends_the_images_of_tools_after_the_last_result() {
 #[test]
 fn blank_text_beside_an_image_is_left_out() {
     let conversation = conversation(with_image("", MediaType::Gif), with_image(" \n", MediaType::Webp));
-    let sent = &parsed(messages::content(&request(&conversation)))["messages"];
+    let sent = &parsed(messages::content(&request(&conversation), &Dialect::default()))["messages"];
     assert_eq!(sent[0]["content"][0]["source"]["media_type"], "image/gif");
     assert_eq!(sent[2]["content"][0]["content"][0]["source"]["media_type"], "image/webp");
 }

@@ -1,5 +1,6 @@
 //! Anthropic's Messages API.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
@@ -7,24 +8,28 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use super::decoder::{CallIds, Decoder, append, is_identifier, replayable_name, string, tokens};
-use crate::model::catalog::Facts;
+use super::CacheMark;
+use super::decoder::{
+    CallIds, Decoder, append, is_identifier, replayable_name, reported_usd, string, tokens,
+};
+use crate::model::catalog::{Facts, Trait};
+use crate::model::dialect::Dialect;
 use crate::model::{
-    Call, Content, EncodedContent, Failure, Item, Listener, Reply, Request, StopReason, Usage,
+    Call, Content, EncodedContent, Failure, FailureKind, Item, Listener, Reply, Request, StopReason, Usage,
 };
 
 pub fn options(request: &Request, facts: &Facts) -> Value {
-    let mut options = json!({"max_tokens": request.max_tokens, "cache_control": {"type": "ephemeral"}});
-    if facts.reasons {
+    let mut options = json!({"max_tokens": request.max_tokens});
+    if facts.has(Trait::AdaptiveThinking) {
         options["thinking"] = json!({"type": "adaptive", "display": "summarized"});
     }
-    if let Some(effort) = request.effort.filter(|_| facts.takes_effort()) {
+    if let Some(effort) = request.effort.filter(|_| !facts.is_claude() || facts.may_have(Trait::Effort)) {
         options["output_config"] = json!({"effort": effort});
     }
     options
 }
 
-pub fn content<'a>(request: &Request<'a>) -> impl Serialize + 'a {
+pub fn content<'a>(request: &Request<'a>, dialect: &Dialect) -> impl Serialize + use<'a> {
     #[derive(Serialize)]
     struct MessagesBody<'a> {
         system: Value,
@@ -53,17 +58,30 @@ pub fn content<'a>(request: &Request<'a>) -> impl Serialize + 'a {
         content: EncodedContent<'a, MessagesPart<'a>>,
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         is_error: bool,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        cache_control: Option<CacheMark>,
     }
 
     let conversation = request.conversation;
     let mut messages = Vec::new();
     for item in &conversation.items {
         match item {
-            Item::User(content) => messages.push(MessagesEntry::User(encode(content))),
+            Item::User(content) => {
+                let mut content = encode(content);
+                // Only a part can have a mark, and nothing but the mark may move.
+                if dialect.marks_last_message() {
+                    content.as_parts(MessagesPart::text);
+                }
+                messages.push(MessagesEntry::User(content));
+            }
             Item::Assistant(native) => messages.push(MessagesEntry::Assistant(native)),
             Item::ToolResult { call_id, content, is_error } => {
-                let result =
-                    ToolResultBlock { tool_use_id: call_id, content: encode(content), is_error: *is_error };
+                let result = ToolResultBlock {
+                    tool_use_id: call_id,
+                    content: encode(content),
+                    is_error: *is_error,
+                    cache_control: None,
+                };
                 match messages.last_mut() {
                     Some(MessagesEntry::Results(results)) => results.push(result),
                     _ => messages.push(MessagesEntry::Results(vec![result])),
@@ -71,10 +89,27 @@ pub fn content<'a>(request: &Request<'a>) -> impl Serialize + 'a {
             }
         }
     }
+    let last_mark = match messages.last_mut().filter(|_| dialect.marks_last_message()) {
+        Some(MessagesEntry::Results(results)) => results.last_mut().map(|result| &mut result.cache_control),
+        Some(MessagesEntry::User(EncodedContent::Parts(parts))) => {
+            parts.iter_mut().rev().find_map(|part| match part {
+                MessagesPart::Text { cache_control, .. } => Some(cache_control),
+                MessagesPart::Image { .. } => None,
+            })
+        }
+        _ => None,
+    };
+    if let Some(mark) = last_mark {
+        *mark = Some(CacheMark::Ephemeral);
+    }
+    let mut system = json!([{"type": "text", "text": conversation.system}]);
+    // This mark is what members of one kind share. The other follows the conversation.
+    if dialect.takes_cache_control() {
+        system[0]["cache_control"] = json!(CacheMark::Ephemeral);
+    }
     let tools = conversation.tools.iter();
     MessagesBody {
-        // This mark is what members of one kind share. The one at the top level follows the conversation.
-        system: json!([{"type": "text", "text": conversation.system, "cache_control": {"type": "ephemeral"}}]),
+        system,
         tools: tools
             .map(|tool| MessagesTool {
                 name: &tool.name,
@@ -89,8 +124,20 @@ pub fn content<'a>(request: &Request<'a>) -> impl Serialize + 'a {
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
 enum MessagesPart<'a> {
-    Text { text: &'a str },
-    Image { source: ImageSource<'a> },
+    Text {
+        text: Cow<'a, str>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        cache_control: Option<CacheMark>,
+    },
+    Image {
+        source: ImageSource<'a>,
+    },
+}
+
+impl<'a> MessagesPart<'a> {
+    fn text(text: impl Into<Cow<'a, str>>) -> Self {
+        Self::Text { text: text.into(), cache_control: None }
+    }
 }
 
 #[derive(Serialize)]
@@ -101,12 +148,9 @@ struct ImageSource<'a> {
 }
 
 fn encode(content: &Content) -> EncodedContent<'_, MessagesPart<'_>> {
-    content.encode(
-        |text| MessagesPart::Text { text },
-        |image| MessagesPart::Image {
-            source: ImageSource { media_type: image.media_type.as_str(), data: &image.base64 },
-        },
-    )
+    content.encode(MessagesPart::text, |image| MessagesPart::Image {
+        source: ImageSource { media_type: image.media_type.as_str(), data: &image.base64 },
+    })
 }
 
 #[derive(Default)]
@@ -125,7 +169,13 @@ impl MessagesDecoder {
         let get = |name| self.usage.get(name).and_then(tokens).unwrap_or(0);
         let (cache_read, cache_write) = (get("cache_read_input_tokens"), get("cache_creation_input_tokens"));
         let input = get("input_tokens") + cache_read + cache_write;
-        listener.usage(Usage { input, cache_read, cache_write, output: get("output_tokens") });
+        listener.usage(Usage {
+            input,
+            cache_read,
+            cache_write,
+            output: get("output_tokens"),
+            usd: reported_usd(usage),
+        });
     }
 }
 
@@ -160,13 +210,25 @@ impl Decoder for MessagesDecoder {
         Ok(self.complete)
     }
 
-    fn finish(self: Box<Self>, ids: &mut CallIds) -> Option<Result<Reply, Failure>> {
-        if self.complete { Some(self.reply(ids)) } else { None }
+    fn events_of(&self, whole: Value) -> Vec<Value> {
+        let blocks = whole["content"].as_array().into_iter().flatten().enumerate();
+        let blocks = blocks.map(
+            |(index, block)| json!({"type": "content_block_start", "index": index, "content_block": block}),
+        );
+        let end = json!({"type": "message_delta", "delta": whole, "usage": whole["usage"]});
+        let stop = whole["stop_reason"].is_string().then(|| json!({"type": "message_stop"}));
+        blocks.chain([end]).chain(stop).collect()
     }
-}
 
-impl MessagesDecoder {
-    fn reply(self, ids: &mut CallIds) -> Result<Reply, Failure> {
+    fn has_ended(&self) -> bool {
+        self.complete
+    }
+
+    fn seems_whole(&self) -> bool {
+        !self.stop.is_null()
+    }
+
+    fn finish(self: Box<Self>, ids: &mut CallIds) -> Result<Reply, Failure> {
         let mut blocks: Vec<Value> =
             self.blocks.into_values().filter(|block| !block.is_empty()).map(Value::Object).collect();
         // The model can write an empty text block, which the API then refuses to take back.
@@ -177,7 +239,7 @@ impl MessagesDecoder {
             "pause_turn" | "compaction" => StopReason::Paused,
             "max_tokens" => return Ok(Reply::cut_off(text, |text| json!([{"type": "text", "text": text}]))),
             "model_context_window_exceeded" => {
-                return Err(Failure::Overflow("the reply reached the end of the window".into()));
+                return Err(Failure::new(FailureKind::Overflow, "the reply reached the end of the window"));
             }
             "schema_enforcement_failed" => return Ok(Reply::empty(StopReason::Discarded)),
             "refusal" => {

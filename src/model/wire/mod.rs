@@ -1,200 +1,209 @@
 //! The three wire formats, and the way from the bytes of a stream to a reply in any of them.
 
 pub(super) mod chat;
+mod chat_decoder;
 mod decoder;
+#[cfg(test)]
+mod decoding_tests;
 #[cfg(test)]
 mod encoding_tests;
 pub(super) mod messages;
 pub(super) mod responses;
 
+use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
+use std::time::{Duration, Instant};
 
 use futures_util::{Stream, StreamExt};
-use serde_json::Value;
+use serde::Serialize;
+use serde_json::{Map, Value};
 
-use super::{Conversation, Failure, Listener, Reply};
+use super::dialect::Dialect;
+use super::{Failure, FailureKind, Listener, Reply, Request};
 use crate::config::Wire;
 use crate::os::fs::MIB;
 use decoder::{CallIds, Decoder, string};
 
 /// Far more than the longest reply, even with an event around each token.
 const MAX_STREAM_BYTES: usize = 96 * MIB;
+/// A model may think for long behind its pings, so they buy this many times `stream_timeout`.
+const PING_PATIENCE: u32 = 3;
 
-pub(super) async fn decode<B: AsRef<[u8]>, E: std::fmt::Display>(
-    wire: Wire,
-    model: &str,
-    bytes: impl Stream<Item = Result<B, E>>,
-    conversation: &Conversation,
-    listener: &mut dyn Listener,
-) -> Result<Reply, Failure> {
-    let mut decoder: Box<dyn Decoder> = match wire {
+/// Asks Claude to cache everything up to here.
+#[derive(Clone, Copy, Serialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub(super) enum CacheMark {
+    Ephemeral,
+}
+
+pub(super) struct Decoded {
+    pub reply: Reply,
+    /// How it breaks the format, though nothing seems to be missing from it.
+    pub flaw: Option<&'static str>,
+}
+
+pub(super) fn decoder(wire: Wire, dialect: &Dialect) -> Box<dyn Decoder> {
+    match wire {
         Wire::Messages => Box::<messages::MessagesDecoder>::default(),
         Wire::Responses => Box::<responses::ResponsesDecoder>::default(),
-        Wire::Chat => Box::new(chat::ChatDecoder::new(model)),
-    };
-    let mut total = 0;
-    let bytes = bytes.map(|chunk| {
-        let chunk = chunk.map_err(|error| std::io::Error::other(format!("{error:#}")))?;
-        total += chunk.as_ref().len();
-        if total > MAX_STREAM_BYTES {
-            Err(std::io::Error::other("it does not end"))
-        } else {
-            Ok(std::io::Cursor::new(chunk))
-        }
+        Wire::Chat => Box::new(chat_decoder::ChatDecoder::new(dialect)),
+    }
+}
+
+pub(super) async fn decode<B: AsRef<[u8]>>(
+    decoder: Box<dyn Decoder>,
+    bytes: impl Stream<Item = Result<B, Failure>>,
+    request: &Request<'_>,
+    silence: Duration,
+    listener: &mut dyn Listener,
+) -> Result<Decoded, Failure> {
+    let (mut total, progress) = (0, Cell::new(Instant::now()));
+    // The parser of events passes on only the text of an error.
+    let broken = RefCell::new(None);
+    let bounded = bytes.map(|chunk| {
+        total += chunk.as_ref().map_or(0, |chunk| chunk.as_ref().len());
+        let failure = match chunk {
+            Ok(_) if total > MAX_STREAM_BYTES => Failure::new(FailureKind::Overrun, "the reply does not end"),
+            Ok(_) if progress.get().elapsed() > PING_PATIENCE * silence => {
+                Failure::new(FailureKind::Silent, "the reply fell silent, with nothing but pings")
+            }
+            Ok(chunk) => return Ok(std::io::Cursor::new(chunk)),
+            Err(failure) => failure,
+        };
+        broken.replace(Some(failure));
+        Err(std::io::Error::from(std::io::ErrorKind::Other))
     });
+    let failure = |error: &dyn std::fmt::Display| {
+        broken.take().unwrap_or_else(|| malformed(format!("the reply is garbled: {error}")))
+    };
+    let mut bytes = std::pin::pin!(bounded.peekable());
+    let mut reading =
+        Reading { decoder, request, listener, progress: &progress, output_bytes: 0, flaw: None };
+
+    let first = bytes.as_mut().peek().await.and_then(|chunk| chunk.as_ref().ok());
+    if first.is_some_and(|chunk| chunk.get_ref().as_ref().trim_ascii_start().starts_with(b"{")) {
+        let mut whole = Vec::new();
+        while let Some(chunk) = bytes.next().await {
+            whole.extend_from_slice(chunk.map_err(|error| failure(&error))?.get_ref().as_ref());
+        }
+        return reading.take_whole(serde_json::from_slice(&whole).map_err(|error| failure(&error))?);
+    }
     let mut events = std::pin::pin!(sse_stream::SseByteStream::new(bytes));
     while let Some(event) = events.next().await {
-        let event = event.map_err(|error| Failure::transient(format!("the reply broke off: {error}")))?;
-        let Some(data) = event.data.filter(|data| !data.trim().is_empty()) else { continue };
-        if data.trim() == "[DONE]" {
+        let data = event.map_err(|error| failure(&error))?.data.unwrap_or_default();
+        let is_last = match (data.trim(), serde_json::from_str(&data)) {
+            ("", _) => false,
+            ("[DONE]", _) => return reading.finish(true),
+            (_, Ok(event)) => reading.take(&event)?,
+            (data, Err(error)) if data.contains(['{', '}', '"']) => return Err(failure(&error)),
+            // It cannot have been a piece of the reply.
+            (_, Err(_)) => {
+                reading.flaw = Some("the reply has lines that are not JSON");
+                false
+            }
+        };
+        if is_last {
             break;
         }
-        let event: Value = serde_json::from_str(&data)
-            .map_err(|error| Failure::transient(format!("the reply is not JSON: {error}")))?;
+    }
+    reading.finish(false)
+}
+
+struct Reading<'a> {
+    decoder: Box<dyn Decoder>,
+    request: &'a Request<'a>,
+    listener: &'a mut dyn Listener,
+    /// When the model last produced something.
+    progress: &'a Cell<Instant>,
+    output_bytes: u64,
+    flaw: Option<&'static str>,
+}
+
+impl Reading<'_> {
+    /// Says whether that was the last event.
+    fn take(&mut self, event: &Value) -> Result<bool, Failure> {
         if let Some(error) = event.get("error").filter(|error| !error.is_null()) {
             return Err(Failure::from_event(error));
         }
-        listener.output(string_bytes(event.get("delta").unwrap_or(&event["choices"][0]["delta"])));
-        if decoder.event(&event, listener)? {
-            break;
+        let bytes = output_bytes(event.get("delta").unwrap_or(&event["choices"][0]["delta"]));
+        let begins_or_ends_a_part =
+            ["start", "stop", "added", "done"].iter().any(|end| string(&event["type"]).ends_with(end));
+        if bytes > 0 || begins_or_ends_a_part {
+            self.progress.set(Instant::now());
         }
+        self.listener.output(bytes);
+        self.output_bytes += bytes as u64;
+        if self.request.max_bytes.is_some_and(|limit| self.output_bytes > limit) {
+            let message = format!("the reply went on past its limit of {} tokens", self.request.max_tokens);
+            return Err(Failure::new(FailureKind::Overrun, message));
+        }
+        self.decoder.event(event, self.listener)
     }
-    let reply = decoder.finish(&mut CallIds { conversation, used: HashSet::new() });
-    reply.unwrap_or_else(|| Err(Failure::transient("the reply ended before it was complete")))
+
+    /// From a server that does not stream. All of it is paid for, so its length is no reason to refuse it.
+    fn take_whole(mut self, whole: Value) -> Result<Decoded, Failure> {
+        if let Some(error) = whole.get("error").filter(|error| !error.is_null()) {
+            return Err(Failure::from_event(error));
+        }
+        self.listener.output(output_bytes(&whole));
+        for event in self.decoder.events_of(whole) {
+            self.decoder.event(&event, self.listener)?;
+        }
+        self.finish(true)
+    }
+
+    /// `is_closed` if the server has said that no more is coming.
+    fn finish(self, is_closed: bool) -> Result<Decoded, Failure> {
+        let incomplete = || malformed("the reply ended before it was complete".into());
+        let (has_ended, seems_whole) = (self.decoder.has_ended(), is_closed || self.decoder.seems_whole());
+        if !has_ended && !seems_whole {
+            return Err(incomplete());
+        }
+        let reply = self
+            .decoder
+            .finish(&mut CallIds { conversation: self.request.conversation, used: HashSet::new() })?;
+        if has_ended {
+            return Ok(Decoded { reply, flaw: self.flaw });
+        }
+        let calls_parse =
+            reply.calls.iter().all(|call| serde_json::from_str::<Map<_, _>>(&call.arguments).is_ok());
+        if reply.native.is_null() || !calls_parse {
+            return Err(incomplete());
+        }
+        Ok(Decoded { reply, flaw: Some("the reply lacks its last event") })
+    }
 }
 
-fn string_bytes(value: &Value) -> usize {
+fn malformed(message: String) -> Failure {
+    Failure::new(FailureKind::Malformed, message)
+}
+
+/// What the model generated, without labels, signatures, and reasoning that a gateway says twice.
+fn output_bytes(value: &Value) -> usize {
+    const GENERATED: [&str; 15] = [
+        "content",
+        "text",
+        "thinking",
+        "reasoning",
+        "reasoning_content",
+        "refusal",
+        "partial_json",
+        "tool_calls",
+        "function",
+        "function_call",
+        "name",
+        "arguments",
+        "choices",
+        "message",
+        "output",
+    ];
     match value {
-        Value::Array(items) => items.iter().map(string_bytes).sum(),
-        Value::Object(fields) => fields
-            .iter()
-            .filter(|(key, _)| !matches!(key.as_str(), "type" | "role" | "signature"))
-            .map(|(_, value)| string_bytes(value))
-            .sum(),
+        Value::Array(items) => items.iter().map(output_bytes).sum(),
+        Value::Object(fields) => {
+            let bytes = |key: &str| fields.get(key).map_or(0, output_bytes);
+            let said_twice = bytes("reasoning").min(bytes("reasoning_content"));
+            GENERATED.into_iter().map(bytes).sum::<usize>() - said_twice
+        }
         other => string(other).len(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::path::Path;
-
-    use super::*;
-    use crate::model::{StopReason, Usage};
-
-    #[derive(Default)]
-    struct Heard(String, Usage);
-
-    impl Listener for Heard {
-        fn text(&mut self, text: &str) {
-            self.0 += text;
-        }
-
-        fn output(&mut self, _: usize) {}
-
-        fn usage(&mut self, usage: Usage) {
-            self.1 = usage;
-        }
-    }
-
-    fn fixtures() -> std::path::PathBuf {
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/streams")
-    }
-
-    fn parse(name: &str, chunks: Vec<&[u8]>) -> (Result<Reply, Failure>, Heard) {
-        let wire = if name.contains("anthropic") { Wire::Messages } else { Wire::Chat };
-        let bytes = futures_util::stream::iter(chunks.into_iter().map(Ok::<_, String>));
-        let mut heard = Heard::default();
-        let conversation = Conversation::default();
-        let reply =
-            futures_util::FutureExt::now_or_never(decode(wire, "model", bytes, &conversation, &mut heard));
-        (reply.unwrap(), heard)
-    }
-
-    #[test]
-    fn recorded_streams_parse_however_they_are_cut() {
-        let mut random = fastrand::Rng::with_seed(1);
-        let mut streams = 0;
-        for entry in ["ollama", "llama-server"]
-            .iter()
-            .flat_map(|server| std::fs::read_dir(fixtures().join(server)).unwrap())
-        {
-            let path = entry.unwrap().path();
-            let name = path.file_name().unwrap().to_str().unwrap();
-            if !name.ends_with(".sse") {
-                continue;
-            }
-            streams += 1;
-            let bytes = std::fs::read(&path).unwrap();
-            let (whole, heard) = parse(name, vec![&bytes]);
-            let whole = whole.unwrap();
-            assert!(heard.1.input > 0 && heard.1.output > 0, "{path:?}");
-            assert_eq!(heard.0, whole.text, "{path:?}");
-            match name {
-                _ if name.contains("cut-by-max") => {
-                    assert_eq!((&whole.stop, whole.calls.len()), (&StopReason::MaxTokens, 0))
-                }
-                _ if name.contains("parallel") => assert!(whole.calls.len() >= 2, "{path:?}"),
-                _ if name.contains("tool-call") => assert_eq!(whole.calls[0].name, "read_file", "{path:?}"),
-                _ => assert!(!whole.text.is_empty() && whole.calls.is_empty(), "{path:?}"),
-            }
-            assert!(
-                whole
-                    .calls
-                    .iter()
-                    .all(|call| serde_json::from_str::<Value>(&call.arguments).unwrap().is_object())
-            );
-            for size in [1, 2, 3].into_iter().chain(std::iter::repeat_with(|| random.usize(4..700)).take(20))
-            {
-                let cut = parse(name, bytes.chunks(size).collect()).0.unwrap();
-                assert_eq!(
-                    (&cut.text, &cut.calls, &cut.native),
-                    (&whole.text, &whole.calls, &whole.native),
-                    "{path:?} in {size}s"
-                );
-            }
-            let half = parse(name, vec![&bytes[..bytes.len() / 3]]).0;
-            assert!(matches!(half, Err(Failure::Transient { .. })), "{path:?}");
-        }
-        assert_eq!(streams, 13);
-    }
-
-    #[test]
-    fn recorded_errors_are_sorted() {
-        let sort = |file, status| {
-            Failure::from_status(
-                reqwest::StatusCode::from_u16(status).unwrap(),
-                &Default::default(),
-                &std::fs::read_to_string(fixtures().join(file)).unwrap(),
-            )
-        };
-        assert!(matches!(sort("llama-server/openai-error-context-overflow.json", 400), Failure::Overflow(_)));
-        assert!(matches!(sort("llama-server/anthropic-error-loading.json", 503), Failure::Transient { .. }));
-        assert!(
-            matches!(sort("ollama/anthropic-error-unknown-model.json", 404), Failure::Fatal { message, .. } if message.contains("not found"))
-        );
-        assert!(
-            matches!(sort("ollama/openai-error-no-tool-support.json", 400), Failure::Fatal { message, .. } if message.contains("does not support tools"))
-        );
-    }
-
-    #[test]
-    fn the_quirks_of_compatible_servers_are_absorbed() {
-        let stream = r#": PROCESSING
-
-data:{"choices":[{"delta":{"reasoning_content":"h","tool_calls":[{"index":0,"id":"a","function":{"name":"one","arguments":{"x":1}},"extra_content":{"sig":"s"}}]}}]}
-
-data:{"choices":[{"delta":{"reasoning_content":"m","tool_calls":[{"index":0,"id":"b","function":{"name":"two","arguments":"{"}}]}}]}
-
-data:{"choices":[{"delta":{"tool_calls":[{"function":{"arguments":"}"}},{"function":{"name":"three"}}]},"finish_reason":"stop"}]}
-
-"#;
-        let reply = parse("openai", vec![stream.as_bytes()]).0.unwrap();
-        let calls: Vec<_> =
-            reply.calls.iter().map(|call| (call.name.as_str(), call.arguments.as_str())).collect();
-        assert_eq!(calls, [("one", r#"{"x":1}"#), ("two", "{}"), ("three", "{}")]);
-        assert_eq!(reply.native["tool_calls"][2]["id"], reply.calls[2].id);
-        assert_eq!(reply.native["tool_calls"][0]["extra_content"]["sig"], "s");
-        assert_eq!(reply.native["reasoning_content"], "hm");
     }
 }

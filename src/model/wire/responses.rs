@@ -1,26 +1,14 @@
 //! OpenAI's Responses API, used statelessly: every output item goes back as input.
 
 use serde::Serialize;
-use serde_json::Value;
-use serde_json::json;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
-use crate::model::Call;
-use crate::model::Content;
-use crate::model::EncodedContent;
-use crate::model::Failure;
-use crate::model::Item;
-use crate::model::Listener;
-use crate::model::Reply;
-use crate::model::Request;
-use crate::model::StopReason;
-use crate::model::Usage;
-use crate::model::catalog::Facts;
-use crate::model::wire::decoder::CallIds;
-use crate::model::wire::decoder::Decoder;
-use crate::model::wire::decoder::replayable_name;
-use crate::model::wire::decoder::string;
-use crate::model::wire::decoder::tokens;
+use super::decoder::{CallIds, Decoder, replayable_name, string, tokens};
+use crate::model::catalog::{Facts, Trait};
+use crate::model::{
+    Call, Content, EncodedContent, Failure, Item, Listener, Reply, Request, StopReason, Usage,
+};
 use crate::text::Digest;
 
 pub fn options(request: &Request, facts: &Facts) -> Value {
@@ -31,8 +19,12 @@ pub fn options(request: &Request, facts: &Facts) -> Value {
     });
     match request.effort {
         Some(effort) => options["reasoning"] = json!({"effort": effort, "summary": "auto"}),
-        None if facts.reasons => options["reasoning"] = json!({"summary": "auto"}),
+        None if facts.has(Trait::Reasons) => options["reasoning"] = json!({"summary": "auto"}),
         None => {}
+    }
+    // OpenAI sends it unasked, but Azure has not, and then refuses the reasoning that comes back without it.
+    if facts.may_have(Trait::Reasons) {
+        options["include"] = json!(["reasoning.encrypted_content"]);
     }
     options
 }
@@ -131,6 +123,7 @@ impl Decoder for ResponsesDecoder {
                 cache_read: count("/input_tokens_details/cached_tokens"),
                 cache_write: count("/input_tokens_details/cache_write_tokens"),
                 output: count("/output_tokens"),
+                usd: super::decoder::reported_usd(usage),
             });
         }
         match string(&event["type"]) {
@@ -147,24 +140,40 @@ impl Decoder for ResponsesDecoder {
             "error" => return Err(Failure::from_event(event)),
             _ => {}
         }
-        Ok(self.incomplete.is_some())
+        // Some servers give the items only in the last event.
+        if self.has_ended() && self.items.is_empty() {
+            self.items.extend(
+                response["output"].as_array().into_iter().flatten().filter(|item| item.is_object()).cloned(),
+            );
+        }
+        Ok(self.has_ended())
     }
 
-    fn finish(mut self: Box<Self>, ids: &mut CallIds) -> Option<Result<Reply, Failure>> {
+    fn events_of(&self, whole: Value) -> Vec<Value> {
+        vec![json!({"type": format!("response.{}", string(&whole["status"])), "response": whole})]
+    }
+
+    fn has_ended(&self) -> bool {
+        self.incomplete.is_some()
+    }
+
+    /// Any item may be followed by another.
+    fn seems_whole(&self) -> bool {
+        false
+    }
+
+    fn finish(mut self: Box<Self>, ids: &mut CallIds) -> Result<Reply, Failure> {
         let messages = self.items.iter().filter(|item| item["type"] == "message");
         let parts =
             || messages.clone().flat_map(|message| message["content"].as_array().into_iter().flatten());
         let text: String = parts().map(|part| string(&part["text"])).collect();
         let refusal: String = parts().map(|part| string(&part["refusal"])).collect();
-        let refused = |reason: String| Some(Ok(Reply::empty(StopReason::Refused(reason))));
-        match self.incomplete.as_deref()? {
+        let refused = |reason: String| Ok(Reply::empty(StopReason::Refused(reason)));
+        match self.incomplete.as_deref().unwrap_or_default() {
             "" if refusal.is_empty() => {}
             "" => return refused(format!("the model refused. {refusal}")),
             "max_output_tokens" => {
-                return Some(Ok(Reply::cut_off(
-                    text,
-                    |text| json!([{"role": "assistant", "content": text}]),
-                )));
+                return Ok(Reply::cut_off(text, |text| json!([{"role": "assistant", "content": text}])));
             }
             other => return refused(format!("the provider stopped the reply: {other}")),
         }
@@ -180,11 +189,11 @@ impl Decoder for ResponsesDecoder {
         let calls: Vec<Call> =
             self.items.iter_mut().filter(|item| item["type"] == "function_call").map(close).collect();
         let is_empty = calls.is_empty() && text.trim().is_empty();
-        Some(Ok(Reply {
+        Ok(Reply {
             text,
             calls,
             native: if is_empty { Value::Null } else { self.items.into() },
             stop: StopReason::Done,
-        }))
+        })
     }
 }
