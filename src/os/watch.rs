@@ -50,6 +50,13 @@ impl Changes {
         }
     }
 
+    pub fn touches_entry_of(&self, dir: &Path) -> bool {
+        match self {
+            Self::Paths(paths) => paths.iter().any(|path| path.parent() == Some(dir)),
+            Self::Everything => true,
+        }
+    }
+
     fn is_empty(&self) -> bool {
         matches!(self, Self::Paths(paths) if paths.is_empty())
     }

@@ -106,8 +106,10 @@ pub async fn run(
             () = exits.next() => supervisor.reap(),
             changed = supervisor.view.changed() => {
                 changes = changed;
-                // The same change wakes a member, which should have the processor first.
-                std::thread::sleep(MEMBERS_HEAD_START);
+                // Mail wakes a member too, which should have the processor first. For a task it waits for us.
+                if !changes.touches_entry_of(&team.tasks_dir()) {
+                    std::thread::sleep(MEMBERS_HEAD_START);
+                }
             }
             () = maybe(deadline.map(tokio::time::sleep_until)) => {}
         }

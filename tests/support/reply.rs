@@ -205,12 +205,20 @@ impl Reply {
         for (name, arguments) in &self.calls {
             items.push(json!({"type": "function_call", "id": fresh_id(), "call_id": fresh_id(), "name": name, "arguments": arguments}));
         }
-        let mut events: Vec<Value> = pieces(&self.text)
-            .map(|text| json!({"type": "response.output_text.delta", "delta": text}))
-            .into();
-        for item in items {
-            events.push(json!({"type": "response.output_item.added", "item": {"type": item["type"]}}));
-            events.push(json!({"type": "response.output_item.done", "item": item}));
+        let mut events = vec![json!({"type": "response.created", "response": {"id": fresh_id()}})];
+        for (index, item) in items.iter().enumerate() {
+            let event = |kind: &str, key: &str, value: Value| json!({"type": format!("response.{kind}"), "output_index": index, "item_id": item["id"], key: value});
+            let begun = json!({"type": item["type"], "id": item["id"], "call_id": item["call_id"], "name": item["name"]});
+            events.push(event("output_item.added", "item", begun));
+            match item["type"].as_str() {
+                Some("message") => events
+                    .extend(pieces(&self.text).map(|text| event("output_text.delta", "delta", json!(text)))),
+                Some("function_call") => {
+                    events.push(event("function_call_arguments.delta", "delta", item["arguments"].clone()))
+                }
+                _ => {}
+            }
+            events.push(event("output_item.done", "item", item.clone()));
         }
         let usage = json!({"input_tokens": input, "output_tokens": output, "input_tokens_details": {"cached_tokens": input / 2}});
         let (kind, details) = if stop == "max_tokens" {
@@ -221,7 +229,7 @@ impl Reply {
         (
             events,
             vec![
-                json!({"type": format!("response.{kind}"), "response": {"usage": usage, "incomplete_details": details, "error": null}}),
+                json!({"type": format!("response.{kind}"), "response": {"output": items, "status": kind, "usage": usage, "incomplete_details": details, "error": null}}),
             ],
         )
     }

@@ -166,7 +166,7 @@ fn a_goal_is_completed_through_litellm_in_both_directions() {
         let run = project.run(&format!("run 'the goal' --timeout 1m --model {model}"));
         let requests = &gateway.server.requests()[before..];
         assert_eq!((run.code, &*run.stdout), (0, "all done\n"), "{model}: {}", run.stderr);
-        assert_eq!(project.read("hello.txt"), "hello");
+        assert_eq!(project.read("hello.txt"), "hello", "{model}");
         assert!(requests.iter().all(|request| request.wire == upstream_wire), "{model}");
         if upstream_wire == Wire::Messages {
             assert!(requests.iter().all(|request| request.asks_for_caching()), "{model}");
