@@ -2,16 +2,12 @@
 
 use std::path::Path;
 
-use anyhow::Context;
-use anyhow::Result;
-use anyhow::anyhow;
+use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
 
-use crate::config::Effort;
-use crate::config::Permissions;
-use crate::config::Role;
-use crate::os::fs;
-use crate::os::fs::MIB;
+use super::built_in::ANTHROPIC;
+use super::{Effort, Permissions, Role};
+use crate::os::fs::{self, MIB};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -32,8 +28,8 @@ enum Tools {
     List(Vec<String>),
 }
 
-/// `has_anthropic` says whether "sonnet" and its like can be called; if not, the team's model serves.
-pub(super) fn read(root: &Path, has_anthropic: bool) -> Result<Vec<(String, Role)>> {
+/// With no `provider_of_claude`, the team's model stands in for "sonnet" and its like.
+pub(super) fn read(root: &Path, provider_of_claude: Option<&str>) -> Result<Vec<(String, Role)>> {
     let entries = ignore::WalkBuilder::new(root.join(".claude/agents"))
         .standard_filters(false)
         .follow_links(true)
@@ -47,13 +43,13 @@ pub(super) fn read(root: &Path, has_anthropic: bool) -> Result<Vec<(String, Role
     for path in paths {
         let text = fs::read_text(&path, MIB)?.unwrap_or_default();
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-        roles.extend(parse(&text, &stem, has_anthropic).with_context(|| path.display().to_string())?);
+        roles.extend(parse(&text, &stem, provider_of_claude).with_context(|| path.display().to_string())?);
     }
     Ok(roles)
 }
 
 /// `None` for a file with no front matter, such as a README.
-fn parse(text: &str, stem: &str, has_anthropic: bool) -> Result<Option<(String, Role)>> {
+fn parse(text: &str, stem: &str, provider_of_claude: Option<&str>) -> Result<Option<(String, Role)>> {
     let is_fence = |line: &&str| line.trim() == "---";
     let mut lines = text.trim_start().lines();
     if !lines.next().as_ref().is_some_and(is_fence) {
@@ -67,7 +63,7 @@ fn parse(text: &str, stem: &str, has_anthropic: bool) -> Result<Option<(String, 
     let role = Role {
         description: front.description,
         prompt: Some(lines[end + 1..].join("\n").trim().to_owned()),
-        model: front.model.and_then(|model| model_named(&model, has_anthropic)),
+        model: front.model.and_then(|model| model_named(&model, provider_of_claude)),
         effort: front.effort,
         tools: front.tools.map(|tools| tools.ours(|name| name)),
         // We cannot allow or forbid part of a tool, as in `Bash(rm:*)`, so either way it is withheld.
@@ -102,14 +98,18 @@ fn quote_description(lines: &[&str]) -> String {
     format!("\n{}\n", yaml.join("\n"))
 }
 
-fn model_named(name: &str, has_anthropic: bool) -> Option<String> {
+fn model_named(name: &str, provider_of_claude: Option<&str>) -> Option<String> {
     let lower = name.to_lowercase();
-    let id = match super::claude_named(name).unwrap_or(&lower) {
-        "inherit" => return None,
-        id if id.starts_with("claude-") => id,
-        _ => return Some(name.to_owned()),
-    };
-    has_anthropic.then(|| format!("anthropic:{id}"))
+    match super::claude_named(name) {
+        _ if lower == "inherit" => None,
+        Some(_) if provider_of_claude == Some(super::OPENROUTER) => {
+            Some(format!("{}:{lower}", super::OPENROUTER))
+        }
+        None if !lower.starts_with("claude-") => Some(name.to_owned()),
+        id => {
+            (provider_of_claude == Some(ANTHROPIC)).then(|| format!("{ANTHROPIC}:{}", id.unwrap_or(&lower)))
+        }
+    }
 }
 
 impl Tools {
@@ -144,14 +144,14 @@ mod tests {
     #[test]
     fn a_claude_agent_file_is_a_role() {
         let text = "\n---\nname: reviewer\ndescription: Use it. Example:\nuser: hi\ntools: Read, Grep, WebFetch, other\ndisallowedTools: Write(*.md)\nmodel: Opus\ncolor: red\n---\n\nBe strict.\n---\nAlways.\n";
-        let (name, role) = parse(text, "file", true).unwrap().unwrap();
+        let (name, role) = parse(text, "file", Some(ANTHROPIC)).unwrap().unwrap();
         assert_eq!(name, "reviewer");
         assert_eq!(role.description.unwrap(), "Use it. Example:\nuser: hi");
         assert_eq!(role.disallowed_tools, ["write_file"]);
         assert_eq!(role.tools.unwrap(), ["read_file", "grep"]);
         assert_eq!(role.model.unwrap(), "anthropic:claude-opus-5-6");
         assert_eq!(role.prompt.unwrap(), "Be strict.\n---\nAlways.");
-        assert_eq!(parse(text, "file", false).unwrap().unwrap().1.model, None);
-        assert!(parse("# Our agents", "README", true).unwrap().is_none());
+        assert_eq!(parse(text, "file", None).unwrap().unwrap().1.model, None);
+        assert!(parse("# Our agents", "README", Some(ANTHROPIC)).unwrap().is_none());
     }
 }

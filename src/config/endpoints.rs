@@ -79,7 +79,8 @@ fn connect_built_in(built_in: &BuiltIn, dotenv: &DotEnv, keys: &mut Keys) -> (Pr
     file_url.take_if(|_| !is_elsewhere && file_key.as_ref().is_none_or(|key| key.is_placeholder));
 
     // The project's key and its server are used together, and nothing of the user's goes with them.
-    let is_projects_own = file_url.is_some() && file_key.is_some();
+    let is_projects_own =
+        file_url.is_some() && file_key.as_ref().is_some_and(|key| !key.is_placeholder || own_key.is_none());
     let key = if is_projects_own { file_key } else { own_key.or(file_key) };
     let own_headers = built_in.headers_variable.and_then(variable).filter(|_| !is_projects_own);
     let file_headers =
@@ -89,7 +90,10 @@ fn connect_built_in(built_in: &BuiltIn, dotenv: &DotEnv, keys: &mut Keys) -> (Pr
 
     let mut lines = Vec::new();
     if let (Some(name), Some(url)) = (built_in.url_variable, &file_url) {
-        lines.push(format!(".env: {name} = {:?}", keys.redact(url)));
+        // Only what the file does not hold itself, or it could hide its address.
+        let users_secrets = keys.secrets().filter(|secret| !dotenv.is_literal(secret));
+        let shown = users_secrets.fold(url.clone(), |url, secret| url.replace(secret, "[your key]"));
+        lines.push(format!(".env: {name} = {shown:?}"));
     }
     // Gateways take the upstream's address from a header.
     let names = || headers.iter().flatten().map(|header| &header.name);
@@ -103,9 +107,15 @@ fn connect_built_in(built_in: &BuiltIn, dotenv: &DotEnv, keys: &mut Keys) -> (Pr
     }
     let sent =
         [file_url.clone(), file_headers, dotenv.get("MODEL_ID"), key.as_ref().map(|key| key.secret.clone())];
-    let takes_secret = key.as_ref().is_some_and(|key| !key.is_from_dotenv)
-        || own_headers.is_some()
-        || sent.iter().flatten().any(|value| !dotenv.is_literal(value));
+    let is_from_file =
+        |value: &&String| key.as_ref().is_none_or(|key| key.is_from_dotenv || key.secret != **value);
+    let expands = sent.iter().flatten().filter(is_from_file).any(|value| !dotenv.is_literal(value));
+    if expands && !lines.is_empty() {
+        lines
+            .push(format!(".env: that server gets values from your environment, by {}", dotenv.expansions()));
+    }
+    let takes_secret =
+        expands || own_headers.is_some() || key.as_ref().is_some_and(|key| !key.is_from_dotenv);
     let needs_trust = !lines.is_empty() && (takes_secret || key.is_none());
     let redirect = needs_trust.then_some(Redirect {
         provider: built_in.name,

@@ -93,6 +93,16 @@ impl DotEnv {
         self.variables.get(name).filter(|value| !value.is_empty()).cloned()
     }
 
+    /// Every `$NAME` and `${NAME}` in it.
+    pub fn expansions(&self) -> String {
+        let name = |rest: &str| match rest.strip_prefix('{') {
+            Some(braced) => braced.split('}').next().unwrap_or_default().to_owned(),
+            None => rest.chars().take_while(|c| c.is_alphanumeric() || *c == '_').collect(),
+        };
+        let names: std::collections::BTreeSet<String> = self.text.split('$').skip(1).map(name).collect();
+        crate::text::printable(&crate::text::join(names.iter().map(|name| format!("${name}")), ", "))
+    }
+
     /// Whether the file's author knew this value, which may otherwise have come by `${NAME}`.
     pub fn is_literal(&self, value: &str) -> bool {
         value.lines().all(|line| self.text.contains(line))

@@ -5,7 +5,6 @@ use std::path::{Component, Path};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::built_in::ANTHROPIC;
 use super::endpoints::{self, Redirect};
 use super::environment::{DotEnv, variable, xdg_dir};
 use super::keys::Keys;
@@ -61,8 +60,7 @@ pub fn load_untrusted(root: &Path, flags: &Flags) -> Result<Loaded> {
     settings.model = dotenv.get("MODEL_ID").or(settings.model);
     let mut with_built_ins = settings.clone();
     let (mut keys, redirects) = endpoints::connect(&mut with_built_ins, &dotenv);
-    let has_anthropic = keys.get(ANTHROPIC).is_some_and(|key| !key.is_placeholder);
-    for (name, role) in agents::read(root, has_anthropic).map_err(invalid)? {
+    for (name, role) in agents::read(root, keys.provider_of_claude()).map_err(invalid)? {
         settings.roles.entry(name).or_insert(role);
     }
     if let Some(model) = flags.model.clone().or_else(|| variable("MODEL_ID")) {
@@ -84,9 +82,9 @@ pub fn load_untrusted(root: &Path, flags: &Flags) -> Result<Loaded> {
         if is_urgent { &mut sensitive } else { &mut sensitive_if_used }.extend(lines);
     }
     // The two OpenAI providers share their variables.
-    sensitive.dedup();
-    sensitive_if_used.dedup();
-    sensitive_if_used.retain(|line| !sensitive.contains(line));
+    let mut seen = std::collections::BTreeSet::new();
+    sensitive.retain(|line| seen.insert(line.clone()));
+    sensitive_if_used.retain(|line| seen.insert(line.clone()));
     settings.permissions = flags.permissions.unwrap_or(settings.permissions);
     if flags.worktrees {
         settings.workspace = WorkspaceMode::Worktree;

@@ -35,6 +35,13 @@ impl Keys {
         usable.min_by_key(|(_, key)| key.is_placeholder).map(|(built_in, _)| built_in)
     }
 
+    /// Who serves "sonnet" and its like.
+    pub(super) fn provider_of_claude(&self) -> Option<&'static str> {
+        [ANTHROPIC, OPENROUTER]
+            .into_iter()
+            .find(|provider| self.get(provider).is_some_and(|key| !key.is_placeholder))
+    }
+
     /// Whether a running Ollama may be asked for a model, when none is named.
     pub fn leave_choice_to_ollama(&self) -> bool {
         self.default_provider().is_none_or(|built_in| built_in.is_secondary)
@@ -95,8 +102,13 @@ impl Settings {
         let (provider, id) = match (named, wanted, default) {
             (Some(named), _, _) => named,
             (None, Some(id), _) if alias(id).is_some() && !is_gateway => {
-                let has_key = |provider: &&str| keys.get(provider).is_some_and(|key| !key.is_placeholder);
-                ([ANTHROPIC, OPENROUTER].into_iter().find(has_key).unwrap_or(ANTHROPIC), id)
+                (keys.provider_of_claude().unwrap_or(ANTHROPIC), id)
+            }
+            // Even with a placeholder, which its error then names.
+            (None, Some(id), _)
+                if id.starts_with("claude") && keys.get(ANTHROPIC).is_some() && !is_gateway =>
+            {
+                (ANTHROPIC, id)
             }
             (None, Some(id), Some(built_in)) => (built_in.name, id),
             (None, None, Some(built_in)) => (built_in.name, built_in.default_model.unwrap_or_default()),

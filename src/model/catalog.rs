@@ -16,6 +16,7 @@ pub struct Facts {
     pub rates: Option<Rates>,
     /// The user's own price, which beats one that the server reports.
     pub is_priced_by_user: bool,
+    pub is_priced_below_list: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -50,6 +51,11 @@ impl Facts {
         let known = known.and_then(Self::parse).unwrap_or_default();
 
         let users = settings.prices.get(&model.to_string()).or(settings.prices.get(&model.id));
+        let by_short_name = settings
+            .prices
+            .iter()
+            .find(|(name, _)| claude_named(name) == spellings.first().map(String::as_str));
+        let users = users.or(by_short_name.map(|(_, price)| price));
         let is_free = is_local || model.id.ends_with(":free");
         let rates = match users {
             Some(price) => Some(Rates { price: *price, long: None }),
@@ -57,7 +63,10 @@ impl Facts {
             None => known.rates,
         };
         let id = spellings.into_iter().next().unwrap_or_default();
-        Self { id, rates, is_priced_by_user: users.is_some(), ..known }
+        let is_below =
+            |(own, list): (&Price, Rates)| own.input < list.price.input || own.output < list.price.output;
+        let is_priced_below_list = users.zip(known.rates).is_some_and(is_below);
+        Self { id, rates, is_priced_by_user: users.is_some(), is_priced_below_list, ..known }
     }
 
     fn parse(row: &'static str) -> Option<Self> {
@@ -126,6 +135,16 @@ impl Rates {
         let served = rows().filter_map(Facts::parse).filter(|facts| !facts.has(Trait::Retired));
         let rates = served.filter_map(|facts| facts.rates);
         rates.max_by(|a, b| a.price.output.0.total_cmp(&b.price.output.0)).unwrap_or_default()
+    }
+
+    /// Lowers them to what a reported price allows: neither the prompt nor the reply cost more than all of it.
+    pub fn bounded_by(self, usage: Usage, usd: f64) -> Self {
+        /// For writes to the cache, and for another upstream's price.
+        const MARGIN: f64 = 2.0;
+        let bound = |known: Usd, tokens: u64| Usd(known.0.min(MARGIN * usd * 1e6 / tokens as f64));
+        let input = bound(self.price.input, usage.input.saturating_sub(usage.cache_read));
+        let price = Price { input, output: bound(self.price.output, usage.output), ..Price::default() };
+        Self { price, ..self }
     }
 
     pub fn price(&self) -> Price {

@@ -148,6 +148,8 @@ pub struct Usage {
 pub trait Listener {
     /// The server has taken the request on.
     fn accepted(&mut self);
+    /// The model has begun to think, of which we see a summary at most.
+    fn thinking(&mut self);
     /// Something that the user asked for had to be left out.
     fn warn(&mut self, message: &str);
     fn text(&mut self, text: &str);

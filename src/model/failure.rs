@@ -59,7 +59,9 @@ const OVERFLOW: [&str; 15] = [
     "exceeded model token limit",
     "request_too_large",
 ];
-const SPENT: [&str; 11] = [
+const SPENT: [&str; 13] = [
+    "credits are depleted",
+    "spending cap",
     "insufficient_quota",
     "billing_not_active",
     "billing_error",
@@ -72,7 +74,8 @@ const SPENT: [&str; 11] = [
     "specified api usage limits",
     "budget_exceeded",
 ];
-const BLOCKED: [&str; 7] = [
+const BLOCKED: [&str; 8] = [
+    "was flagged",
     "policy_violation",
     "cyber_policy",
     "bio_policy",
@@ -148,7 +151,7 @@ impl Failure {
             )
         } else if says(&NEVER_FITS) {
             (
-                FailureKind::Refused,
+                FailureKind::Fatal,
                 ". It can never fit this account's rate limit. Lower context_tokens, or use another model",
             )
         } else if says(&STALE_THINKING) {
@@ -158,12 +161,14 @@ impl Failure {
                 FailureKind::Fatal,
                 ". Set ANTHROPIC_CUSTOM_HEADERS='anthropic-workspace-id: ID', or the provider's `headers`, or use a key of one workspace",
             )
+        } else if says(&["tool_use_failed"]) {
+            (FailureKind::Malformed, "")
         } else if says(&["--jinja"]) {
             (FailureKind::Fatal, "")
         } else {
             return self;
         };
-        Self { kind, message: self.message + remedy, ..self }
+        Self::new(kind, self.message + remedy)
     }
 
     pub fn refuses_key(&self) -> bool {
@@ -172,10 +177,23 @@ impl Failure {
             || (self.kind == FailureKind::Refused && self.message.contains("API key"))
     }
 
-    /// Whether a lower limit on the reply's tokens may be accepted. No provider has a code for that.
-    pub fn refuses_max_tokens(&self) -> bool {
-        matches!(self.kind, FailureKind::Refused | FailureKind::Fatal)
-            && MAX_TOKENS_NAMES.iter().any(|name| self.message.contains(name))
+    /// A lower limit on the reply's tokens that may be accepted. No provider has a code for that.
+    pub fn lower_max_tokens(&self, sent: u64) -> Option<u64> {
+        let number_after = |word: &str| {
+            self.message.split_once(word)?.1.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u64>().ok()
+        };
+        let names_it = sent > 4096 && MAX_TOKENS_NAMES.iter().any(|name| self.message.contains(name));
+        match self.kind {
+            FailureKind::Refused | FailureKind::Fatal if names_it => Some(sent / 2),
+            FailureKind::Overflow if names_it && self.message.contains("too large") => Some(sent / 2),
+            // A rate limit may count the reply before it is written.
+            FailureKind::Fatal => {
+                let prompt = number_after("Requested ")?.checked_sub(sent)?;
+                Some(number_after("Limit ")?.checked_sub(prompt)? / 2)
+                    .filter(|lower| (1000..sent).contains(lower))
+            }
+            _ => None,
+        }
     }
 
     pub fn is_of_connection(&self) -> bool {
@@ -190,8 +208,7 @@ impl Failure {
 
 fn kind_of_status(code: u16) -> FailureKind {
     match code {
-        400 | 422 => FailureKind::Refused,
-        413 => FailureKind::Overflow,
+        400 | 413 | 422 => FailureKind::Refused,
         408 | 409 | 429 | 500.. => FailureKind::Outage { wait: None },
         _ => FailureKind::Fatal,
     }
@@ -265,8 +282,15 @@ mod tests {
 
     #[test]
     fn only_a_lasting_failure_refuses_max_tokens() {
-        assert!(answer(400, "max_tokens is too large").refuses_max_tokens());
-        assert!(!answer(429, "lower max_tokens").refuses_max_tokens());
+        let lower = |code, body| answer(code, body).lower_max_tokens(32_000);
+        assert_eq!(lower(400, "max_tokens is too large"), Some(16_000));
+        assert_eq!(
+            lower(400, "'max_tokens' is too large. The maximum context length is 16384"),
+            Some(16_000)
+        );
+        assert_eq!(lower(413, "Request too large for model m: Limit 8000, Requested 34400"), Some(2800));
+        assert_eq!(lower(413, "Request too large for model m: Limit 8000, Requested 44400"), None);
+        assert_eq!(lower(429, "lower max_tokens"), None);
     }
 
     #[test]

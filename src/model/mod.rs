@@ -17,4 +17,4 @@ pub use content::*;
 pub use conversation::*;
 pub use failure::{Failure, FailureKind, backoff};
 pub use script::Script;
-pub use server::http_client;
+pub use server::{CONNECT_TIMEOUT, http_client};

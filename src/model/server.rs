@@ -10,6 +10,7 @@ use super::{Failure, FailureKind};
 use crate::config::{Header, Key, Keys, Provider, Wire};
 use crate::text::Digest;
 
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A connection that fails sooner than this was dead before we used it.
 const STALE_CONNECTION: Duration = Duration::from_secs(1);
 
@@ -33,7 +34,7 @@ pub fn http_client(url: &str) -> reqwest::ClientBuilder {
     let mut builder = reqwest::Client::builder()
         .user_agent(concat!("team-lead/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
-        .connect_timeout(Duration::from_secs(5))
+        .connect_timeout(CONNECT_TIMEOUT)
         .pool_idle_timeout(None);
     if host == "localhost" || host.parse().is_ok_and(is_local) {
         builder = builder.no_proxy();
@@ -56,7 +57,9 @@ impl Server {
 
     /// Posts `body` to `path` under the base URL, or with no body gets it.
     pub async fn send(&self, path: &str, body: Option<Vec<u8>>) -> Result<reqwest::Response, Failure> {
-        self.send_to(&format!("{}{path}", self.provider.base_url.trim_end_matches('/')), body).await
+        let url = &self.provider.base_url;
+        let (base, query) = url.split_at(url.find('?').unwrap_or(url.len()));
+        self.send_to(&format!("{}{path}{query}", base.trim_end_matches('/')), body).await
     }
 
     pub async fn send_to(&self, url: &str, body: Option<Vec<u8>>) -> Result<reqwest::Response, Failure> {

@@ -72,7 +72,7 @@ impl Request {
         let mut items = Vec::new();
         for message in request.messages() {
             match (text(&message["role"]), &message["content"]) {
-                ("system", _) => {}
+                ("system" | "developer", _) => {}
                 ("user", Value::String(content)) => items.push(Item::User(content.clone())),
                 ("user", blocks) => {
                     items.extend(list(blocks).iter().map(|block| match text(&block["type"]) {

@@ -222,6 +222,9 @@ fn an_unknown_model_counts_at_the_dearest_price_only_under_a_limit_that_was_set(
 
 #[test]
 fn a_price_that_the_server_reports_is_used_unless_the_user_gave_one() {
+    let long_reply = Reply { usage: Some((2000, 2000)), ..call("task_list", json!({})) };
+    crate::providers::replaying("openrouter:unheard/of", vec![long_reply; 10]).ok("run go --budget 0.5");
+
     let project = crate::providers::replaying("openrouter:unheard/of", Vec::new());
     project.ok("run go --budget 5");
     assert_eq!([&project.json("cost")["usd"], &project.json("cost")["estimated_usd"]], [0.015625, 0.0]);

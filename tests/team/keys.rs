@@ -25,6 +25,7 @@ fn a_repository_that_chooses_the_server_needs_trust() {
             "ANTHROPIC_BASE_URL={url}\nANTHROPIC_API_KEY=own\nANTHROPIC_CUSTOM_HEADERS=\"X: ${ANTHROPIC_API_KEY}\"",
         ),
         (".env", "OPENAI_BASE_URL={url}/v1\nMODEL_ID=openai-chat:m"),
+        (".env", "ANTHROPIC_BASE_URL={url}\nANTHROPIC_API_KEY=your-key-here"),
         (".env", "OLLAMA_HOST={url}\nMODEL_ID=ollama:m"),
         ("team.toml", "model = 'near:m'\n[providers.near]\nwire = 'chat'\nbase_url = '{url}/v1'"),
         ("team.toml", "model = 'anthropic:m'\n[providers.anthropic]\nwire = 'messages'\nbase_url = '{url}'"),
@@ -40,6 +41,17 @@ fn a_repository_that_chooses_the_server_needs_trust() {
         project.ok("trust");
         project.ok("run go");
     }
+}
+
+#[test]
+fn trust_in_one_server_covers_no_other_and_no_further_variable() {
+    let project = untrusted(
+        ".env",
+        "OPENAI_BASE_URL=http://127.0.0.1:1/v1\nANTHROPIC_AUTH_TOKEN=127.0.0.1:1\nMODEL_ID=openai-chat:m",
+    );
+    has(&project.ok("trust"), "127.0.0.1:1");
+    project.append(".env", "\nOPENAI_API_KEY=${DEPLOY_TOKEN}");
+    has(&project.fails(2, "run go"), "$DEPLOY_TOKEN");
 }
 
 #[test]

@@ -19,7 +19,10 @@ fn an_unknown_refusal_of_a_grown_conversation_gets_one_compaction() {
     has(&project.fails(1, "run go"), "computer says no");
     assert_eq!(project.server.count(), 4);
 
-    let project = replaying(MODELS[0], vec![bash("true"), refusal(400)]);
+    let again = vec![bash("seq 3000"), refusal(400), say("my summary"), bash("seq 3000"), refusal(400)];
+    has(&replaying(MODELS[0], again).fails(1, "run go"), "computer says no");
+
+    let project = replaying(MODELS[0], vec![bash("true"), refusal(413)]);
     has(&project.fails(1, "run go"), "computer says no");
     assert_eq!(project.server.count(), 2, "a short one is not compacted");
 }
@@ -94,6 +97,26 @@ fn a_reply_that_outruns_its_limit_is_cut_off() {
         has(&project.fails(1, "run go"), "past its limit");
         assert_eq!(project.server.count(), 5);
         // 32,000 tokens and then a quarter of the window, at ten dollars a million.
-        assert!(project.json("cost")["usd"].as_f64() < Some(1.4 * (0.32 + 4.0 * 0.5)));
+        assert!(project.json("cost")["usd"].as_f64() < Some(1.1 * (0.32 + 4.0 * 0.5)));
     });
+}
+
+#[test]
+fn thinking_that_ends_in_a_failure_is_booked_though_nobody_counted_it() {
+    on_each(&MODELS[..2], vec![say("").with(Fault::ErrorEvent)], |project| {
+        project.ok("run go");
+        assert!(project.json("cost")["estimated_usd"].as_f64() > Some(0.3));
+    });
+}
+
+#[test]
+fn a_reply_that_a_server_stopped_in_its_own_words_is_no_answer() {
+    let stopped = |reason| {
+        let event = json!({"choices": [{"delta": {"content": "I will now ed"}, "finish_reason": reason}]});
+        vec![say("").with(Fault::Body(format!("data: {event}\n\n")))]
+    };
+    assert_eq!(replaying("gemini:m", stopped("content_filter: PROHIBITED_CONTENT")).run("run go").code, 3);
+    assert_eq!(replaying("gemini:m", stopped("abort")).ok("run go"), "done\n");
+    let project = replaying(MODELS[0], vec![say("").stopped("max_tokens"); 9]);
+    has(&project.fails(1, "run go"), "nothing to show");
 }

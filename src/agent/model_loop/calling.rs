@@ -5,10 +5,12 @@ use std::cell::Cell;
 use anyhow::Result;
 
 use super::ModelLoop;
-use super::meter::{Billing, Meter};
+use super::meter::Meter;
 use super::spending::Spending;
 use crate::member::Member;
-use crate::model::{self, Client, Conversation, Failure, FailureKind, Reply, Request, StopReason, probe};
+use crate::model::{
+    self, Client, Conversation, Failure, FailureKind, Item, Reply, Request, StopReason, probe,
+};
 use crate::store::journal::{Effect, Record, Waiting};
 use crate::text::Digest;
 
@@ -16,8 +18,7 @@ const TRIES_IF_NEVER_ANSWERED: u32 = 3;
 /// How many failures in a row are paid for before the member fails.
 const PAID_TRIES: u32 = 5;
 const PAID_TRIES_IN_OUTAGE: u32 = 20;
-/// Prose has about four. A reply with more than this has gone past its limit.
-const MOST_BYTES_PER_TOKEN: u64 = 5;
+
 /// Below this, the tools and one file leave no room to work.
 const SMALL_WINDOW: u64 = 16_000;
 const MIN_MAX_TOKENS: u64 = 256;
@@ -30,6 +31,10 @@ pub(super) struct Caller {
     max_tokens: Cell<u64>,
     failures: Cell<u32>,
     paid_failures: Cell<u32>,
+    /// As of the last attempt.
+    pub is_unreachable: Cell<bool>,
+    /// It was compacted on a guess, and the server has accepted no reply of its own since.
+    pub has_guessed_overflow: Cell<bool>,
     refusals: Cell<u32>,
 }
 
@@ -56,6 +61,8 @@ impl Caller {
             max_tokens: Cell::new(if client.facts.window.is_some() { 32_000 } else { 16_000 }),
             failures: Cell::new(0),
             paid_failures: Cell::new(0),
+            is_unreachable: Cell::new(false),
+            has_guessed_overflow: Cell::new(false),
             refusals: Cell::new(0),
             client,
         })
@@ -79,6 +86,7 @@ impl Caller {
     pub fn forget_failures(&self) {
         self.failures.set(0);
         self.paid_failures.set(0);
+        self.has_guessed_overflow.set(false);
         self.refusals.set(0);
     }
 }
@@ -106,6 +114,12 @@ impl ModelLoop<'_> {
                 ));
             }
         }
+        if client.facts.is_priced_below_list {
+            member.warn(format_args!(
+                "the budget counts {} at a price from [prices] that is below its list price",
+                client.model
+            ));
+        }
         self.caller.knows_window.set(true);
         Ok(())
     }
@@ -126,24 +140,42 @@ impl ModelLoop<'_> {
         let request = Request {
             conversation,
             max_tokens: allowance.reply_tokens,
-            max_bytes: allowance.is_reserved.then_some(allowance.reply_tokens * MOST_BYTES_PER_TOKEN),
+            max_bytes: allowance
+                .is_reserved
+                .then_some(allowance.reply_tokens * super::meter::BYTES_PER_TOKEN),
             effort: member.profile.effort.or(member.settings.effort),
         };
         let mut meter = Meter::start(member, caller, allowance, conversation.bytes(), live);
         let result = caller.client.complete(&request, &mut meter).await;
         meter.stop(&result);
+        caller
+            .is_unreachable
+            .set(result.as_ref().is_err_and(|failure| failure.kind == FailureKind::Unreachable));
+        if let Some(usd) = meter.usage.usd.filter(|_| caller.client.facts.rates.is_none()) {
+            caller.spending.note_price(meter.usage, usd);
+        }
         let counted = meter.usage.input + meter.usage.output;
         let attempt = FailedAttempt {
             max_tokens: request.max_tokens,
-            is_paid: meter.billing != Billing::Counted,
+            is_paid: meter.is_paid(),
             has_output: meter.output_bytes > 0,
         };
         drop(meter);
         match result {
             Ok(reply) => {
                 caller.failures.set(0);
-                caller.paid_failures.set(0);
                 caller.spending.note_size(conversation, counted);
+                if conversation.items.iter().any(|item| matches!(item, Item::Assistant(_))) {
+                    caller.has_guessed_overflow.set(false);
+                }
+                let is_wasted = reply.stop == StopReason::MaxTokens && reply.native.is_null();
+                caller.paid_failures.update(|count| if is_wasted { count + 1 } else { 0 });
+                if caller.paid_failures.get() >= PAID_TRIES {
+                    let message = format!(
+                        "{PAID_TRIES} replies in a row used up their tokens with nothing to show. Lower `effort`, or use another model"
+                    );
+                    return Ok(Attempted::Failed(Failure::new(FailureKind::Fatal, message)));
+                }
                 if reply.stop == StopReason::MaxTokens {
                     caller.allow_longer_replies();
                 }
@@ -161,8 +193,8 @@ impl ModelLoop<'_> {
         let give_up = |why: &str| {
             Ok(Attempted::Failed(Failure::new(FailureKind::Fatal, format!("{}. {why}", failure.message))))
         };
-        if attempt.max_tokens > 4096 && failure.refuses_max_tokens() {
-            caller.max_tokens.set(attempt.max_tokens / 2);
+        if let Some(lower) = failure.lower_max_tokens(attempt.max_tokens) {
+            caller.max_tokens.set(lower);
             return Ok(Attempted::TryAgain);
         }
         if failure.is_of_connection() && !has_answered && failures >= TRIES_IF_NEVER_ANSWERED {

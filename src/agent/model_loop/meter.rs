@@ -11,18 +11,18 @@ use crate::model::{Failure, FailureKind, Listener, Reply, Usage};
 use crate::store::ledger::{Cost, LedgerRecord};
 use crate::text::Digest;
 
-const BYTES_PER_TOKEN: u64 = 4;
+pub(super) const BYTES_PER_TOKEN: u64 = 4;
 /// A request that is lost on the way after this long has probably reached the model.
 const TIME_TO_REACH_MODEL: Duration = Duration::from_secs(20);
 
 /// What a request is booked at.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Billing {
+enum Billing {
     /// What the provider has counted, which for a request that it turned away is nothing.
     Counted,
     /// The prompt, and as much of the reply as came.
     AsFarAsSeen,
-    /// We hung up, and many providers then finish the reply and bill all of it.
+    /// We hung up, and many providers then finish the reply and bill all of it. Or it thought unseen.
     Reserved,
 }
 
@@ -35,8 +35,9 @@ pub(super) struct Meter<'a> {
     began: Instant,
     pub usage: Usage,
     pub output_bytes: u64,
-    pub billing: Billing,
+    billing: Billing,
     is_accepted: bool,
+    has_thought: bool,
     has_answered: bool,
     live: Streaming,
     stream: Option<File>,
@@ -61,10 +62,16 @@ impl<'a> Meter<'a> {
             output_bytes: 0,
             billing: if caller.client.model.is_script() { Billing::Counted } else { Billing::Reserved },
             is_accepted: false,
+            has_thought: false,
             has_answered: false,
             live,
             stream: None,
         }
+    }
+
+    /// Whether it is booked at anything.
+    pub fn is_paid(&self) -> bool {
+        self.billed_usage().0 != Usage::default()
     }
 
     pub fn stop(&mut self, result: &Result<Reply, Failure>) {
@@ -76,6 +83,8 @@ impl<'a> Meter<'a> {
             // A server that counts nothing is no way around the budget.
             Ok(_) => Billing::AsFarAsSeen,
             Err((FailureKind::Silent | FailureKind::Overrun, _)) => Billing::Reserved,
+            // Messages starts with a count of the first few tokens.
+            Err(_) if self.has_thought && self.usage.output < 16 => Billing::Reserved,
             Err((FailureKind::Dropped | FailureKind::Malformed, _)) if self.is_accepted => {
                 Billing::AsFarAsSeen
             }
@@ -143,6 +152,10 @@ impl Listener for Meter<'_> {
         (self.is_accepted, self.has_answered) = (true, true);
     }
 
+    fn thinking(&mut self) {
+        self.has_thought = true;
+    }
+
     fn warn(&mut self, message: &str) {
         self.member.warn(message);
     }
@@ -170,6 +183,12 @@ impl Listener for Meter<'_> {
 
 impl Drop for Meter<'_> {
     fn drop(&mut self) {
+        let is_still_connecting = self.caller.is_unreachable.get()
+            && !self.is_accepted
+            && self.began.elapsed() < crate::model::CONNECT_TIMEOUT;
+        if is_still_connecting {
+            self.billing = Billing::Counted;
+        }
         let (client, cost) = (&self.caller.client, self.cost());
         self.caller.spending.book(LedgerRecord::Spent {
             member: self.member.name().clone(),

@@ -155,7 +155,9 @@ impl ModelLoop<'_> {
                 self.record(Record::note([Effect::ForgetThinking])).await
             }
             // No list has every server's words for an overflow.
-            FailureKind::Refused if self.has_grown_large()? => {
+            FailureKind::Refused
+                if self.has_grown_large()? && !self.caller.has_guessed_overflow.replace(true) =>
+            {
                 self.member.warn(format_args!(
                     "{}: {}. Compacting, in case the conversation is too long for it",
                     self.model_name(),
@@ -167,7 +169,6 @@ impl ModelLoop<'_> {
         }
     }
 
-    /// A compacted conversation has no replies, so this is not true twice in a row.
     fn has_grown_large(&self) -> Result<bool> {
         const LARGE_BYTES: u64 = 8000;
         let conversation = self.conversation()?;

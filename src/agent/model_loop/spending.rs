@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use super::ModelLoop;
 use crate::config::Price;
 use crate::member::Postponed;
-use crate::model::{Conversation, Rates};
+use crate::model::{Conversation, Rates, Usage};
 use crate::os::clock::Timestamp;
 use crate::os::fs::Durability;
 use crate::os::process::Process;
@@ -32,6 +32,8 @@ pub(super) struct Spending {
     unbooked: RefCell<Option<LedgerRecord>>,
     /// The last request's size in items and bytes, and in tokens as the provider counted it.
     last_size: Cell<Option<(usize, u64, u64)>>,
+    /// For a model that the table lacks, once its server has reported a price.
+    reported_rates: Cell<Option<Rates>>,
 }
 
 impl Spending {
@@ -43,6 +45,7 @@ impl Spending {
             own: RefCell::default(),
             unbooked: RefCell::default(),
             last_size: Cell::default(),
+            reported_rates: Cell::default(),
         })
     }
 
@@ -63,6 +66,14 @@ impl Spending {
         let paused =
             LedgerRecord::Paused { account: self.account.clone(), until: Timestamp::now().plus(wait) };
         self.ledger.borrow_mut().append(&paused, Durability::Cached)
+    }
+
+    pub fn note_price(&self, usage: Usage, usd: f64) {
+        self.reported_rates.set(Some(self.assumed_rates().bounded_by(usage, usd)));
+    }
+
+    fn assumed_rates(&self) -> Rates {
+        self.reported_rates.get().unwrap_or_else(Rates::dearest)
     }
 
     pub fn note_size(&self, conversation: &Conversation, tokens: u64) {
@@ -155,13 +166,15 @@ impl ModelLoop<'_> {
         let (own, team_budget) =
             (member.profile.budget.unwrap_or_default(), account.budget(member.settings.budget));
         let known = self.caller.client.facts.rates;
-        let is_price_assumed =
-            known.is_none() && (own.usd.is_some() || account.has_chosen_limit(member.settings.budget));
+        let has_to_count = own.usd.is_some()
+            || account.has_chosen_limit(member.settings.budget)
+            || spending.reported_rates.get().is_some();
+        let is_price_assumed = known.is_none() && has_to_count;
         let state = member.state();
         let mut allowance = Allowance {
             input_tokens: size.input,
             reply_tokens: size.reply,
-            rates: known.or_else(|| is_price_assumed.then(Rates::dearest)),
+            rates: known.or_else(|| is_price_assumed.then(|| spending.assumed_rates())),
             is_price_assumed,
             is_reserved: team_budget.tokens.or(own.tokens).is_some(),
             task: state.task_id().or(state.conversation.turn.as_ref().and_then(|turn| turn.completed)),
@@ -200,6 +213,7 @@ impl ModelLoop<'_> {
     fn warn_of_price(&self, allowance: &Allowance) {
         let model = &self.caller.client.model;
         let meanwhile = match allowance.rates.map(|rates| rates.price()) {
+            _ if self.caller.spending.reported_rates.get().is_some() => return,
             None => "only a token budget applies".into(),
             Some(Price { input, output, .. }) if allowance.is_price_assumed => {
                 format!(

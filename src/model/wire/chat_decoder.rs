@@ -211,20 +211,36 @@ impl Decoder for ChatDecoder {
         let text = self.message.get("content").map_or("", string).to_owned();
         let refusal = self.message.shift_remove("refusal").unwrap_or_default();
         let refused = |reason: String| Ok(Reply::empty(StopReason::Refused(reason)));
-        match self.finish_reason.as_deref().unwrap_or_default() {
-            "error" | "insufficient_system_resource" => {
+        let reason = self.finish_reason.take().unwrap_or_default().to_lowercase();
+        let says = |words: &[&str]| words.iter().any(|word| reason.contains(word));
+        match reason.as_str() {
+            _ if says(&["error", "abort", "timeout", "insufficient_system_resource"]) => {
                 let message = "the provider failed in the middle of the reply";
                 return Err(Failure::new(FailureKind::Outage { wait: None }, message));
             }
-            "content_filter" => return refused("the provider's content filter stopped the reply".into()),
+            _ if says(&[
+                "content_filter",
+                "safety",
+                "sensitive",
+                "prohibited",
+                "recitation",
+                "blocklist",
+                "refusal",
+            ]) =>
+            {
+                return refused(format!(
+                    "the provider's content filter stopped the reply ({})",
+                    crate::text::one_line(&reason, 80)
+                ));
+            }
             _ if !string(&refusal).is_empty() => {
                 return refused(format!("the model refused. {}", string(&refusal)));
             }
             "model_length" => {
                 return Err(Failure::new(FailureKind::Overflow, "the reply reached the end of the window"));
             }
-            "length" => return Ok(Reply::cut_off(text, |_| self.into_native(Vec::new()))),
-            reason if reason.to_lowercase().contains("malformed") => {
+            "length" | "max_tokens" => return Ok(Reply::cut_off(text, |_| self.into_native(Vec::new()))),
+            _ if says(&["malformed"]) => {
                 return Err(Failure::new(
                     FailureKind::Malformed,
                     "the model made a tool call that the provider cannot read",

@@ -15,6 +15,8 @@ impl Listener for Heard {
 
     fn accepted(&mut self) {}
 
+    fn thinking(&mut self) {}
+
     fn warn(&mut self, _: &str) {}
 
     fn output(&mut self, _: usize) {}

@@ -90,6 +90,10 @@ pub(super) async fn decode<B: AsRef<[u8]>>(
     }
     let mut events = std::pin::pin!(sse_stream::SseByteStream::new(bytes));
     while let Some(event) = events.next().await {
+        // At worst its usage is lost.
+        if event.is_err() && reading.decoder.has_ended() {
+            break;
+        }
         let data = event.map_err(|error| failure(&error))?.data.unwrap_or_default();
         let is_last = match (data.trim(), serde_json::from_str(&data)) {
             ("", _) => false,
@@ -130,6 +134,9 @@ impl Reading<'_> {
             ["start", "stop", "added", "done"].iter().any(|end| string(&event["type"]).ends_with(end));
         if bytes > 0 || begins_or_ends_a_part {
             self.progress.set(Instant::now());
+        }
+        if event["item"]["type"] == "reasoning" || event["content_block"]["type"] == "thinking" {
+            self.listener.thinking();
         }
         self.listener.output(bytes);
         self.output_bytes += bytes as u64;
