@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::Agent;
 use super::runner::TurnRunner;
 use crate::config::Name;
+use crate::member::changes::list_files;
 use crate::member::landing::NotLanded;
 use crate::os::{crash, signal};
 use crate::prompt::Prompt;
@@ -13,7 +14,7 @@ use crate::store::ids::ActionId;
 use crate::store::inbox;
 use crate::store::inbox::message::{Chain, MAX_CONTENT_BYTES, Message, MessageKind};
 use crate::store::journal::{Effect, MemberState, Record, Turn, TurnEnd};
-use crate::store::task::Task;
+use crate::store::task::{Task, TaskId};
 use crate::text;
 use crate::workspace::git::worktree::Refusal;
 
@@ -37,7 +38,7 @@ impl<R: TurnRunner> Agent<'_, R> {
             protocol.plan.is_some() || !protocol.jobs.is_empty() || protocol.dismissal.is_some();
         if *ending == TurnEnd::Finished && !waits_for_something {
             let was_reminded = protocol.task.is_some_and(|held| held.reminded);
-            if let Some(task) = member.held_task().filter(|_| !was_reminded) {
+            if let Some(task) = member.held_task().filter(|_| !was_reminded && !turn.has_asked) {
                 let text = format!(
                     "You still hold task {task}. If it is done, call complete_task. If not, go on, or release it with task_update."
                 );
@@ -112,12 +113,14 @@ impl<R: TurnRunner> Agent<'_, R> {
             return Ok(());
         }
         let result = Message::new(MessageKind::Result, name, content.trim()).with_id(self.turn_action());
-        let result = Message { chain: Some(chain), ..result };
+        let read_to = Some(self.member.state().conversation.cursor.offset);
+        let result = Message { chain: Some(chain), read_to, ..result };
+        let is_routine = turn.completed.is_some() && remark.is_empty();
         if turn.lead_hears && !name.is_lead() {
             inbox::send(
                 team,
                 &Name::lead(),
-                &Message { quiet: !turn.lead_waits, ..result.clone() },
+                &Message { quiet: !turn.lead_waits || is_routine, ..result.clone() },
                 self.attempt,
             )?;
         }
@@ -135,12 +138,23 @@ impl<R: TurnRunner> Agent<'_, R> {
             }
         }
         texts.dedup();
-        if !texts.is_empty() {
-            return Ok(texts.join("\n\n"));
-        }
-        let Some(task) = turn.completed else { return Ok(String::new()) };
-        let result = Task::read(&self.member.team, task).ok().and_then(|task| task.result);
-        Ok(format!("Completed task {task}. {}", result.unwrap_or_default()))
+        let completed = turn.completed.filter(|_| turn.is_concluded || texts.is_empty());
+        texts.splice(..0, completed.map(|id| self.completion_report(id)));
+        Ok(texts.join("\n\n"))
+    }
+
+    fn completion_report(&self, id: TaskId) -> String {
+        let Ok(task) = Task::read(&self.member.team, id) else { return format!("Completed task {id}.") };
+        let files = if task.files.is_empty() {
+            String::new()
+        } else {
+            format!("; changed {}", list_files(&task.files))
+        };
+        format!(
+            "Completed task {id}. {}\n[{}{files}]",
+            task.result.unwrap_or_default(),
+            text::one_line(&task.subject, 100)
+        )
     }
 
     pub(super) fn turn_action(&self) -> ActionId {

@@ -16,7 +16,8 @@ use crate::prompt::{self, Prompt, Tag};
 use crate::store::ids::RequestId;
 use crate::store::inbox::message::MessageKind;
 use crate::store::journal::{Effect, ExitCause, MemberExit, Record};
-use crate::store::{approvals, member_lock};
+use crate::store::task::Task;
+use crate::store::{approvals, member_lock, ready_list};
 use crate::team::handout::Lookout;
 use crate::team::next_step::WaitFor;
 
@@ -65,14 +66,16 @@ impl<R: TurnRunner> Agent<'_, R> {
         self.runner.prepare().await?;
         self.prepare_workspace().await?;
         // A task that was lost must be forgotten first, or claiming it again would look like old news.
-        if member.state().protocol.task.is_some() {
-            member.record(&Record::note([Effect::Drop])).await?;
+        let lost = member.state().protocol.task.clone();
+        if let Some(held) = lost {
+            self.let_go(&held, Task::read(&member.team, held.id).ok().as_ref()).await?;
         }
         // If we die before this is journalled, the task is found again as ours and not yet told of.
-        let Some(task) = member.claim_next()? else { return Ok(()) };
-        let text = Prompt::text(prompt::task(&member.team, &task, member.max_mail_bytes()));
+        let listed = ready_list::tasks_for(&member.team, member.name());
+        let Some(task) = member.claim_next(&listed)? else { return Ok(()) };
+        let (text, effects) = prompt::claimed(member, &task, &listed, member.max_mail_bytes()).await?;
         self.runner
-            .tell(text.tagged(Tag::AutoClaimed, &[]), vec![Effect::Wake, member.take_up(&task)?])
+            .tell(Prompt::text(text).tagged(Tag::AutoClaimed, &[]), [vec![Effect::Wake], effects].concat())
             .await?;
         crash::point("claim.journalled");
         // Every change of the board would wake it while it works.
@@ -153,7 +156,8 @@ impl<R: TurnRunner> Agent<'_, R> {
     /// When the process exits, if this wait lasts.
     fn idle_deadline(&mut self, reason: WaitFor) -> Option<Instant> {
         let has_work_under_way = matches!(reason, WaitFor::Approval | WaitFor::Budget | WaitFor::Job);
-        if has_work_under_way || self.member.name().is_lead() {
+        // A server would end with the process.
+        if has_work_under_way || self.member.name().is_lead() || self.member.jobs.is_any_running() {
             return None;
         }
         let timeout = self.member.settings.idle_timeout.0?;

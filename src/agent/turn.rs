@@ -8,8 +8,7 @@ use crate::config::Invalid;
 use crate::member::Postponed;
 use crate::os::{crash, signal};
 use crate::prompt::{self, Prompt};
-use crate::store::journal::{Effect, Record, Turn, TurnEnd};
-use crate::store::task::TaskId;
+use crate::store::journal::{Effect, Record, TurnEnd};
 use crate::team::{exit, tasks};
 
 /// A task gets this many turns of `max_rounds`.
@@ -22,9 +21,8 @@ impl<R: TurnRunner> Agent<'_, R> {
         self.runner.prepare().await?;
         self.prepare_workspace().await?;
         let Some(turn) = member.state().conversation.turn.clone() else { return Ok(()) };
-        let lost_task = member.state().task_id().filter(|_| member.held_task().is_none());
-        if let Some(task) = lost_task {
-            return self.let_go(task, &turn).await;
+        if self.tell_task_news().await? {
+            return Ok(());
         }
         // Before the mail, which would otherwise count as read and get no answer.
         if turn.rounds >= member.settings.max_rounds {
@@ -53,17 +51,6 @@ impl<R: TurnRunner> Agent<'_, R> {
             None if signal::is_stopping() => bail!(Postponed),
             prepared => prepared.unwrap_or(Ok(())),
         }
-    }
-
-    /// The board no longer gives the member its task: it was stopped, or somebody took it away.
-    async fn let_go(&self, task: TaskId, turn: &Turn) -> Result<()> {
-        let mut effects = vec![Effect::Drop];
-        if !turn.for_mail {
-            effects.push(Effect::End(TurnEnd::Abandoned));
-        }
-        self.runner
-            .tell(Prompt::reminder(format!("Task {task} is no longer yours. Do no more on it.")), effects)
-            .await
     }
 
     async fn out_of_rounds(&self) -> Result<()> {

@@ -7,14 +7,20 @@ use serde_json::json;
 use super::output::{self, Format};
 use crate::config::Boss;
 use crate::store::Team;
-use crate::store::approvals::{self, Approval};
+use crate::store::approvals::{self, Approval, ApprovalKind};
 use crate::ui::style::{self, BOLD, DIM, span};
 
 pub fn run(team: &Team, format: Format) -> Result<()> {
     let queue = approvals::open(team)?;
     let requests: Vec<&Approval> = queue.state().open_for(Boss::User).collect();
     if format.json {
-        let as_json = |request: &&Approval| json!({"id": request.id, "member": request.member, "kind": request.kind, "detail": request.detail});
+        let as_json = |Approval { id, member, kind, detail, options, .. }: &&Approval| {
+            let mut value = json!({"id": id, "member": member, "kind": kind, "detail": detail});
+            if *kind == ApprovalKind::Question {
+                value["options"] = json!(options);
+            }
+            value
+        };
         return output::json(&requests.iter().map(as_json).collect::<Vec<_>>());
     }
     for Approval { id, member, kind, detail, .. } in &requests {
@@ -32,6 +38,8 @@ pub fn run(team: &Team, format: Format) -> Result<()> {
     }
     output::say(if requests.is_empty() {
         "Nothing waits for you."
+    } else if requests.iter().any(|request| request.kind == ApprovalKind::Question) {
+        "Answer a question with `answer ID TEXT`, and anything else with `approve ID` or `deny ID [REASON]`."
     } else {
         "Answer with `approve ID` or `deny ID [REASON]`."
     })

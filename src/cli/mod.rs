@@ -1,5 +1,6 @@
 //! The command line: one file for each verb, or for a pair that mirror each other.
 
+mod answer;
 mod approvals;
 mod approve;
 mod attach;
@@ -158,6 +159,9 @@ enum Verb {
     /// Refuse a plan or a tool call
     #[command(after_help = "Example:\n  team-lead deny 3fa9c1d2 \"keep the old API\"")]
     Deny(approve::Answer),
+    /// Answer a member's question
+    #[command(after_help = "Example:\n  team-lead answer 3fa9c1d2 \"keep both, and deprecate the old one\"")]
+    Answer(answer::AnswerArguments),
     /// Show what merging the team's branch would bring
     #[command(after_help = "Example:\n  team-lead diff --stat")]
     Diff(diff::Diff),
@@ -279,6 +283,7 @@ async fn dispatch(dir: Option<PathBuf>, options: LeadOptions, verb: Option<Verb>
         Verb::Approvals(format) => approvals::run(team, format),
         Verb::Approve(answer) => answer.approve(team),
         Verb::Deny(answer) => answer.deny(team),
+        Verb::Answer(answer) => answer.run(team),
         Verb::Diff(diff) => diff.run(team).await,
         Verb::Merge => merge::run(team).await,
         Verb::Snapshots(snapshots) => snapshots.run(team),

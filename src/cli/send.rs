@@ -1,23 +1,32 @@
 //! `send`.
 
+use std::path::{Path, PathBuf};
+
 use anyhow::Result;
 
-use crate::cli::input::read_text;
-use crate::cli::output;
-use crate::config::Name;
+use super::input::read_text;
+use super::output;
+use crate::config::{Name, invalid};
+use crate::model::Facts;
+use crate::os::fs;
 use crate::store::Team;
-use crate::store::inbox;
-use crate::store::inbox::Attempt;
-use crate::store::inbox::message::Message;
-use crate::store::inbox::message::MessageKind;
-use crate::store::roster::Roster;
+use crate::store::images::{self, StoredImage};
+use crate::store::inbox::message::{Message, MessageKind};
+use crate::store::inbox::{self, Attempt};
+use crate::store::roster::{Roster, RosterEntry};
+use crate::store::terms::SettingsInForce;
+use crate::team::profile;
 use crate::team::view::MemberView;
+use crate::text;
 
 #[derive(clap::Args)]
 pub struct Send {
     name: Name,
     #[command(flatten)]
     text: Text,
+    /// A PNG, JPEG, GIF or WebP file to show with it; may be repeated
+    #[arg(long = "image", value_name = "FILE")]
+    images: Vec<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -45,12 +54,43 @@ impl Text {
 
 impl Send {
     pub fn run(self, team: &Team) -> Result<()> {
-        deliver(
-            team,
-            &self.name,
-            || self.text.message(MessageKind::Message),
-            &format!("Sent to {}.", self.name),
-        )
+        let message = || {
+            let message = self.text.message(MessageKind::Message)?;
+            let store = |path: &PathBuf| {
+                self.store_image(team, path)
+                    .map_err(|error| invalid(format!("cannot send {}: {error:#}", path.display())))
+            };
+            Ok(Message { images: self.images.iter().map(store).collect::<Result<_>>()?, ..message })
+        };
+        deliver(team, &self.name, message, &format!("Sent to {}.", self.name))
+    }
+
+    fn store_image(&self, team: &Team, path: &Path) -> Result<StoredImage> {
+        let bytes = fs::take(fs::open_regular(path)?, images::MAX_BYTES)?;
+        let image = StoredImage::describe(&bytes)?;
+        if let Some(facts) = self.readers_model(team) {
+            match facts.max_image_bytes() {
+                Some(limit) => image.check_size(limit)?,
+                None => text::warn(format_args!(
+                    "note: the model of {} takes no images, and is only told of it",
+                    self.name
+                )),
+            }
+        }
+        Roster::create(team)?;
+        image.write(team, &self.name, &bytes).map(|()| image)
+    }
+
+    /// As the last lead's settings have it.
+    fn readers_model(&self, team: &Team) -> Option<Facts> {
+        let SettingsInForce { settings, keys, .. } = SettingsInForce::read(team).ok()??;
+        let entry = Roster::read(team)
+            .ok()?
+            .find(&self.name)
+            .cloned()
+            .unwrap_or_else(|| RosterEntry::new(Name::lead(), "lead"));
+        let profile = profile::of(team, &settings, &entry).ok()?;
+        Some(Facts::of(&settings.resolve_model(profile.model.as_deref(), &keys).ok()?, &settings))
     }
 }
 

@@ -6,6 +6,7 @@ use serde_json::json;
 use super::output::{self, Format};
 use crate::config::Boss;
 use crate::store::Team;
+use crate::store::approvals::{Approval, ApprovalKind};
 use crate::team::view::TeamView;
 use crate::team::worktrees;
 use crate::text;
@@ -33,6 +34,15 @@ pub async fn run(team: &Team, format: Format) -> Result<()> {
     output::lines(&listing::roster(&rows, output::look().columns))?;
     for alert in alerts {
         output::say(format_args!("Note: {alert}"))?;
+    }
+    for request in
+        view.approvals.state().open_for(Boss::User).filter(|request| request.kind == ApprovalKind::Question)
+    {
+        let Approval { id, member, detail, .. } = request;
+        output::say(format_args!(
+            "{member} asks (`team-lead answer {id} TEXT`): {}",
+            text::one_line(detail, 200)
+        ))?;
     }
     match view.approvals.state().open_for(Boss::User).count() {
         0 => Ok(()),

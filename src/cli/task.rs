@@ -48,6 +48,8 @@ pub enum TaskVerb {
         #[arg(long)]
         status: Option<TaskStatus>,
         #[command(flatten)]
+        note: Note,
+        #[command(flatten)]
         fields: Fields,
     },
     /// Mark a task completed, without running its check
@@ -60,16 +62,37 @@ pub enum TaskVerb {
     },
     /// Put a task back on the board, also one that failed or was cancelled
     #[command(visible_alias = "reopen", after_help = "Example:\n  team-lead task release 3")]
-    Release { id: TaskId },
+    Release {
+        id: TaskId,
+        #[command(flatten)]
+        note: Note,
+    },
     /// Cancel a task; those that wait for it stay blocked
-    #[command(after_help = "Example:\n  team-lead task cancel 3")]
-    Cancel { id: TaskId },
+    #[command(after_help = "Example:\n  team-lead task cancel 3 --note \"we keep the old parser\"")]
+    Cancel {
+        id: TaskId,
+        #[command(flatten)]
+        note: Note,
+    },
     /// Add the tasks of a Markdown checklist or a JSON array, all or none
     #[command(after_help = "Example:\n  team-lead task import TODO.md")]
     Import {
         /// `-` reads stdin
         file: PathBuf,
     },
+}
+
+#[derive(clap::Args)]
+pub struct Note {
+    /// Why, for its owner and whoever comes next
+    #[arg(long, alias = "reason")]
+    note: Option<String>,
+}
+
+impl Note {
+    fn add_to(&self, task: &mut Task) {
+        self.note.iter().for_each(|note| task.add_note(&format!("The user: {note}")));
+    }
 }
 
 #[derive(Default, PartialEq, clap::Args)]
@@ -148,20 +171,22 @@ impl TaskVerb {
             }
             Self::List(format) => list(team, format),
             Self::Show { id, format } => show(team, &Task::read(team, id)?, format),
-            Self::Edit { id, subject: None, status: None, fields } if fields == Fields::default() => {
+            Self::Edit { id, subject: None, status: None, note: Note { note: None }, fields }
+                if fields == Fields::default() =>
+            {
                 Err(invalid(format!(
                     "say what to change, such as --description, or edit {}",
                     id.path(team).display()
                 )))
             }
-            Self::Edit { id, mut subject, status, fields } => {
+            Self::Edit { id, mut subject, status, note, fields } => {
                 let mut fields = fields.read(team)?;
                 change(id, &mut |task| {
                     if let Some(subject) = subject.take() {
                         task.subject = subject;
                     }
                     std::mem::take(&mut fields).apply(task)?;
-                    status.map_or(Ok(()), |status| set_status(task, status))
+                    status.map_or(Ok(()), |status| set_status(task, status)).map(|()| note.add_to(task))
                 })
             }
             Self::Done { id, mut result } => change(id, &mut |task| {
@@ -177,8 +202,12 @@ impl TaskVerb {
                 task.result = result.take().or(task.result.take());
                 set_status(task, TaskStatus::Completed)
             }),
-            Self::Release { id } => change(id, &mut |task| set_status(task, TaskStatus::Pending)),
-            Self::Cancel { id } => change(id, &mut |task| set_status(task, TaskStatus::Cancelled)),
+            Self::Release { id, note } => {
+                change(id, &mut |task| set_status(task, TaskStatus::Pending).map(|()| note.add_to(task)))
+            }
+            Self::Cancel { id, note } => {
+                change(id, &mut |task| set_status(task, TaskStatus::Cancelled).map(|()| note.add_to(task)))
+            }
             Self::Import { file } => super::import::run(team, &file),
         }
     }

@@ -4,13 +4,13 @@ use anyhow::Result;
 
 use super::Member;
 use crate::config::Boss;
+use crate::store::brief::Brief;
 use crate::store::journal::Effect;
-use crate::store::ready_list;
+use crate::store::ready_list::Listed;
 use crate::store::task::{Task, TaskId};
 use crate::team::handout::ListedBoard;
-use crate::team::{asking, tasks};
-
 use crate::team::next_step::Board;
+use crate::team::{asking, tasks};
 
 impl Member {
     /// The task that the member was told it holds, if the board agrees. A file that is being
@@ -21,9 +21,8 @@ impl Member {
     }
 
     /// Claims the first task that the ready lists have for it, unless others are quicker.
-    pub fn claim_next(&self) -> Result<Option<Task>> {
-        let listed = ready_list::tasks_for(&self.team, self.name());
-        let task = tasks::claim_first(&self.team, &self.entry, &listed)?;
+    pub fn claim_next(&self, listed: &Listed) -> Result<Option<Task>> {
+        let task = tasks::claim_first(&self.team, &self.entry, listed)?;
         // The claim rides on the next sync.
         self.unsynced_claim.set(task.as_ref().map(|task| task.id));
         Ok(task)
@@ -33,7 +32,7 @@ impl Member {
     pub fn take_up(&self, task: &Task) -> Result<Effect> {
         asking::lapse(&self.team, self.name())?;
         self.snapshot_in_background(format!("task {} starts", task.id));
-        Ok(Effect::Claim { task: task.id, boss: task.on_behalf_of })
+        Ok(Effect::Claim { task: task.id, boss: task.on_behalf_of, brief: Some(Brief::of(task)) })
     }
 
     /// Whose work the tasks and mail that it writes are for.

@@ -78,7 +78,7 @@ impl Member {
     }
 
     /// `None` in a shared workspace.
-    pub(super) async fn worktree(&self) -> Result<Option<&(Worktrees, Worktree)>> {
+    pub async fn worktree(&self) -> Result<Option<&(Worktrees, Worktree)>> {
         if self.settings.workspace == WorkspaceMode::Shared {
             return Ok(None);
         }

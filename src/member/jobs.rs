@@ -20,8 +20,16 @@ const MAX_REMEMBERED: usize = 32;
 /// For a job's keeper to kill it.
 const TIME_TO_DIE: Duration = Duration::from_millis(300);
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum JobKind {
+    Command,
+    Server,
+}
+
 #[derive(Default)]
 pub struct Jobs {
+    /// Commands that the member has not been reminded of.
+    unmentioned: RefCell<Vec<u32>>,
     all: RefCell<BTreeMap<u32, Job>>,
     /// Those that were started for a task that is not completed.
     tasks: RefCell<BTreeMap<u32, TaskId>>,
@@ -43,6 +51,19 @@ impl Jobs {
 
     pub fn list(&self) -> Vec<String> {
         self.all.borrow().iter().map(|(id, job)| job.describe(*id)).collect()
+    }
+
+    /// For a member that finishes a task. Each job is mentioned once.
+    pub fn mention_running(&self) -> String {
+        let (unmentioned, all) = (self.unmentioned.take(), self.all.borrow());
+        let running = unmentioned
+            .iter()
+            .filter_map(|id| Some(all.get(id).filter(|job| job.is_running())?.describe(*id)));
+        running
+            .map(|job| {
+                format!("\n{job}. The team waits for it; if you do not need its end, use stop_background.")
+            })
+            .collect()
     }
 
     /// What a completed task's jobs go on writing is the member's own work.
@@ -76,7 +97,13 @@ impl Jobs {
 
 impl Member {
     /// Returns the job's number, which the caller has to journal.
-    pub async fn start_job(&self, action: &ActionId, script: &str, timeout: Duration) -> Result<u32> {
+    pub async fn start_job(
+        &self,
+        action: &ActionId,
+        script: &str,
+        timeout: Duration,
+        kind: JobKind,
+    ) -> Result<u32> {
         let running = self.jobs.all.borrow().values().filter(|job| job.is_running()).count();
         ensure!(running < MAX_RUNNING, "you have {MAX_RUNNING} jobs running; stop one first");
         let command = self.shell.bash(script, &self.workspace().await?)?;
@@ -86,7 +113,7 @@ impl Member {
         let running = self.shell.start_piped(command, &confinement)?;
 
         let (team, name) = (self.team.clone(), self.name().clone());
-        let notice = self.job_notice(id);
+        let notice = self.job_notice(id, kind);
         let title = text::one_line(script, 100);
         let heading = format!("Job {id} ({title})");
         let report = async move |end: Option<CommandEnd>, output| {
@@ -99,6 +126,9 @@ impl Member {
             }
         };
         self.jobs.tasks.borrow_mut().extend(self.state().task_id().map(|task| (id, task)));
+        let mut unmentioned = self.jobs.unmentioned.borrow_mut();
+        unmentioned.retain(|old| self.jobs.is_running(*old));
+        unmentioned.extend((kind == JobKind::Command).then_some(id));
         let mut jobs = self.jobs.all.borrow_mut();
         jobs.retain(|old, job| job.is_running() || *old as usize + MAX_REMEMBERED > id as usize);
         jobs.insert(id, Job::watch(title, running, timeout, self.capture(&action.part("job")), report));
@@ -107,21 +137,27 @@ impl Member {
 
     /// Before a new process records its start: the jobs of the last one died with it.
     pub fn report_lost_jobs(&self) -> Result<()> {
-        for &job in &self.state().protocol.jobs {
+        let protocol = &self.state().protocol;
+        for &job in protocol.jobs.union(&protocol.servers) {
+            let kind = if protocol.servers.contains(&job) { JobKind::Server } else { JobKind::Command };
             let unread = inbox::unread(&self.team, self.name(), self.state().conversation.cursor)?;
             let mut messages = unread.flatten().flat_map(|line| line.message);
             if !messages.any(|message| message.job_id == Some(job)) {
                 let content =
                     format!("Job {job} was killed when your process ended. Its outcome is unknown.");
-                inbox::send(&self.team, self.name(), &self.job_notice(job)(content), Attempt::First)?;
+                inbox::send(&self.team, self.name(), &self.job_notice(job, kind)(content), Attempt::First)?;
             }
         }
         Ok(())
     }
 
     /// Its id is the same whether the job ended or died with its member, so only one is ever sent.
-    fn job_notice(&self, job: u32) -> impl FnOnce(String) -> Message + use<> {
+    fn job_notice(&self, job: u32, kind: JobKind) -> impl FnOnce(String) -> Message + use<> {
         let id = ActionId(format!("{}.job.{job}.{}", self.name(), self.state().process.started.0));
-        move |content| Message { job_id: Some(job), ..Message::notice(id, content) }
+        move |content| Message {
+            job_id: Some(job),
+            quiet: kind == JobKind::Server,
+            ..Message::notice(id, content)
+        }
     }
 }

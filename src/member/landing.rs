@@ -7,6 +7,7 @@ use anyhow::{Result, bail, ensure};
 use super::Member;
 use super::checks::Check;
 use super::permissions::NEEDS_PLAN;
+use crate::config::Name;
 use crate::os::{crash, lock};
 use crate::store::alerts::{self, Concern};
 use crate::store::ids::ActionId;
@@ -75,7 +76,7 @@ impl Member {
         let Some((worktrees, worktree)) = self.worktree().await? else {
             let checks = self.permit_checks(action, Some(task)).await?;
             if let Some(complaint) = self.run_checks(&self.shell, action, &checks, team.root()).await? {
-                return Ok(Err(NotLanded::Refused(Refusal::Check(complaint))));
+                return Ok(Err(NotLanded::Refused(self.blame(task, complaint).await?)));
             }
             let files = self.task_files(task).await;
             return conclude(&files, &|| Ok(())).map(|()| Ok(String::new()));
@@ -91,6 +92,23 @@ impl Member {
             conclude: &conclude,
         };
         Box::pin(self.land(worktrees, worktree, &landing)).await
+    }
+
+    /// A check that may have failed on others' unfinished work is a conflict, and costs no try.
+    async fn blame(&self, task: &Task, complaint: String) -> Result<Refusal> {
+        let suspects = self.suspects(task, &complaint).await?;
+        if suspects.is_empty() {
+            return Ok(Refusal::Check(complaint));
+        }
+        let describe = |(other, files): &(Task, Vec<PathBuf>)| {
+            let owner = other.owner.as_ref().map_or("nobody", Name::as_str);
+            format!("{} (task {}, held by {owner})", super::changes::list_files(files), other.id)
+        };
+        Ok(Refusal::Conflict(format!(
+            "{complaint}\nThis costs no try, since it may have failed on unfinished work in this folder: {}. If so, leave that \
+             alone: set your task to pending and blockedBy that one, and it comes back when that is done.",
+            text::join(suspects.iter().take(8).map(describe), "; ")
+        )))
     }
 
     /// The task's files, if a process that then died has landed it.

@@ -9,13 +9,12 @@ use super::Member;
 use crate::config::{Boss, Name};
 use crate::os::clock::Timestamp;
 use crate::os::watch::Watch;
-use crate::store::Team;
 use crate::store::events::{self, EventKind};
 use crate::store::ids::{ActionId, RequestId};
 use crate::store::inbox::message::{Message, MessageKind};
 use crate::store::inbox::{self, Attempt, Batch};
-use crate::store::journal::MemberState;
-use crate::store::journal::{Effect, Halt, TurnEnd};
+use crate::store::journal::{Effect, Halt, MemberState, TurnEnd};
+use crate::store::{Team, lines};
 use crate::team::pending_mail::{Pending, PendingMail};
 use crate::workspace;
 
@@ -110,7 +109,15 @@ impl Member {
                     }
                 }
                 _ if message.is_text() || answers_own_request(&state, message) => {
-                    mail.messages.push(message.clone())
+                    let mut shown = message.clone();
+                    for image in &message.images {
+                        let (note, effect) = self
+                            .offer_image(*image)
+                            .unwrap_or_else(|error| (format!("[An image is not shown: {error}]"), None));
+                        shown.content += &format!("\n{note}");
+                        mail.effects.extend(effect);
+                    }
+                    mail.messages.push(shown);
                 }
                 // Stale, unsolicited or misdirected: it changes nothing.
                 _ => {}
@@ -127,6 +134,20 @@ impl Member {
             mail.effects.push(Effect::Interrupt);
         }
         Ok(mail)
+    }
+
+    /// Whether the sender's inbox has mail of ours beyond what it had read when it wrote this.
+    pub fn has_crossed(&self, message: &Message) -> bool {
+        let later = || {
+            inbox::inbox_lines(
+                lines::open(&self.team.inbox(&message.from.parse().ok()?)).ok()?,
+                message.read_to?,
+            )
+            .ok()
+        };
+        let is_ours = |mail: Message| mail.from == self.name().as_str() && mail.is_text() && !mail.quiet;
+        message.read_to.is_some()
+            && later().is_some_and(|later| later.flatten().flat_map(|line| line.message).any(is_ours))
     }
 
     /// Whether a task or a file has changed, which shows that a long exchange is getting somewhere.
@@ -152,7 +173,7 @@ impl Member {
         let notice = format!("{name} is paused: {reason}. A message from the lead or the user resumes it.");
         inbox::send(&self.team, &boss.name(), &Message::notice(id, &notice), Attempt::Replay)?;
         let what = match boss {
-            Boss::User => EventKind::NeedsUser { id: None, reason: notice },
+            Boss::User => EventKind::NeedsUser { id: None, kind: None, reason: notice },
             Boss::Lead => EventKind::Warning { message: notice },
         };
         events::publish(&self.team, name, what);

@@ -16,6 +16,7 @@ use crate::config::McpServer;
 use crate::model::ToolSpec;
 use crate::os::sandbox::Confinement;
 use crate::store::ids::ActionId;
+use crate::store::journal::Effect;
 use crate::text::{self, Digest};
 use crate::workspace::snapshots::Activity;
 
@@ -124,6 +125,7 @@ pub async fn call(
     action: &ActionId,
     tool: &str,
     arguments: Map<String, Value>,
+    effects: &RefCell<Vec<Effect>>,
 ) -> Result<String> {
     let unknown = || format!("you have no tool '{}'", text::one_line(tool, 80));
     let servers =
@@ -163,8 +165,20 @@ pub async fn call(
     };
     member.mcp.0.borrow_mut().insert(name.clone(), connection);
 
+    let show_image = |encoded: &str| {
+        let bytes = base64::Engine::decode(&base64::engine::general_purpose::STANDARD, encoded)?;
+        let (note, effect) = member.show_image(&bytes)?;
+        effects.borrow_mut().extend(effect);
+        anyhow::Ok(note)
+    };
+    let is_image = |part: &Value| part["mimeType"].as_str().is_some_and(|kind| kind.starts_with("image/"));
     let show = |part: &Value| match part["text"].as_str().or(part["resource"]["text"].as_str()) {
         Some(text) => text.to_owned(),
+        None if is_image(part) || is_image(&part["resource"]) => {
+            let encoded = part["data"].as_str().or(part["resource"]["blob"].as_str());
+            show_image(encoded.unwrap_or_default())
+                .unwrap_or_else(|error| format!("[An image is not shown: {error}]"))
+        }
         None => format!(
             "[{} {}]",
             part["type"].as_str().unwrap_or("content"),

@@ -2,14 +2,17 @@
 //! Each part keeps its own state to itself. None of them knows how a model is prompted.
 
 mod board;
+pub mod changes;
 mod checkout;
 mod checks;
-mod jobs;
+mod images;
+pub mod jobs;
 pub mod landing;
 pub mod mailbox;
 pub mod mcp;
 mod mcp_client;
 pub mod permissions;
+mod questions;
 mod snapshots;
 
 use std::cell::{Cell, Ref, RefCell};
@@ -44,6 +47,9 @@ use snapshots::SnapshotMemory;
 const MAX_OUTPUT_BYTES: usize = 30_000;
 const MAX_MAIL_BYTES: usize = 100_000;
 
+/// The content of each file as a conversation last knew it.
+pub type SeenFiles = RefCell<HashMap<PathBuf, Digest>>;
+
 pub struct Member {
     pub team: Team,
     pub entry: RosterEntry,
@@ -55,8 +61,9 @@ pub struct Member {
     pub journal: RefCell<Journal>,
     /// The model's window in tokens, which sets how much it is shown at once.
     pub window: Cell<u64>,
-    /// The content of each file as this member last knew it.
-    pub seen: RefCell<HashMap<PathBuf, Digest>>,
+    /// `None` if the model takes no images.
+    pub max_image_bytes: Cell<Option<usize>>,
+    pub seen: SeenFiles,
     /// An auto-claim that is not on disk yet.
     unsynced_claim: Cell<Option<TaskId>>,
     pub mailbox: Mailbox,
@@ -89,6 +96,7 @@ impl Member {
             journal: RefCell::new(journal::open_whole(team.journal(name))?),
             window: Cell::new(settings.context_tokens),
             folders: Folders::record(&team, settings.workspace),
+            max_image_bytes: Cell::default(),
             seen: RefCell::default(),
             unsynced_claim: Cell::default(),
             mailbox: Mailbox::open(&team, name),

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 
 use super::Member;
 use crate::config::{Boss, Permissions};
-use crate::os::sandbox::Confinement;
+use crate::os::sandbox::{self, Confinement};
 use crate::os::watch::Watch;
 use crate::store::approvals::{self, Approval, ApprovalKind};
 use crate::store::ids::{ActionId, RequestId};
@@ -33,7 +33,16 @@ impl Member {
 
     /// Whether the running call has asked the user. Their verdict binds, even if the mode has changed since.
     pub fn awaits_approval(&self) -> bool {
-        matches!(self.state().protocol.waiting, Some(Waiting::Approval(_)))
+        self.state().protocol.waiting.as_ref().and_then(Waiting::request).is_some()
+    }
+
+    pub fn may_ask_user(&self) -> bool {
+        match self.base_permissions() {
+            _ if self.awaits_approval() => true,
+            Permissions::Ask => true,
+            Permissions::Full => false,
+            Permissions::ReadOnly | Permissions::Sandbox => !sandbox::is_available(),
+        }
     }
 
     fn refuse_change(&self) -> Result<()> {
@@ -109,6 +118,7 @@ impl Member {
             member: self.name().clone(),
             kind: ApprovalKind::Tool,
             detail: self.shell.keys.redact(&detail),
+            options: Vec::new(),
             approver: Boss::User,
             verdict: None,
         };

@@ -3,6 +3,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -28,6 +29,8 @@ const STOP_GRACE: Duration = Duration::from_millis(300);
 pub struct SnapshotMemory {
     has_open_command: Cell<bool>,
     has_open_job: Cell<bool>,
+    /// Shared with each call of a subagent that is changing files now. Several may be.
+    acting: Rc<()>,
     was_locked_out: Cell<bool>,
     /// Where in the journal the last goal that got a snapshot is.
     goal_at: Cell<Option<u64>>,
@@ -42,10 +45,10 @@ impl Member {
         self.with_snapshot(&format!("before {text}"), async |mut writer| {
             let head = match activity {
                 Activity::Write(_) => None,
-                _ => self.git_reader().head().await,
+                _ => self.git_reader(self.team.root()).head().await,
             };
             if let Some(head) = head.clone().filter(|head| !writer.knows_tracked_ignored(head)) {
-                let paths = self.git_reader().tracked_ignored().await;
+                let paths = self.git_reader(self.team.root()).tracked_ignored().await;
                 let told = writer.notices.len();
                 writer =
                     on_thread(move || writer.watch_tracked_ignored(head, paths).map(|()| writer)).await?;
@@ -62,6 +65,15 @@ impl Member {
         .await;
     }
 
+    /// For as long as the result is kept, no command of the member's counts as ended.
+    pub fn act_beside_others(&self) -> Rc<()> {
+        Rc::clone(&self.snapshots.acting)
+    }
+
+    fn is_acting(&self) -> bool {
+        Rc::strong_count(&self.snapshots.acting) > 1
+    }
+
     pub async fn snapshot_before_write(&self, path: &Path) {
         if let Some(path) = path.strip_prefix(self.team.root()).ok().and_then(Path::to_str) {
             self.snapshot_before(Activity::Write([path.to_owned()].into()), &format!("writing {path}")).await;
@@ -70,7 +82,7 @@ impl Member {
 
     /// Call it however a tool's call ended. Returns what to add to its result, which is mostly nothing.
     pub async fn snapshot_after_call(&self, tool: &str, was_begun_before: bool) -> String {
-        if self.snapshots.has_open_command.take() || was_begun_before {
+        if !self.is_acting() && (self.snapshots.has_open_command.take() || was_begun_before) {
             self.with_snapshot(&format!("after {tool}"), async |_| Ok(())).await;
         }
         self.snapshots.untold.take().concat()
@@ -186,7 +198,7 @@ impl Member {
         let has_ended = |command: &&OpenCommand| match command.activity {
             _ if !command.process.is_alive() => true,
             Activity::Job(job) => is_own(command) && !self.jobs.is_running(job),
-            _ => is_own(command),
+            _ => is_own(command) && !self.is_acting(),
         };
         let ended: Vec<OpenCommand> = writer.commands().iter().filter(has_ended).cloned().collect();
         for command in ended {
@@ -200,14 +212,14 @@ impl Member {
                 }
             }
             if writer.runs_git(&command)
-                && let Some(head) = self.git_reader().head().await
+                && let Some(head) = self.git_reader(self.team.root()).head().await
             {
                 writer.note_head(&head)?;
             }
             // Last: if we die before this, the loss is reported twice and not never.
             writer.close(command.id)?;
         }
-        self.snapshots.has_open_command.set(false);
+        self.snapshots.has_open_command.set(self.is_acting());
         self.snapshots.has_open_job.set(writer.commands().iter().any(is_own));
         Ok(writer)
     }
@@ -218,7 +230,7 @@ impl Member {
         command: OpenCommand,
         overwrites: Vec<Overwrite>,
     ) -> Result<(Option<Loss>, SnapshotWriter)> {
-        let reader = self.git_reader();
+        let reader = self.git_reader(self.team.root());
         let mut git = reader.committed(command.head.as_deref(), writer.users_head().as_deref()).await;
         let wanted = writer.blobs_to_compare(&command, &overwrites, &git);
         reader.read_blobs(&mut git, wanted).await;
@@ -254,9 +266,9 @@ impl Member {
         }
     }
 
-    fn git_reader(&self) -> GitReader<'_> {
+    pub fn git_reader<'a>(&'a self, root: &'a Path) -> GitReader<'a> {
         let confinement = self.bounds().confinement(Permissions::ReadOnly);
-        GitReader { shell: &self.shell, root: self.team.root(), confinement }
+        GitReader { shell: &self.shell, root, confinement }
     }
 }
 

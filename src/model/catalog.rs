@@ -38,6 +38,7 @@ pub enum Trait {
     AdaptiveThinking,
     /// Anthropic's `output_config.effort`.
     Effort,
+    Images,
     Retired,
 }
 
@@ -90,6 +91,7 @@ impl Facts {
             Trait::Reasons => "reasons",
             Trait::AdaptiveThinking => "adaptive",
             Trait::Effort => "effort",
+            Trait::Images => "images",
             Trait::Retired => "retired",
         };
         self.traits.is_some_and(|traits| traits.split(',').any(|one| one == name))
@@ -98,6 +100,13 @@ impl Facts {
     /// An unknown model gets the benefit of the doubt.
     pub fn may_have(&self, which: Trait) -> bool {
         self.traits.is_none() || self.has(which)
+    }
+
+    /// `None` if it takes no images. Providers limit the base64, which is a third longer.
+    pub fn max_image_bytes(&self) -> Option<usize> {
+        let takes_large_ones = ["gpt-", "gemini-"].iter().any(|family| self.id.starts_with(family));
+        let encoded_mib = if takes_large_ones { 20 } else { 5 };
+        self.may_have(Trait::Images).then_some((encoded_mib << 20) / 4 * 3)
     }
 
     pub(super) fn is_claude(&self) -> bool {

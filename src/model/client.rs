@@ -13,7 +13,7 @@ use super::catalog::Facts;
 use super::dialect::Dialect;
 use super::server::{self, Server};
 use super::wire::{self, Decoded, chat, messages, responses};
-use super::{Failure, FailureKind, Listener, Reply, Request, Script};
+use super::{Conversation, Failure, FailureKind, Listener, Reply, Request, Script};
 use crate::config::{Keys, ModelId, Settings, Wire};
 use crate::text::Digest;
 
@@ -64,6 +64,11 @@ impl Client {
     /// Whose replies can be sent back to this client.
     pub fn origin(&self) -> String {
         format!("{} {:?}", self.model.provider, self.server().map(|server| server.provider.wire))
+    }
+
+    /// Whether a script has another reply for when the last one's calls are done.
+    pub fn has_scripted_reply(&self, conversation: &Conversation) -> bool {
+        matches!(&self.source, Source::Script(script) if script.has_reply(conversation))
     }
 
     /// Makes one attempt that may be billed. Dropping the future cancels the request.

@@ -4,34 +4,21 @@ use std::borrow::Cow;
 
 use serde::Serialize;
 
-/// What an image counts as where sizes are estimated, at four bytes a token. Providers scale an
-/// image down and bill it by its area, so the length of its data says little.
-const IMAGE_WEIGHT_BYTES: usize = 20_000;
-
 #[derive(Clone)]
 pub struct Content(Vec<ContentPart>);
 
 #[derive(Clone)]
 pub enum ContentPart {
     Text(String),
-    #[cfg_attr(not(test), expect(dead_code, reason = "no tool produces images yet"))]
     Image(Image),
 }
 
 #[derive(Clone)]
 pub struct Image {
-    pub media_type: MediaType,
-    pub base64: String,
-}
-
-/// The formats that every wire takes.
-#[derive(Clone, Copy)]
-#[cfg_attr(not(test), expect(dead_code, reason = "no tool produces images yet"))]
-pub enum MediaType {
-    Png,
-    Jpeg,
-    Gif,
-    Webp,
+    pub(super) media_type: String,
+    pub(super) base64: String,
+    /// Providers bill it by its area, so the length of its data says little.
+    tokens: u64,
 }
 
 /// Content as every wire takes it: a bare string, or a list of the wire's own parts.
@@ -78,7 +65,13 @@ impl Content {
     }
 
     pub(super) fn weight_bytes(&self) -> usize {
-        self.text().len() + self.images().count() * IMAGE_WEIGHT_BYTES
+        self.text().len() + self.images().map(|image| 4 * image.tokens as usize).sum::<usize>()
+    }
+
+    pub(super) fn remove_images(&mut self) {
+        for part in self.0.iter_mut().filter(|part| matches!(part, ContentPart::Image(_))) {
+            *part = ContentPart::Text("[The image is left out.]".into());
+        }
     }
 
     /// Text alone stays a bare string, which is all that some compatible servers take.
@@ -113,18 +106,16 @@ impl From<Vec<ContentPart>> for Content {
 }
 
 impl Image {
-    pub(super) fn data_url(&self) -> String {
-        format!("data:{};base64,{}", self.media_type.as_str(), self.base64)
-    }
-}
-
-impl MediaType {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Png => "image/png",
-            Self::Jpeg => "image/jpeg",
-            Self::Gif => "image/gif",
-            Self::Webp => "image/webp",
+    /// `format` is "png" or the like.
+    pub fn new(format: &str, bytes: &[u8], tokens: u64) -> Self {
+        Self {
+            media_type: format!("image/{format}"),
+            base64: base64::Engine::encode(&base64::engine::general_purpose::STANDARD, bytes),
+            tokens,
         }
+    }
+
+    pub(super) fn data_url(&self) -> String {
+        format!("data:{};base64,{}", self.media_type, self.base64)
     }
 }

@@ -25,6 +25,12 @@ impl Item {
         serde_json::value::to_raw_value(native).ok().filter(|_| !native.is_null()).map(Self::Assistant)
     }
 
+    pub fn remove_images(&mut self) {
+        if let Self::User(content) | Self::ToolResult { content, .. } = self {
+            content.remove_images();
+        }
+    }
+
     /// Removes the thinking from a reply, for when the provider no longer accepts its signature.
     pub fn without_thinking(self) -> Option<Self> {
         let Self::Assistant(raw) = &self else { return Some(self) };
@@ -69,6 +75,11 @@ pub struct Conversation {
 impl Conversation {
     pub fn bytes(&self) -> u64 {
         self.bytes_before(self.items.len())
+    }
+
+    pub fn has_images(&self) -> bool {
+        let has_one = |item: &Item| matches!(item, Item::User(content) | Item::ToolResult { content, .. } if content.images().next().is_some());
+        self.items.iter().any(has_one)
     }
 
     /// Its size when it had only this many items.

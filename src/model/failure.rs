@@ -196,6 +196,13 @@ impl Failure {
         }
     }
 
+    pub fn is_about_images(&self) -> bool {
+        let message = self.message.to_lowercase();
+        ["image", "multimodal", "vision", "content must be a string"]
+            .iter()
+            .any(|word| message.contains(word))
+    }
+
     pub fn is_of_connection(&self) -> bool {
         matches!(self.kind, FailureKind::Unreachable | FailureKind::Dropped | FailureKind::Silent)
     }

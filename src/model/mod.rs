@@ -11,7 +11,7 @@ mod script;
 mod server;
 mod wire;
 
-pub use catalog::Rates;
+pub use catalog::{Facts, Rates};
 pub use client::Client;
 pub use content::*;
 pub use conversation::*;

@@ -91,6 +91,10 @@ impl Script {
         }
     }
 
+    pub(super) fn has_reply(&self, conversation: &Conversation) -> bool {
+        self.step(&conversation.items).is_some()
+    }
+
     /// The latest message that a rule matches picks the rule; the replies since then pick the step.
     fn step(&self, items: &[Item]) -> Option<&ScriptStep> {
         let (_, opening) = user_texts(items).next()?;

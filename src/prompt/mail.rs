@@ -24,6 +24,9 @@ fn show(member: &Member, message: &Message, max_bytes: usize) -> Prompt {
     if let Some(approve) = message.approve {
         attributes.push(("approve", if approve { "true" } else { "false" }));
     }
+    if member.has_crossed(message) {
+        attributes.push(("note", "written before its sender had read your last message"));
+    }
     let content = message.plan.as_ref().filter(|_| message.is_plan_request()).unwrap_or(&message.content);
     let spill = (content.len() > max_bytes).then(|| member.spill_path(&ActionId(content.clone())));
     let mut capture = Capture::new(max_bytes, spill, &member.shell.keys);

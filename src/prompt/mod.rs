@@ -2,13 +2,15 @@
 //! nothing that others wrote can close a tag or pose as another sender.
 
 mod mail;
+mod surroundings;
 pub mod system;
 mod task;
 
 use crate::text;
 
 pub use mail::inbox;
-pub use task::task;
+pub use surroundings::Surroundings;
+pub use task::{claimed, instruction, task, task_changed, task_lost};
 
 /// The tags that frame what a model is told.
 #[derive(Clone, Copy)]

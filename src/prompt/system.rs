@@ -1,7 +1,7 @@
 //! What a member is told about itself.
 
 use super::{Prompt, Tag};
-use crate::config::{Permissions, Role, Settings, WorkspaceMode};
+use crate::config::{Permissions, Role, Settings};
 use crate::member::Member;
 use crate::os::fs::{self, MIB};
 use crate::store::roster::Roster;
@@ -12,17 +12,12 @@ const MAX_INSTRUCTION_BYTES: usize = 64 << 10;
 const SUBAGENT: &str = "You are a helper with one job from a coding agent. Do it with your tools, then answer with \
     a short, complete summary of what you found or changed. That answer is all that the agent sees.";
 
-const WORKTREES: &str = "You work in your own git worktree. Completing a task, or ending a turn without one, commits \
-    your changes and lands them on team/main, where the others get them. Do not switch branches.";
-
 /// The same for all members of one kind, so that they share a cache.
 pub fn for_member(member: &Member) -> Prompt {
     // Ours, and it names our tags.
     let duties = if member.name().is_lead() { include_str!("lead.md") } else { include_str!("teammate.md") };
     let mut parts = vec![Prompt(duties.trim_end().to_owned())];
-    if member.settings.workspace == WorkspaceMode::Worktree {
-        parts.push(Prompt::text(WORKTREES));
-    }
+
     if member.name().is_lead() {
         parts.extend(roles(&member.settings).map(Prompt::text));
     }
@@ -59,7 +54,7 @@ fn project_instructions(member: &Member) -> Option<String> {
 }
 
 /// Opens every conversation.
-pub fn identity(member: &Member) -> Prompt {
+pub fn identity(member: &Member, surroundings: &str) -> Prompt {
     // A roster that somebody is editing is no reason to stop work.
     let roster = Roster::read(&member.team).unwrap_or_else(|problem| {
         member.warn(problem);
@@ -82,5 +77,6 @@ pub fn identity(member: &Member) -> Prompt {
         lines.push(format!("Teammates: {others}."));
     }
     lines.push(format!("Today is {}.", jiff::Timestamp::now().strftime("%F")));
-    Prompt::text(lines.join("\n")).tagged(Tag::Identity, &[])
+    lines.push(surroundings.into());
+    Prompt::text(lines.join("\n").trim_end()).tagged(Tag::Identity, &[])
 }

@@ -1,4 +1,4 @@
-//! The queue of plans and tool calls that wait for a verdict.
+//! The queue of plans, tool calls and questions that wait for a verdict.
 //!
 //! It lives in the user's state folder, out of a sandboxed shell's reach. Mail only announces
 //! what is decided here, so forged mail opens nothing.
@@ -19,6 +19,9 @@ pub struct Approval {
     pub member: Name,
     pub kind: ApprovalKind,
     pub detail: String,
+    /// A question's, which `detail` also lists.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub options: Vec<String>,
     pub approver: Boss,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verdict: Option<Verdict>,
@@ -29,6 +32,7 @@ pub struct Approval {
 pub enum ApprovalKind {
     Plan,
     Tool,
+    Question,
 }
 
 impl std::fmt::Display for ApprovalKind {

@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::approvals::ApprovalKind;
 use super::ids::RequestId;
 use super::inbox::message::{Message, MessageKind};
 use super::journal::{CallOutcome, CallRecord, Effect, ExitCause, Record, ReplyRecord, Waiting};
@@ -74,6 +75,8 @@ pub enum EventKind {
     },
     NeedsUser {
         id: Option<RequestId>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        kind: Option<ApprovalKind>,
         reason: String,
     },
     TeamSettled {

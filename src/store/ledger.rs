@@ -17,12 +17,12 @@ use crate::os::clock::Timestamp;
 use crate::os::fs;
 use crate::os::fs::Durability;
 use crate::os::process::Process;
-use crate::store::Team;
 use crate::store::log;
 use crate::store::log::Fold;
 use crate::store::log::Log;
 use crate::store::log::Timed;
 use crate::store::task::TaskId;
+use crate::store::{Team, is_default};
 
 pub type Ledger = Log<Account>;
 
@@ -105,6 +105,10 @@ impl Cost {
 /// The worst case of a request in flight.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Reservation {
+    pub member: Name,
+    /// Tells apart the requests that one member has in flight.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub slot: u32,
     pub process: Process,
     pub worst: Amount,
     #[serde(default)]
@@ -116,7 +120,7 @@ pub struct Reservation {
 
 impl Reservation {
     /// For a request whose process died. Nobody knows how far it got.
-    pub fn as_spent(&self, member: &Name) -> LedgerRecord {
+    pub fn as_spent(&self) -> LedgerRecord {
         let cost = Cost {
             usd: self.worst.usd,
             estimated_usd: self.worst.usd,
@@ -125,15 +129,8 @@ impl Reservation {
             requests: 1,
             ..Cost::default()
         };
-        let (member, model) = (member.clone(), self.model.clone());
-        LedgerRecord::Spent {
-            member,
-            task: self.task,
-            model,
-            answered_by: None,
-            cost,
-            is_price_assumed: false,
-        }
+        let Self { member, slot, model, task, .. } = self.clone();
+        LedgerRecord::Spent { member, slot, task, model, answered_by: None, cost, is_price_assumed: false }
     }
 }
 
@@ -155,7 +152,6 @@ impl Pause {
 #[serde(tag = "record", rename_all = "snake_case")]
 pub enum LedgerRecord {
     Reserved {
-        member: Name,
         #[serde(flatten)]
         reservation: Reservation,
         /// Format 1 freed the reservations of the dead, and booked nothing for them.
@@ -165,6 +161,8 @@ pub enum LedgerRecord {
     /// Ends the member's reservation. `answered_by` is the server, if it answered at all.
     Spent {
         member: Name,
+        #[serde(default, skip_serializing_if = "is_default")]
+        slot: u32,
         task: Option<TaskId>,
         model: String,
         answered_by: Option<String>,
@@ -197,7 +195,7 @@ pub struct Account {
     pub count_start: u64,
     /// Goes up whenever there may be room again.
     pub revision: u64,
-    pub reservations: BTreeMap<Name, Reservation>,
+    pub in_flight: Vec<Reservation>,
     pub pauses: BTreeMap<String, Pause>,
     pub answered: BTreeSet<String>,
     configured: Option<TeamBudget>,
@@ -211,12 +209,13 @@ impl Fold for Account {
         // Once over, a pause stays over, wherever the clock goes.
         self.pauses.retain(|_, pause| pause.holds_at(entry.time));
         match &entry.event {
-            LedgerRecord::Reserved { member, reservation, dead } => {
-                self.reservations.retain(|holder, _| !dead.contains(holder));
-                self.reservations.insert(member.clone(), reservation.clone());
+            LedgerRecord::Reserved { reservation, dead } => {
+                self.in_flight.retain(|held| !dead.contains(&held.member));
+                self.end_reservation(&reservation.member, reservation.slot);
+                self.in_flight.push(reservation.clone());
             }
-            LedgerRecord::Spent { member, cost, answered_by, .. } => {
-                self.reservations.remove(member);
+            LedgerRecord::Spent { member, slot, cost, answered_by, .. } => {
+                self.end_reservation(member, *slot);
                 self.spent += *cost;
                 self.answered.extend(answered_by.clone());
             }
@@ -238,6 +237,9 @@ impl Fold for Account {
 }
 
 impl Account {
+    fn end_reservation(&mut self, member: &Name, slot: u32) {
+        self.in_flight.retain(|held| held.member != *member || held.slot != slot);
+    }
     /// The team's budget. `settings` serves until a lead has recorded its own.
     pub fn budget(&self, settings: TeamBudget) -> Budget {
         let configured = self.configured.unwrap_or(settings);
@@ -257,8 +259,7 @@ pub fn open(team: &Team) -> Result<Ledger> {
 /// Books the requests whose processes died while they were in flight.
 pub fn book_lost_requests(ledger: &mut Ledger) -> Result<()> {
     let lost = |account: &Account| {
-        let (member, reservation) = account.reservations.iter().find(|(_, held)| !held.process.is_alive())?;
-        Some(reservation.as_spent(member))
+        account.in_flight.iter().find(|held| !held.process.is_alive()).map(Reservation::as_spent)
     };
     while lost(ledger.state()).is_some() {
         ledger.update(Durability::Cached, |account| Ok((lost(account), ())))?;

@@ -3,10 +3,12 @@
 pub mod alerts;
 pub mod approvals;
 pub mod board;
+pub mod brief;
 pub mod events;
 pub mod feed;
 mod identity;
 pub mod ids;
+pub mod images;
 pub mod import;
 pub mod inbox;
 pub mod journal;

@@ -49,6 +49,7 @@ pub struct ReadyGroup {
 #[derive(Default)]
 pub struct Listed {
     pub held: BTreeSet<TaskId>,
+    pub held_by_others: BTreeSet<TaskId>,
     /// Each group of each list, lowest id first.
     pub ready: Vec<Vec<TaskId>>,
 }
@@ -109,11 +110,13 @@ impl ReadyList {
 }
 
 pub fn tasks_for(team: &Team, name: &Name) -> Listed {
-    let Listed { mut held, mut ready } = Listed::default();
+    let Listed { mut held, mut held_by_others, mut ready } = Listed::default();
     for list in
         [ListWriter::Lead, ListWriter::Lookout].into_iter().filter_map(|writer| ReadyList::read(team, writer))
     {
-        held.extend(list.held.iter().filter(|(owner, _)| owner == name.as_str()).map(|(_, id)| *id));
+        for (owner, id) in list.held {
+            if owner == name.as_str() { &mut held } else { &mut held_by_others }.insert(id);
+        }
         for group in list.ready {
             let is_for_it = match &group.members {
                 Among::Only(names) => names.contains(name),
@@ -124,5 +127,5 @@ pub fn tasks_for(team: &Team, name: &Name) -> Listed {
             }
         }
     }
-    Listed { held, ready }
+    Listed { held, held_by_others, ready }
 }

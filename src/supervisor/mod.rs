@@ -187,9 +187,10 @@ impl Supervisor {
                 names.insert(name.clone());
             }
         }
-        // A verdict changes none of the member's own files.
+        // A verdict, or a change to its task, changes none of the member's own files.
         for member in self.view.teammates.values() {
-            if member.process.is_none() && member.state().protocol.plan.is_some() {
+            let protocol = &member.state().protocol;
+            if member.process.is_none() && (protocol.plan.is_some() || protocol.task.is_some()) {
                 names.insert(member.name().clone());
             }
         }

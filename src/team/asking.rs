@@ -8,7 +8,7 @@ use crate::store::Team;
 use crate::store::approvals::{self, Approval, ApprovalKind, ApprovalQueue, ApprovalRecord, Verdict};
 use crate::store::events::{self, EventKind};
 use crate::store::ids::{ActionId, RequestId};
-use crate::store::inbox::message::{Message, MessageKind};
+use crate::store::inbox::message::{MAX_CONTENT_BYTES, Message, MessageKind};
 use crate::store::inbox::{self, Attempt};
 use crate::text;
 
@@ -20,7 +20,11 @@ pub fn ask(team: &Team, request: &Approval) -> Result<()> {
         // Before the request can make the team settle, or `run` might end with the event unsent.
         if is_new && *approver == Boss::User {
             let reason = if *kind == ApprovalKind::Plan { format!("plan: {detail}") } else { detail.clone() };
-            events::publish(team, member, EventKind::NeedsUser { id: Some(id.clone()), reason });
+            events::publish(
+                team,
+                member,
+                EventKind::NeedsUser { id: Some(id.clone()), kind: Some(*kind), reason },
+            );
         }
         Ok((is_new.then(|| ApprovalRecord::Asked(request.clone())), is_new))
     })?;
@@ -33,8 +37,39 @@ pub fn ask(team: &Team, request: &Approval) -> Result<()> {
     Ok(())
 }
 
-/// Records a verdict, if `by` is the request's approver and it is still open.
+/// Approves or denies. A question can only be denied.
 pub fn answer(team: &Team, by: Boss, id: &RequestId, verdict: Verdict) -> Result<Approval> {
+    let is_question =
+        approvals::open(team)?.state().find(id).is_some_and(|request| request.kind == ApprovalKind::Question);
+    if is_question && verdict.approve && by == Boss::User {
+        return Err(invalid(format!("{id} is a question. Use `team-lead answer {id} TEXT`")));
+    }
+    decide(team, by, id, verdict)
+}
+
+/// Returns who asked, and the answer, for which the number of an option may stand.
+pub fn answer_question(team: &Team, id: &RequestId, text: &str) -> Result<(Name, String)> {
+    let (request, text) = (approvals::open(team)?.state().find(id).cloned(), text.trim());
+    if let Some(kind) =
+        request.as_ref().map(|request| request.kind).filter(|kind| *kind != ApprovalKind::Question)
+    {
+        return Err(invalid(format!("{id} is a {kind}. Use `team-lead approve {id}` or `deny {id}`")));
+    }
+    if text.is_empty() || text.len() > MAX_CONTENT_BYTES / 2 {
+        return Err(invalid("an answer must have some text, and at most 512 KiB"));
+    }
+    // Among the options "10" and "2", a 2 is not the second.
+    let options =
+        request.map(|request| request.options).filter(|options| !options.iter().any(|option| option == text));
+    let chosen =
+        text.parse::<usize>().ok().and_then(|number| options?.into_iter().nth(number.checked_sub(1)?));
+    let feedback = chosen.unwrap_or_else(|| text.into());
+    let verdict = Verdict { approve: true, feedback: feedback.clone(), answer_id: ActionId::random() };
+    Ok((decide(team, Boss::User, id, verdict)?.member, feedback))
+}
+
+/// Records a verdict, if `by` is the request's approver and it is still open.
+fn decide(team: &Team, by: Boss, id: &RequestId, verdict: Verdict) -> Result<Approval> {
     let unknown = |queue: &ApprovalQueue| {
         let open: Vec<&str> = queue.open_for(by).map(|request| request.id.0.as_str()).collect();
         let waiting = if open.is_empty() {
@@ -57,12 +92,28 @@ pub fn answer(team: &Team, by: Boss, id: &RequestId, verdict: Verdict) -> Result
         );
         match &request.verdict {
             None => {
+                // As the user's mail it speaks for them, and outlasts a compaction. It goes first, to
+                // be there when the verdict wakes the member.
+                if request.kind == ApprovalKind::Question && verdict.approve {
+                    let content = format!(
+                        "{}\n(In answer to: {})",
+                        verdict.feedback,
+                        text::one_line(request.detail.lines().next().unwrap_or_default(), 120)
+                    );
+                    let message =
+                        Message { quiet: true, ..Message::new(MessageKind::Message, &by.name(), content) };
+                    inbox::send(team, &request.member, &message, Attempt::First)?;
+                }
                 Ok((Some(ApprovalRecord::Answered { id: id.clone(), verdict: verdict.clone() }), request))
             }
             Some(given) if given.answer_id == verdict.answer_id => Ok((None, request)),
             Some(given) => anyhow::bail!(
                 "request {id} was already {}",
-                if given.approve { "approved" } else { "denied" }
+                match (given.approve, request.kind) {
+                    (true, ApprovalKind::Question) => "answered",
+                    (true, _) => "approved",
+                    (false, _) => "denied",
+                }
             ),
         }
     })?;

@@ -11,6 +11,7 @@ use super::next_step::Board;
 use super::tasks;
 use crate::config::{Boss, Name};
 use crate::os::watch::Changes;
+use crate::store::brief::Brief;
 use crate::store::roster::RosterEntry;
 use crate::store::task::{Task, TaskId, TaskStatus};
 use crate::store::{Team, board};
@@ -23,6 +24,9 @@ pub struct TaskSummary {
     pub claimants: Claimants,
     pub blocked_by: Vec<TaskId>,
     pub boss: Boss,
+    pub is_begun: bool,
+    /// Only while it is in progress.
+    pub brief: Option<Brief>,
 }
 
 /// Inode, length and change time: if they are the same, so is the file.
@@ -109,7 +113,21 @@ impl BoardView {
         }
     }
 
+    /// As a model is shown it in a list.
+    pub fn line(&self, task: &Task) -> String {
+        let line = format!(
+            "{} {} {}  {}",
+            task.status.mark(),
+            task.id,
+            text::one_line(&task.subject, 100),
+            self.remarks(task)
+        );
+        line.trim_end().to_owned()
+    }
+
     fn insert(&mut self, task: Task) {
+        let is_begun = task.work_id.is_some();
+        let brief = (task.status == TaskStatus::InProgress).then(|| Brief::of(&task));
         let claimants = Claimants::of(&task);
         let Task { id, status, owner, blocked_by, on_behalf_of: boss, .. } = task;
         match (status, &owner) {
@@ -121,7 +139,8 @@ impl BoardView {
             }
             _ => {}
         }
-        self.summaries.insert(id, TaskSummary { status, owner, claimants, blocked_by, boss });
+        self.summaries
+            .insert(id, TaskSummary { is_begun, brief, status, owner, claimants, blocked_by, boss });
     }
 
     fn set_ready(&mut self, id: TaskId, is_ready: bool) {
@@ -200,6 +219,10 @@ impl Board for BoardView {
             Some(task) => task.status == TaskStatus::InProgress && task.owner.as_ref() == Some(name),
             None => self.stamps.contains_key(&id),
         }
+    }
+
+    fn brief(&self, id: TaskId) -> Option<Brief> {
+        self.summaries.get(&id)?.brief
     }
 
     fn task_for(&self, entry: &RosterEntry) -> Option<TaskId> {

@@ -65,8 +65,14 @@ pub fn decide(account: &Account, intent: &Intent, now: Timestamp) -> Decision {
     };
     reply_tokens = reply_tokens.min(longest);
 
-    let reserved = account.reservations.values().fold(Amount::default(), |sum, held| sum + held.worst);
-    if (spent + reserved + worst(reply_tokens)).fits(team_budget) {
+    let fits_beside = |spent: Amount, budget: Budget, counts: &dyn Fn(&Name) -> bool| {
+        let held = account.in_flight.iter().filter(|held| counts(&held.member));
+        held.fold(spent + worst(reply_tokens), |sum, held| sum + held.worst).fits(budget)
+    };
+    let fits_own = intent
+        .own_budget
+        .is_none_or(|(budget, spent)| fits_beside(spent, budget, &|holder| holder == member));
+    if fits_own && fits_beside(spent, team_budget, &|_| true) {
         Decision::Go { reply_tokens }
     } else {
         Decision::Queue
@@ -152,15 +158,17 @@ mod tests {
     fn a_request_queues_behind_a_reservation_and_then_has_what_that_leaves() {
         let mut account = spent(0.0);
         let held = Reservation {
+            member: bob(),
+            slot: 0,
             process: BOB,
             worst: worst(3000),
             input_tokens: 0,
             model: String::new(),
             task: None,
         };
-        account.reservations.insert(bob(), held.clone());
+        account.in_flight.push(held.clone());
         assert_eq!(decide_for_lead(&account, None), Decision::Queue);
-        account.apply(&Timed { time: Timestamp(99.0), event: held.as_spent(&bob()) }, 0);
+        account.apply(&Timed { time: Timestamp(99.0), event: held.as_spent() }, 0);
         assert_eq!(decide_for_lead(&account, None), go(4000));
     }
 

@@ -19,6 +19,7 @@ use crate::os::lock::LifeLock;
 use crate::os::process::Process;
 use crate::os::watch::{Changes, Watch};
 use crate::store::Team;
+use crate::store::brief::Brief;
 use crate::store::ready_list::{self, Among, ListWriter, ReadyGroup, ReadyList};
 use crate::store::roster::{Roster, RosterEntry, Want};
 use crate::store::task::{Task, TaskId};
@@ -66,6 +67,10 @@ impl Board for ListedBoard<'_> {
             Ok(task) => task.is_some_and(|task| task.is_held_by(name)),
             Err(_) => true,
         }
+    }
+
+    fn brief(&self, id: TaskId) -> Option<Brief> {
+        Task::read(self.0, id).ok().as_ref().map(Brief::of)
     }
 
     fn task_for(&self, entry: &RosterEntry) -> Option<TaskId> {

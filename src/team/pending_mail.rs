@@ -2,23 +2,20 @@
 
 use anyhow::Result;
 
-use crate::config::Name;
+use crate::config::{Boss, Name};
 use crate::os::clock::Timestamp;
-use crate::store::Team;
-use crate::store::inbox::InboxLine;
 use crate::store::inbox::cursor::Cursor;
-use crate::store::inbox::inbox_lines;
 use crate::store::inbox::message::MessageKind;
-use crate::store::inbox::unread;
+use crate::store::inbox::{InboxLine, inbox_lines, unread};
 use crate::store::journal::MemberState;
-use crate::store::lines;
 use crate::store::task::TaskId;
+use crate::store::{Team, lines};
 
 #[derive(Default)]
 pub struct PendingMail {
     scanned: Cursor,
     /// For each kind of line, where the last one ends. It is unread if that is past the cursor.
-    ends: [u64; 5],
+    ends: [u64; 6],
     read: u64,
     /// The end of the last line that is unread, or else of the last that was read.
     last: Cursor,
@@ -32,6 +29,7 @@ pub struct PendingMail {
 pub enum Pending {
     Waking,
     WakingFromBoss,
+    WakingFromUser,
     /// Wants the running step cut short.
     Urgent,
     Result,
@@ -78,6 +76,7 @@ impl PendingMail {
         let kinds = [
             (Pending::Waking, message.wakes(name)),
             (Pending::WakingFromBoss, message.wakes(name) && from_boss),
+            (Pending::WakingFromUser, message.wakes(name) && message.boss() == Some(Boss::User)),
             (
                 Pending::Urgent,
                 from_boss

@@ -14,6 +14,7 @@ use crate::config::Boss;
 use crate::os::clock::Timestamp;
 use crate::os::watch::Changes;
 use crate::store::alerts;
+use crate::store::approvals::{Approval, ApprovalKind};
 use crate::store::ids::ActionId;
 use crate::store::inbox::message::Message;
 use crate::store::journal::{Halt, MemberState, Waiting};
@@ -176,10 +177,15 @@ impl TeamView {
         for request in self.approvals.state().open_for(Boss::User) {
             settlement.needs_approval = true;
             let (id, detail) = (&request.id, text::one_line(&request.detail, 200));
-            settlement.work_left.push(format!(
-                "{} waits for `team-lead approve {id}` ({}: {detail})",
-                request.member, request.kind
-            ));
+            let Approval { member, kind, .. } = request;
+            settlement.work_left.push(match kind {
+                ApprovalKind::Question => {
+                    format!("{member} waits for `team-lead answer {id} TEXT`:\n{}", request.detail)
+                }
+                ApprovalKind::Plan | ApprovalKind::Tool => {
+                    format!("{member} waits for `team-lead approve {id}` ({kind}: {detail})")
+                }
+            });
         }
         let is_recent = |member: &MemberView| {
             let last_mail = self.team.inbox(member.name()).metadata().and_then(|meta| meta.modified());

@@ -196,6 +196,9 @@ impl MemberView {
                 (MemberStatus::Waiting, reason.clone())
             }
             (_, Some(Waiting::Approval(id)), _) => (MemberStatus::Waiting, format!("needs approval {id}")),
+            (_, Some(Waiting::Question(id)), _) => {
+                (MemberStatus::Waiting, format!("needs an answer to question {id}"))
+            }
             (.., Some(tool)) => busy_with(tool),
             _ if state.is_working() => busy_with("thinking"),
             _ => match &state.protocol.plan {

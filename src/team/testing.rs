@@ -114,6 +114,7 @@ impl TestTeam {
             member: name(member),
             kind,
             detail,
+            options: Vec::new(),
             approver: Boss::User,
             verdict: None,
         }));

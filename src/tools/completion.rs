@@ -8,17 +8,16 @@ use super::{Invocation, Reach, Tool};
 use crate::config::Boss;
 use crate::member::landing::NotLanded;
 use crate::prompt::Prompt;
-use crate::store::journal::Effect;
+use crate::store::journal::{Effect, PendingCalls};
 use crate::store::task::{Task, TaskId, TaskStatus};
 use crate::team::completion::{MAX_CHECK_FAILURES, check_may_complete, count_failed_check};
-use crate::team::tasks;
 use crate::workspace::git::worktree::Refusal;
 
-/// Finish a task that you hold. Its check runs first, and if that fails the task stays open.
+/// Finish a task that you hold. Its checks run first, and if one fails the task stays open.
 #[derive(Deserialize, JsonSchema)]
 pub struct CompleteTask {
     pub task_id: TaskId,
-    /// What those who build on it need to know
+    /// Your report, and what those who build on it need to know
     pub result: Option<String>,
 }
 
@@ -31,6 +30,7 @@ impl Tool for CompleteTask {
         let mut task = Task::read(&member.team, id)?;
         let mut remark = String::new();
         if task.change_ids.get(member.name()) != Some(&call.id) {
+            call.skip_after_error()?;
             match member.complete(&call.id, &task, self.result.as_deref()).await? {
                 Ok(said) => remark = said,
                 Err(NotLanded::Refused(Refusal::Check(complaint))) => count_failure(call, id, &complaint)?,
@@ -57,8 +57,15 @@ impl Tool for CompleteTask {
         let was_mine = member.state().task_id() == Some(id);
         match task.status {
             TaskStatus::Completed => {
+                remark += &member.jobs.mention_running();
+                let has_result = self.result.is_some_and(|result| !result.trim().is_empty());
                 if was_mine {
                     call.effect(Effect::Complete);
+                }
+                // The lead's turn ends with its answer to the user.
+                let is_last_word = was_mine && has_result && remark.is_empty() && !member.name().is_lead();
+                if is_last_word && call.may_conclude() && call.end_turn() {
+                    call.effect(Effect::Conclude);
                 }
                 Ok(format!("Completed task {id}.{remark}"))
             }
@@ -78,10 +85,18 @@ impl Tool for CompleteTask {
     }
 }
 
+impl Invocation<'_> {
+    /// Whether this is the reply's last call, and the model need not see how the others went.
+    fn may_conclude(&self) -> bool {
+        let is_clear = |calls: &PendingCalls| calls.done + 1 == calls.total && !calls.has_warning;
+        self.may_end_turn && self.member.state().conversation.calls.as_ref().is_some_and(is_clear)
+    }
+}
+
 fn count_failure(call: &Invocation, id: TaskId, complaint: &str) -> Result<()> {
     let (team, name) = (&call.member.team, call.member.name());
     call.output.borrow_mut().push(Prompt::text(complaint).as_str().as_bytes());
-    let counted = tasks::change(team, name, &call.id, id, |task| {
+    let counted = call.change_task(id, |task| {
         check_may_complete(team, task, name)?;
         task.change_ids.insert(name.clone(), call.id.clone());
         count_failed_check(task, complaint);

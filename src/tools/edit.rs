@@ -3,28 +3,20 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Context;
-use anyhow::Result;
-use anyhow::bail;
-use anyhow::ensure;
+use anyhow::{Context, Result, bail, ensure};
 use memchr::memmem;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::read::{MAX_FILE_BYTES, refuse_binary};
+use super::text_file::{NOT_UTF8, TextFile, is_binary};
+use super::{Invocation, Reach, Tool};
 use crate::os::fs;
-use crate::os::fs::Durability;
 use crate::store::journal::Effect;
-use crate::store::writes;
-use crate::store::writes::Write;
-use crate::text;
-use crate::text::Digest;
-use crate::tools::Invocation;
-use crate::tools::Reach;
-use crate::tools::Tool;
-use crate::tools::read::MAX_FILE_BYTES;
-use crate::tools::read::refuse_binary;
+use crate::store::writes::{self, Write};
+use crate::text::{self, Digest};
 
-/// Create a file, or replace one that you have read.
+/// Create or replace a file. In a shared folder, read it first.
 #[derive(Deserialize, JsonSchema)]
 pub struct WriteFile {
     path: String,
@@ -37,9 +29,17 @@ impl Tool for WriteFile {
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
         let new = self.content.as_bytes();
-        call.rewrite(&self.path, new, |old, unseen| {
+        call.rewrite(&self.path, new, Extent::Whole, |old, unseen| {
+            let file = TextFile::decode(old.unwrap_or_default())?;
+            ensure!(
+                file.is_utf8() || is_binary(&file.text),
+                "{NOT_UTF8}, so this would damage it. Use edit_file, or convert or remove it first"
+            );
+            let written = file.encode(file.with_line_endings(&self.content).as_bytes());
             let old = old.unwrap_or_default();
-            if let Some(change) = unseen.filter(|_| !old.is_empty() && old != new) {
+            if let Some(change) =
+                unseen.filter(|unseen| !unseen.is_in_own_checkout && !old.is_empty() && old != written)
+            {
                 bail!("{change}\nRead it, then write again or use edit_file");
             }
             let loses_key = |key: &str| {
@@ -49,7 +49,7 @@ impl Tool for WriteFile {
                 !call.member.shell.keys.secrets().any(loses_key),
                 "it holds a key that you were shown as [redacted]; use edit_file"
             );
-            Ok(new.to_vec())
+            Ok(if is_binary(&file.text) { new.to_vec() } else { written })
         })
         .await?;
         Ok(format!("Wrote {} bytes to {}.", new.len(), self.path))
@@ -74,12 +74,17 @@ impl Tool for EditFile {
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
         let mut note = String::new();
         let preview = diff(self.old_text.as_bytes(), self.new_text.as_bytes());
-        call.rewrite(&self.path, preview.as_bytes(), |old, unseen| {
+        call.rewrite(&self.path, preview.as_bytes(), Extent::Part, |old, unseen| {
             let old = old.context("there is no such file; create it with write_file")?;
-            refuse_binary(old)?;
+            let file = TextFile::decode(old)?;
+            refuse_binary(&file.text)?;
+            ensure!(
+                file.is_utf8() || (self.old_text.is_ascii() && self.new_text.is_ascii()),
+                "{NOT_UTF8}, so only ASCII text can be replaced or put in. Convert it with iconv first"
+            );
             // One exact match touches only text that the member has shown it knows.
             let change = unseen.filter(|unseen| unseen.is_change);
-            match (self.apply(old), change) {
+            match (self.apply(&file.text).map(|edited| file.encode(&edited)), change) {
                 (Ok(_), Some(change)) if self.replace_all => {
                     bail!("{change}\nRead it again before you replace all")
                 }
@@ -162,9 +167,18 @@ fn diff(old: &[u8], new: &[u8]) -> String {
 
 /// Why the member does not know what a file holds now.
 struct Unseen {
+    /// It has never looked, at a file that nobody else writes.
+    is_in_own_checkout: bool,
     /// Somebody changed it, as opposed to the member never having looked.
     is_change: bool,
     story: String,
+}
+
+/// How much of a file the model has written.
+#[derive(PartialEq)]
+enum Extent {
+    Whole,
+    Part,
 }
 
 impl std::fmt::Display for Unseen {
@@ -179,6 +193,7 @@ impl Invocation<'_> {
         &self,
         given: &str,
         preview: &[u8],
+        extent: Extent,
         change: impl FnOnce(Option<&[u8]>, Option<Unseen>) -> Result<Vec<u8>>,
     ) -> Result<()> {
         let member = self.member;
@@ -186,21 +201,24 @@ impl Invocation<'_> {
         member.permit_write(&self.id, &path, || String::from_utf8_lossy(preview).into_owned()).await?;
         member.snapshot_before_write(&path).await;
         ensure!(fs::resolve(&path)? == path, "{given} became a link while you waited; try again");
+        let workspace = member.bounds().workspace;
+        let is_in_own_checkout = workspace != member.team.root() && path.starts_with(&workspace);
         let written = writes::locked(&member.team, |log| {
             let old = fs::read_bytes(&path, MAX_FILE_BYTES)?;
-            let (hash, seen) = (old.as_ref().map(Digest::of), member.seen.borrow().get(&path).copied());
+            let (hash, seen) = (old.as_ref().map(Digest::of), self.seen.borrow().get(&path).copied());
             let is_known = hash.is_none() || hash == seen;
             let unseen = (!is_known).then(|| {
                 unseen(
                     given,
                     seen.is_some(),
+                    is_in_own_checkout,
                     log.last(&path).filter(|last| Some(last.hash) == hash && last.member != *member.name()),
                 )
             });
             let is_blind_edit = unseen.is_some();
             let new = change(old.as_deref(), unseen)?;
             create_parent(&path)?;
-            fs::replace(&path, &new, Durability::Synced)?;
+            fs::rewrite(&path, &new)?;
             let diff = member.shell.keys.redact(&diff(old.as_deref().unwrap_or_default(), &new));
             let hash = Digest::of(&new);
             log.add(&Write {
@@ -210,27 +228,26 @@ impl Invocation<'_> {
                 diff: text::clip(&diff, 1200).into_owned(),
             });
             // An edit of a file that holds others' changes does not make those known.
-            Ok((!is_blind_edit || new == preview).then_some(hash))
+            Ok((!is_blind_edit || extent == Extent::Whole).then_some(hash))
         });
         written
             .with_context(|| format!("{given} was not changed"))?
             .into_iter()
             .for_each(|hash| self.see(&path, hash));
-        let workspace = member.bounds().workspace;
         let shown = path.strip_prefix(workspace).unwrap_or(&path).to_string_lossy();
         self.effect(Effect::Change { path: shown.as_ref().into() });
         Ok(())
     }
 }
 
-fn unseen(path: &str, was_read: bool, last: Option<Write>) -> Unseen {
+fn unseen(path: &str, was_read: bool, is_in_own_checkout: bool, last: Option<Write>) -> Unseen {
     let since = if was_read { "since you read it" } else { "and you have not read it" };
     let story = match last {
         Some(Write { member, diff, .. }) => format!("{member} changed {path} {since}:\n{diff}"),
         None if was_read => format!("a command, the user or a teammate changed {path} {since}."),
         None => format!("{path} exists {since}."),
     };
-    Unseen { is_change: was_read, story }
+    Unseen { is_in_own_checkout: is_in_own_checkout && !was_read, is_change: was_read, story }
 }
 
 fn create_parent(path: &Path) -> Result<()> {

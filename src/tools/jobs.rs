@@ -7,6 +7,7 @@ use serde::Deserialize;
 use super::shell::timeout_or;
 use super::{Invocation, Reach, Tool};
 use crate::config::Span;
+use crate::member::jobs::JobKind;
 use crate::store::journal::Effect;
 
 /// Start a long command or a server, and go on. Its end wakes you with its output, so never poll.
@@ -16,6 +17,9 @@ pub struct BackgroundRun {
     /// Seconds until it is killed, default 600
     #[schemars(with = "Option<f64>")]
     timeout: Option<Span>,
+    /// It is not meant to end: it has no time limit, nobody waits for it, and its end wakes nobody
+    #[serde(default)]
+    server: bool,
 }
 
 impl Tool for BackgroundRun {
@@ -23,26 +27,11 @@ impl Tool for BackgroundRun {
     const REACH: Reach = Reach::Acts;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        let id = call.member.start_job(&call.id, &self.command, timeout_or(self.timeout, 600)).await?;
-        call.effect(Effect::StartJob(id));
+        let timeout = timeout_or(self.timeout, if self.server { 365 * 86_400 } else { 600 });
+        let kind = if self.server { JobKind::Server } else { JobKind::Command };
+        let id = call.member.start_job(&call.id, &self.command, timeout, kind).await?;
+        call.effect(if self.server { Effect::StartServer(id) } else { Effect::StartJob(id) });
         Ok(format!("Started job {id}."))
-    }
-}
-
-/// Models write a job's id as a number or as a string.
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "a job's number")]
-enum JobId {
-    Number(u32),
-    Text(String),
-}
-
-impl JobId {
-    fn number(&self) -> u32 {
-        match self {
-            Self::Number(number) => *number,
-            Self::Text(text) => text.trim().parse().unwrap_or(0),
-        }
     }
 }
 
@@ -51,8 +40,7 @@ const NO_SUCH_JOB: &str = "you have no such job; check_background with no id lis
 /// Show a job's output so far, or with no id list your jobs.
 #[derive(Deserialize, JsonSchema)]
 pub struct CheckBackground {
-    #[schemars(with = "Option<u32>")]
-    id: Option<JobId>,
+    id: Option<u32>,
 }
 
 impl Tool for CheckBackground {
@@ -62,7 +50,7 @@ impl Tool for CheckBackground {
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
         if let Some(id) = self.id {
-            return call.member.jobs.show(id.number()).context(NO_SUCH_JOB);
+            return call.member.jobs.show(id).context(NO_SUCH_JOB);
         }
         let jobs = call.member.jobs.list();
         Ok(if jobs.is_empty() { "You have no jobs.".into() } else { jobs.join("\n") })
@@ -72,8 +60,7 @@ impl Tool for CheckBackground {
 /// Kill a job.
 #[derive(Deserialize, JsonSchema)]
 pub struct StopBackground {
-    #[schemars(with = "u32")]
-    id: JobId,
+    id: u32,
 }
 
 impl Tool for StopBackground {
@@ -82,7 +69,7 @@ impl Tool for StopBackground {
     const REACH: Reach = Reach::Own;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        let id = self.id.number();
+        let id = self.id;
         let output = call.member.jobs.stop(id).context(NO_SUCH_JOB)?;
         call.effect(Effect::EndJob(id));
         Ok(format!("Stopped job {id}.\n{output}"))

@@ -10,6 +10,7 @@ use crate::member::mailbox::MAX_CHAIN_LENGTH;
 use crate::store::ids::ActionId;
 use crate::store::inbox;
 use crate::store::inbox::message::{Chain, Message, MessageKind};
+use crate::store::journal::Effect;
 use crate::store::roster::Roster;
 use crate::team::view::MemberView;
 use crate::{prompt, text};
@@ -19,6 +20,9 @@ use crate::{prompt, text};
 pub struct SendMessage {
     to: String,
     content: String,
+    /// Do not wake them: it can wait for their next turn
+    #[serde(default)]
+    quiet: bool,
 }
 
 impl Tool for SendMessage {
@@ -32,7 +36,11 @@ impl Tool for SendMessage {
         let to: Name = self.to.trim().trim_start_matches('@').parse().map_err(listed)?;
         roster.check_recipient(&to)?;
         ensure!(to != *call.member.name(), "that is your own name");
-        inbox::send(team, &to, &call.compose(MessageKind::Message, self.content)?, call.attempt)?;
+        let message = Message { quiet: self.quiet, ..call.compose(MessageKind::Message, self.content)? };
+        inbox::send(team, &to, &message, call.attempt)?;
+        if !self.quiet {
+            call.effect(Effect::Ask(to.clone()));
+        }
         Ok(match MemberView::why_queued(team, &roster, &to) {
             Some(reason) => format!("Queued for {to}, {reason}."),
             None => format!("Sent to {to}."),
@@ -94,7 +102,8 @@ impl Invocation<'_> {
             }
             chain = Chain::after(None);
         }
+        let read_to = Some(member.state().conversation.cursor.offset);
         let message = Message::new(kind, member.name(), content).with_id(self.id.clone());
-        Ok(Message { on_behalf_of: Some(member.on_behalf_of()), chain: Some(chain), ..message })
+        Ok(Message { on_behalf_of: Some(member.on_behalf_of()), chain: Some(chain), read_to, ..message })
     }
 }

@@ -1,14 +1,17 @@
 //! What a model can do. Each tool is a struct: its doc comments are its description and schema.
 
+mod arguments;
 mod completion;
 mod edit;
 mod jobs;
 mod lead;
 pub mod mail;
+mod question;
 mod read;
 mod search;
 mod shell;
 pub mod tasks;
+mod text_file;
 mod turn;
 
 use std::cell::RefCell;
@@ -21,7 +24,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::config::{Settings, invalid};
-use crate::member::{Member, mcp};
+use crate::member::{Member, SeenFiles, mcp};
 use crate::model::ToolSpec;
 use crate::prompt::Prompt;
 use crate::store::ids::ActionId;
@@ -87,6 +90,24 @@ const fn entry<T: Tool>() -> BuiltInTool {
     }
 }
 
+impl BuiltInTool {
+    /// Its description and its schema.
+    fn describe(&self) -> (String, Value) {
+        let settings =
+            schemars::generate::SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
+        let mut schema = (self.schema)(&mut settings.into_generator()).to_value();
+        let description = schema["description"].as_str().unwrap_or_default().replace('\n', " ");
+        schema.as_object_mut().map(|schema| schema.shift_remove("description"));
+        schema["properties"] = schema.get("properties").cloned().unwrap_or(json!({}));
+        schema["properties"]
+            .as_object_mut()
+            .into_iter()
+            .flatten()
+            .for_each(|(_, property)| simplify(property));
+        (description, schema)
+    }
+}
+
 /// A helper has these, and no others.
 const WORKSPACE: &[BuiltInTool] = &[
     entry::<shell::Bash>(),
@@ -106,6 +127,7 @@ const LONG_WORK: &[BuiltInTool] = &[
 const TEAMWORK: &[BuiltInTool] = &[
     entry::<mail::SendMessage>(),
     entry::<mail::ReadInbox>(),
+    entry::<question::AskUser>(),
     entry::<turn::Idle>(),
     entry::<turn::Compact>(),
     entry::<tasks::TaskCreate>(),
@@ -154,19 +176,8 @@ impl Member {
 
     /// The built-in tools that this member has, or that its helper has.
     pub fn own_tools(&self, for_subagent: bool) -> Vec<ToolSpec> {
-        let mut generator = schemars::generate::SchemaSettings::default()
-            .with(|settings| settings.inline_subschemas = true)
-            .into_generator();
         let describe = |entry: &BuiltInTool| {
-            let mut schema = (entry.schema)(&mut generator).to_value();
-            let description = schema["description"].as_str().unwrap_or_default().replace('\n', " ");
-            schema.as_object_mut().map(|schema| schema.shift_remove("description"));
-            schema["properties"] = schema.get("properties").cloned().unwrap_or(json!({}));
-            schema["properties"]
-                .as_object_mut()
-                .into_iter()
-                .flatten()
-                .for_each(|(_, property)| simplify(property));
+            let (description, schema) = entry.describe();
             ToolSpec::new(entry.name.into(), description, &schema)
         };
         self.entries(for_subagent).filter_map(describe).collect()
@@ -213,28 +224,46 @@ pub struct Invocation<'a> {
     attempt: Attempt,
     /// `None` inside a helper.
     subagent: Option<RunSubagent<'a>>,
+    seen: &'a SeenFiles,
+    /// False while a script has replies left to play.
+    may_end_turn: bool,
     /// Outside the tool's future, so that what it had printed survives an interrupt.
     output: RefCell<Capture>,
     effects: RefCell<Vec<Effect>>,
 }
 
 impl<'a> Invocation<'a> {
-    pub fn new(
+    pub fn of_member(
         member: &'a Member,
         id: ActionId,
         attempt: Attempt,
-        subagent: Option<RunSubagent<'a>>,
+        subagent: RunSubagent<'a>,
+        may_end_turn: bool,
     ) -> Self {
+        Self {
+            subagent: Some(subagent),
+            may_end_turn,
+            ..Self::of_subagent(member, id, attempt, &member.seen)
+        }
+    }
+
+    pub fn of_subagent(member: &'a Member, id: ActionId, attempt: Attempt, seen: &'a SeenFiles) -> Self {
         let output = RefCell::new(member.capture(&id));
-        Self { member, id, attempt, subagent, output, effects: RefCell::default() }
+        Self {
+            member,
+            id,
+            attempt,
+            subagent: None,
+            seen,
+            may_end_turn: false,
+            output,
+            effects: RefCell::default(),
+        }
     }
 
     pub async fn run(&self, tool: &str, arguments: &str) -> Result<String> {
-        let arguments = match serde_json::from_str(arguments) {
-            Ok(Value::Object(mut arguments)) => {
-                arguments.retain(|_, value| !value.is_null() || tool.starts_with(mcp::PREFIX));
-                arguments
-            }
+        let mut arguments = match serde_json::from_str(arguments) {
+            Ok(Value::Object(arguments)) => arguments,
             Ok(_) => anyhow::bail!("the arguments of {tool} must be a JSON object"),
             Err(error) => {
                 anyhow::bail!("the arguments of {tool} are not valid JSON ({error}); call it again")
@@ -242,9 +271,17 @@ impl<'a> Invocation<'a> {
         };
         let entries = || self.member.entries(self.subagent.is_none());
         match entries().find(|entry| entry.name == tool) {
-            Some(entry) => (entry.run)(arguments.into(), self).await,
+            Some(entry) => {
+                let unknown = arguments::conform(&mut arguments, &entry.describe().1["properties"]);
+                let result = (entry.run)(arguments.into(), self).await?;
+                if unknown.is_empty() {
+                    return Ok(result);
+                }
+                let names = Prompt::text(text::one_line(&unknown.join(", "), 200)).into_string();
+                Ok(format!("{result}\n[{tool} has no such arguments, so they were ignored: {names}]"))
+            }
             None if tool.starts_with(mcp::PREFIX) && self.subagent.is_some() => {
-                mcp::call(self.member, &self.id, tool, arguments).await
+                mcp::call(self.member, &self.id, tool, arguments, &self.effects).await
             }
             None => Err(anyhow!(
                 "you have no tool '{}'. Your tools: {}",
@@ -259,8 +296,24 @@ impl<'a> Invocation<'a> {
     }
 
     /// The text for the model, with keys redacted and its length bounded, and the call's effects.
-    pub async fn finish(&self, tool: &str, result: &Result<String>) -> (String, Vec<Effect>) {
-        let vanished = self.member.snapshot_after_call(tool, self.attempt == Attempt::Replay).await;
+    pub async fn finish(
+        &self,
+        tool: &str,
+        result: &Result<String>,
+        was_cut_short: bool,
+    ) -> (String, Vec<Effect>) {
+        let was_begun_before = self.attempt == Attempt::Replay;
+        // These leave no command open, and a call beside them may hold the snapshots' lock.
+        let needs_no_snapshot =
+            !was_cut_short && matches!(self.member.reach(tool), Reach::Reads | Reach::Resumes);
+        let vanished = if needs_no_snapshot {
+            String::new()
+        } else {
+            self.member.snapshot_after_call(tool, was_begun_before).await
+        };
+        if !vanished.is_empty() {
+            self.effect(Effect::Warn);
+        }
         let mut output = self.output.borrow_mut();
         let printed = output.text();
         let mut conclusion = match result {

@@ -1,29 +1,24 @@
 //! The `read_file` tool.
 
-use std::io::BufRead;
-use std::io::BufReader;
-use std::io::Read;
-use std::path::Path;
-use std::path::PathBuf;
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
 
-use anyhow::Context;
-use anyhow::Result;
-use anyhow::ensure;
+use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::os::fs;
-use crate::os::fs::MIB;
+use super::text_file::NOT_UTF8;
+use super::{Invocation, Reach, Tool};
+use crate::os::fs::{self, MIB};
+use crate::store::images::{self, ImageFormat};
 use crate::store::journal::Effect;
 use crate::text::Digest;
-use crate::tools::Invocation;
-use crate::tools::Reach;
-use crate::tools::Tool;
+use crate::workspace::Bounds;
 
 /// The largest file that can be changed. A larger one can still be read.
 pub(super) const MAX_FILE_BYTES: usize = 16 * MIB;
 
-/// Read a text file, a page at a time.
+/// Read a text file, a page at a time, or look at an image.
 #[derive(Deserialize, JsonSchema)]
 pub struct ReadFile {
     path: String,
@@ -40,6 +35,15 @@ impl Tool for ReadFile {
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
         let path = call.locate(&self.path).await?;
+        let mut start = Vec::new();
+        let opened = fs::open_regular(&path).and_then(|file| file.take(12).read_to_end(&mut start));
+        if opened.is_ok() && ImageFormat::of(&start).is_some() {
+            let bytes = fs::read_bytes(&path, images::MAX_BYTES)?.unwrap_or_default();
+            let (note, effect) =
+                call.member.show_image(&bytes).with_context(|| format!("cannot show {}", self.path))?;
+            call.effects.borrow_mut().extend(effect);
+            return Ok(note);
+        }
         let (first, limit) =
             (self.offset.unwrap_or(1).max(1), self.limit.filter(|limit| *limit > 0).unwrap_or(2000));
         let (max_bytes, real) = (call.member.max_output_bytes() - 200, path.clone());
@@ -58,11 +62,12 @@ impl Tool for ReadFile {
 impl Invocation<'_> {
     /// The real place of a path that a model gave.
     pub(super) async fn locate(&self, path: &str) -> Result<PathBuf> {
-        fs::resolve(&self.member.workspace().await?.join(path)).with_context(|| format!("cannot find {path}"))
+        fs::resolve(&Bounds::expand(&self.member.workspace().await?, Path::new(path)))
+            .with_context(|| format!("cannot find {path}"))
     }
 
     pub(super) fn see(&self, path: &Path, hash: Digest) {
-        self.member.seen.borrow_mut().insert(path.to_owned(), hash);
+        self.seen.borrow_mut().insert(path.to_owned(), hash);
         // JSON has no place for other paths. After a restart such a file has to be read again.
         if path.to_str().is_some() {
             self.effect(Effect::See { path: path.to_owned(), hash });
@@ -71,12 +76,15 @@ impl Invocation<'_> {
 }
 
 pub(super) fn refuse_binary(start: &[u8]) -> Result<()> {
-    ensure!(!start.iter().take(8192).any(|byte| *byte == 0), "it is a binary file; use bash to look at it");
+    ensure!(!super::text_file::is_binary(start), "it is a binary file; use bash to look at it");
     Ok(())
 }
 
 fn page(path: &Path, first: usize, limit: usize, max_bytes: usize) -> Result<String> {
-    let mut reader = BufReader::new(fs::open_regular(path)?);
+    // As grep does: a byte-order mark says what the file is in, and is not shown.
+    let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
+    let mut reader =
+        BufReader::new(decoder.utf8_passthru(true).strip_bom(true).build(fs::open_regular(path)?));
     refuse_binary(reader.fill_buf()?)?;
     for line in 1..first {
         ensure!(reader.skip_until(b'\n')? > 0, "it has only {} lines", line - 1);
@@ -96,6 +104,12 @@ fn page(path: &Path, first: usize, limit: usize, max_bytes: usize) -> Result<Str
             note = format!("[Lines {first}-{}. Go on with offset={next}.]", next - 1);
         }
         next += 1;
+    }
+    // A line that is cut may end inside a character.
+    if str::from_utf8(&text).is_err_and(|error| error.error_len().is_some()) {
+        note += &format!(
+            "\n[{NOT_UTF8}: bytes shown as \u{fffd} are intact in the file, and edit_file keeps them.]"
+        );
     }
     Ok(if text.is_empty() {
         "(no lines)".into()

@@ -1,28 +1,20 @@
 //! `glob` and `grep`, on ripgrep's crates.
 
 use std::path::Path;
-use std::path::PathBuf;
-use std::time::Duration;
-use std::time::Instant;
 
-use anyhow::Context;
-use anyhow::Result;
-use anyhow::ensure;
-use grep_searcher::BinaryDetection;
-use grep_searcher::SearcherBuilder;
-use grep_searcher::sinks;
+use anyhow::{Context, Result, ensure};
+use globset::{GlobBuilder, GlobMatcher};
+use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::{Invocation, Reach, Tool};
+use crate::config::Keys;
 use crate::os::fs::MIB;
 use crate::text;
-use crate::tools::Invocation;
-use crate::tools::Reach;
-use crate::tools::Tool;
-use crate::workspace;
+use crate::workspace::search::{Findings, MAX_LINES, Search, Skip};
 
-const MAX_LINES: usize = 500;
-const PATIENCE: Duration = Duration::from_secs(30);
+const MAX_CONTEXT: usize = 50;
 
 /// Find files by name, as in "src/**/*.rs". A pattern with no "/" matches at any depth. Obeys .gitignore.
 #[derive(Deserialize, JsonSchema)]
@@ -35,29 +27,43 @@ impl Tool for Glob {
     const REACH: Reach = Reach::Reads;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        let dir = call.member.workspace().await?;
-        let pattern =
-            Path::new(&self.pattern).strip_prefix(&dir).ok().and_then(Path::to_str).unwrap_or(&self.pattern);
-        let pattern = if pattern.contains('/') {
-            pattern.trim_start_matches("./").to_owned()
-        } else {
-            format!("**/{pattern}")
+        let workspace = call.member.workspace().await?;
+        let whole = call.locate(&self.pattern).await.ok().filter(|path| path.exists());
+        let is_bare_name = !self.pattern.contains('/') && !whole.as_ref().is_some_and(|path| path.is_dir());
+        let (start, filter) = match whole {
+            _ if is_bare_name => (workspace.clone(), Some(name_filter(&self.pattern)?)),
+            Some(path) => (path, None),
+            None => {
+                // The part before the first wildcard names a folder, which is searched even if it is ignored.
+                let plain =
+                    &self.pattern[..self.pattern.find(['*', '?', '[', '{']).unwrap_or(self.pattern.len())];
+                let (folder, rest) = self.pattern.split_at(plain.rfind('/').map_or(0, |slash| slash + 1));
+                (call.locate(folder).await?, Some(matcher(rest)?))
+            }
         };
-        let glob = globset::GlobBuilder::new(&pattern).literal_separator(true).build()?.compile_matcher();
-        search(dir.clone(), dir, move |_, shown, lines| {
-            lines.extend(glob.is_match(shown).then(|| shown.display().to_string()))
-        })
-        .await
+        let visit = |_: &Path, shown: &Path, findings: &mut Findings| {
+            findings.lines.push(shown.display().to_string())
+        };
+        search(Search { workspace, start, filter }, visit).await
     }
 }
 
-/// Search file contents with a regular expression. Gives path:line:text. Obeys .gitignore.
+/// Search file contents with a regular expression. Gives path:line:text. Obeys .gitignore, but not for `path` itself.
 #[derive(Deserialize, JsonSchema)]
 pub struct Grep {
     pattern: String,
     /// A file or folder, default all
     #[serde(default)]
     path: String,
+    /// Only such files, as in "*.{c,h}"
+    glob: Option<String>,
+    /// Lines to show around each match
+    #[serde(default)]
+    context: usize,
+    #[serde(default)]
+    ignore_case: bool,
+    #[serde(default)]
+    files_only: bool,
 }
 
 impl Tool for Grep {
@@ -66,49 +72,92 @@ impl Tool for Grep {
     const REACH: Reach = Reach::Reads;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        let matcher = grep_regex::RegexMatcher::new_line_matcher(&self.pattern)
-            .context("the pattern is not a regular expression")?;
+        let mut builder = grep_regex::RegexMatcherBuilder::new();
+        // So that `$` also matches in a CRLF file.
+        builder.case_insensitive(self.ignore_case).multi_line(true).crlf(true).line_terminator(Some(b'\n'));
+        let matcher =
+            builder.build(&self.pattern).context("the pattern is not a regular expression for one line")?;
         let start = call.locate(&self.path).await?;
         ensure!(start.is_dir() || start.is_file(), "{} is not a file or a folder", self.path);
+        let filter =
+            self.glob.filter(|glob| !glob.trim().is_empty()).map(|glob| name_filter(&glob)).transpose()?;
+
+        let context = if self.files_only { 0 } else { self.context.min(MAX_CONTEXT) };
         let mut searcher = SearcherBuilder::new()
             .binary_detection(BinaryDetection::quit(0))
             .heap_limit(Some(16 * MIB))
+            .before_context(context)
+            .after_context(context)
             .build();
         let keys = call.member.shell.keys.clone();
-        let visit = move |path: &Path, shown: &Path, lines: &mut Vec<String>| {
-            let found = sinks::Lossy(|number, line| {
-                // Redacted before it is cut, or half a key would get through.
-                lines.push(format!(
-                    "{}:{number}:{}",
-                    shown.display(),
-                    text::clip(&keys.redact(line.trim_end()), 400).replace('\n', " ")
-                ));
-                Ok(lines.len() <= MAX_LINES)
-            });
-            // A file that cannot be read has no matches to show.
-            let _ = searcher.search_path(&matcher, path, found);
+        let visit = move |path: &Path, shown: &Path, findings: &mut Findings| {
+            let printer = Printer { shown, keys: &keys, files_only: self.files_only, findings };
+            if let Err(error) = searcher.search_path(&matcher, path, printer) {
+                findings.skip(
+                    if error.raw_os_error().is_some() { Skip::Unreadable } else { Skip::TooLarge },
+                    shown,
+                );
+            }
         };
-        search(call.member.workspace().await?, start, visit).await
+        search(Search { workspace: call.member.workspace().await?, start, filter }, visit).await
     }
 }
 
-/// Visits the files under `start`, off the member's thread so that a stop is not held up.
-async fn search(
-    dir: PathBuf,
-    start: PathBuf,
-    mut visit: impl FnMut(&Path, &Path, &mut Vec<String>) + Send + 'static,
-) -> Result<String> {
-    let walk = move || {
-        let (mut lines, began) = (Vec::new(), Instant::now());
-        for file in workspace::walk(&start) {
-            visit(file.path(), file.path().strip_prefix(&dir).unwrap_or(file.path()), &mut lines);
-            if lines.len() > MAX_LINES || began.elapsed() > PATIENCE {
-                lines.truncate(MAX_LINES);
-                lines.push("[Stopped early. Narrow the search to see the rest.]".into());
-                break;
-            }
+struct Printer<'a> {
+    shown: &'a Path,
+    keys: &'a Keys,
+    files_only: bool,
+    findings: &'a mut Findings,
+}
+
+impl Printer<'_> {
+    fn print(&mut self, separator: char, number: Option<u64>, line: &[u8]) -> std::io::Result<bool> {
+        // Redacted before it is cut, or half a key would get through.
+        let line = self.keys.redact(String::from_utf8_lossy(line).trim_end());
+        let (path, number, line) =
+            (self.shown.display(), number.unwrap_or(0), text::clip(&line, 400).replace('\n', " "));
+        self.findings.lines.push(format!("{path}{separator}{number}{separator}{line}"));
+        Ok(self.findings.lines.len() <= MAX_LINES)
+    }
+}
+
+impl Sink for Printer<'_> {
+    type Error = std::io::Error;
+
+    fn matched(&mut self, _: &Searcher, found: &SinkMatch) -> std::io::Result<bool> {
+        if self.files_only {
+            self.findings.lines.push(self.shown.display().to_string());
+            return Ok(false);
         }
-        if lines.is_empty() { "No matches.".into() } else { lines.join("\n") }
-    };
-    Ok(tokio::task::spawn_blocking(walk).await?)
+        self.print(':', found.line_number(), found.bytes())
+    }
+
+    fn context(&mut self, _: &Searcher, around: &SinkContext) -> std::io::Result<bool> {
+        self.print('-', around.line_number(), around.bytes())
+    }
+
+    fn binary_data(&mut self, _: &Searcher, _: u64) -> std::io::Result<bool> {
+        self.findings.skip(Skip::Binary, self.shown);
+        Ok(false)
+    }
+}
+
+fn name_filter(pattern: &str) -> Result<GlobMatcher> {
+    matcher(&if pattern.contains('/') {
+        pattern.trim_start_matches("./").into()
+    } else {
+        format!("**/{pattern}")
+    })
+}
+
+fn matcher(pattern: &str) -> Result<GlobMatcher> {
+    Ok(GlobBuilder::new(pattern).literal_separator(true).build()?.compile_matcher())
+}
+
+/// Off the member's thread, so that a stop is not held up.
+async fn search(
+    search: Search,
+    visit: impl FnMut(&Path, &Path, &mut Findings) + Send + 'static,
+) -> Result<String> {
+    Ok(tokio::task::spawn_blocking(move || search.run(visit).to_string()).await?)
 }

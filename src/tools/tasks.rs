@@ -1,6 +1,6 @@
 //! Tools for the board.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -9,12 +9,14 @@ use super::{Invocation, Reach, Tool};
 use crate::config::Name;
 use crate::member::landing::NotLanded;
 use crate::prompt;
+use crate::store::brief::Brief;
 use crate::store::journal::Effect;
+use crate::store::ready_list;
 use crate::store::roster::Roster;
 use crate::store::task::{Task, TaskId, TaskStatus};
 use crate::team::board_view::BoardView;
 use crate::team::{exit, tasks};
-use crate::text::{self, unless_blank};
+use crate::text::unless_blank;
 use crate::workspace::git::worktree::Refusal;
 
 /// Put a task on the board. An idle teammate claims it as soon as its dependencies are completed.
@@ -24,13 +26,44 @@ pub struct TaskCreate {
     /// All that its owner needs: which files, what to build, what counts as done
     #[serde(default)]
     description: String,
-    /// Ids of tasks to wait for
-    #[serde(default, rename = "blockedBy", alias = "blocked_by")]
-    blocked_by: Vec<TaskId>,
+    /// Ids of tasks to wait for. -1 is the task created just before in this reply, -2 the one before that
+    #[serde(default, rename = "blockedBy")]
+    #[schemars(with = "Vec<i64>")]
+    blocked_by: Vec<Dependency>,
     /// Reserve it for this name or role
     assignee: Option<String>,
     /// Shell command that must succeed for it to be completed
     check: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a task's id")]
+enum Dependency {
+    Id(TaskId),
+    /// Counts back among the tasks that this reply has created.
+    Relative(i64),
+    /// Of one of those.
+    Subject(String),
+}
+
+impl Dependency {
+    fn resolve(&self, call: &Invocation) -> Result<TaskId> {
+        let calls = call.member.state().conversation.calls.clone().unwrap_or_default();
+        let mut created = calls.created.iter().rev().copied();
+        let found = match self {
+            Self::Id(id) => return Ok(*id),
+            Self::Relative(_) if calls.has_error => {
+                bail!("an earlier call of this reply failed, so counting back is in doubt. Use ids")
+            }
+            Self::Relative(back) => back
+                .checked_add(1)
+                .filter(|back| *back <= 0)
+                .and_then(|back| created.nth(back.unsigned_abs() as usize)),
+            Self::Subject(subject) => created
+                .find(|id| Task::read(&call.member.team, *id).is_ok_and(|task| task.subject == *subject)),
+        };
+        found.context("blockedBy names no task that this reply has created before")
+    }
 }
 
 impl Tool for TaskCreate {
@@ -42,6 +75,8 @@ impl Tool for TaskCreate {
         let note = call.share_own_work().await?;
         let Self { subject, description, blocked_by, assignee, check } = self;
         let (assignee, check) = (assignee.and_then(unless_blank), check.and_then(unless_blank));
+        let blocked_by =
+            blocked_by.iter().map(|dependency| dependency.resolve(call)).collect::<Result<_>>()?;
         let (on_behalf_of, create_id) = (member.on_behalf_of(), Some(call.id.clone()));
         let task = Task {
             subject,
@@ -54,11 +89,27 @@ impl Tool for TaskCreate {
             ..Task::default()
         };
         let task = tasks::create(&member.team, member.name(), task, call.attempt)?;
+        call.effect(Effect::CreateTask(task.id));
         Ok(format!("Created task {}.{note}", task.id))
     }
 }
 
 impl Invocation<'_> {
+    /// A member is not told of its own changes to its task, unless it has yet to hear of others'.
+    pub(super) fn change_task(&self, id: TaskId, edit: impl FnOnce(&mut Task) -> Result<()>) -> Result<Task> {
+        let member = self.member;
+        let told =
+            member.state().protocol.task.as_ref().filter(|held| held.id == id).and_then(|held| held.brief);
+        let mut was_known = false;
+        let task = tasks::change(&member.team, member.name(), &self.id, id, |task| {
+            was_known = told == Some(Brief::of(task));
+            edit(task)
+        })?;
+        if was_known {
+            self.effect(Effect::Rebrief(Brief::of(&task)));
+        }
+        Ok(task)
+    }
     /// Work that is handed out usually builds on the giver's own edits, so those land first.
     pub(super) async fn share_own_work(&self) -> Result<String> {
         let why = match self.member.land_own_work(&self.id, "").await? {
@@ -83,18 +134,9 @@ impl Tool for TaskList {
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
         let team = &call.member.team;
         let view = BoardView::read(team)?;
-        let line = |task: Task| {
-            format!(
-                "{} {} {}  {}",
-                task.status.mark(),
-                task.id,
-                text::one_line(&task.subject, 100),
-                view.remarks(&task)
-            )
-        };
-        let tasks = view.summaries().filter_map(|(id, _)| Task::read(team, id).ok()).map(line);
-        let lines: Vec<String> =
-            tasks.chain(view.problems.values().cloned()).map(|line| line.trim_end().to_owned()).collect();
+        let tasks =
+            view.summaries().filter_map(|(id, _)| Task::read(team, id).ok()).map(|task| view.line(&task));
+        let lines: Vec<String> = tasks.chain(view.problems.values().cloned()).collect();
         Ok(if lines.is_empty() { "The board is empty.".into() } else { lines.join("\n") })
     }
 }
@@ -103,6 +145,9 @@ impl Tool for TaskList {
 #[derive(Deserialize, JsonSchema)]
 pub struct TaskGet {
     task_id: TaskId,
+    /// Also show what it changed
+    #[serde(default)]
+    diff: bool,
 }
 
 impl Tool for TaskGet {
@@ -110,17 +155,14 @@ impl Tool for TaskGet {
     const REACH: Reach = Reach::Own;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        let task = Task {
-            create_id: None,
-            work_id: None,
-            change_ids: Default::default(),
-            ..Task::read(&call.member.team, self.task_id)?
-        };
-        Ok(serde_json::to_string_pretty(&task)?)
+        let task = Task::read(&call.member.team, self.task_id)?;
+        let diff = if self.diff { format!("\n{}", call.member.diff_of(&task).await?) } else { String::new() };
+        let shown = Task { create_id: None, work_id: None, change_ids: Default::default(), ..task };
+        Ok(serde_json::to_string_pretty(&shown)? + &diff)
     }
 }
 
-/// Change a task. Status pending releases or reopens it; failed gives up on it.
+/// Change a task; its owner is told. Status pending releases or reopens it; failed gives up on it.
 #[derive(Deserialize, JsonSchema)]
 pub struct TaskUpdate {
     task_id: TaskId,
@@ -136,7 +178,7 @@ pub struct TaskUpdate {
     #[serde(alias = "owner")]
     assignee: Option<String>,
     check: Option<String>,
-    /// Why, for whoever comes next
+    /// Why, for its owner and whoever comes next
     note: Option<String>,
 }
 
@@ -154,7 +196,7 @@ impl Tool for TaskUpdate {
             Some(TaskStatus::InProgress) => return ClaimTask { task_id }.run(call).await,
             _ => {}
         }
-        let task = tasks::change(&member.team, member.name(), &call.id, task_id, |task| {
+        let task = call.change_task(task_id, |task| {
             if task.change_ids.get(member.name()) == Some(&call.id) {
                 return Ok(());
             }
@@ -253,7 +295,9 @@ impl Tool for ClaimTask {
             None => {}
         }
         let task = tasks::claim(&member.team, &member.entry, id)?;
-        call.effect(member.take_up(&task)?);
-        Ok(format!("Claimed. {}", prompt::task(&member.team, &task, member.max_output_bytes())))
+        let listed = ready_list::tasks_for(&member.team, member.name());
+        let (text, effects) = prompt::claimed(member, &task, &listed, member.max_output_bytes()).await?;
+        call.effects.borrow_mut().extend(effects);
+        Ok(format!("Claimed. {text}"))
     }
 }

@@ -10,7 +10,7 @@ use crate::store::approvals::{self, Approval, ApprovalKind};
 use crate::store::ids::RequestId;
 use crate::store::inbox;
 use crate::store::inbox::message::{Message, MessageKind};
-use crate::store::journal::{Effect, TurnEnd};
+use crate::store::journal::{Effect, Turn, TurnEnd};
 use crate::team::asking;
 use crate::text;
 
@@ -19,28 +19,35 @@ use crate::text;
 pub struct Idle {}
 
 impl Tool for Idle {
-    const NAME: &str = "idle";
+    const NAME: &str = crate::store::journal::IDLE;
     const REACH: Reach = Reach::Own;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
+        call.skip_after_error()?;
         call.end_turn();
         Ok("Idle.".into())
     }
 }
 
 impl Invocation<'_> {
-    /// An earlier call of the same reply may have ended it for a weightier reason, or taken in mail.
-    fn end_turn(&self) {
-        if self
-            .member
-            .state()
-            .conversation
-            .turn
-            .as_ref()
-            .is_some_and(|turn| turn.ending.is_none() && !turn.has_unanswered_mail)
-        {
+    /// For a call that says all is well, which the model wrote before it saw any result of this reply.
+    pub(super) fn skip_after_error(&self) -> Result<()> {
+        let has_error = self.member.state().conversation.calls.as_ref().is_some_and(|calls| calls.has_error);
+        ensure!(
+            !has_error,
+            "skipped, because an earlier call of this reply failed. Look at that, then call it again"
+        );
+        Ok(())
+    }
+
+    /// Says whether it did. An earlier call of the same reply may have ended it for a weightier reason, or taken in mail.
+    pub(super) fn end_turn(&self) -> bool {
+        let is_free = |turn: &Turn| turn.ending.is_none() && !turn.has_unanswered_mail;
+        let ends = self.member.state().conversation.turn.as_ref().is_some_and(is_free);
+        if ends {
             self.effect(Effect::End(TurnEnd::Finished));
         }
+        ends
     }
 }
 
@@ -150,6 +157,7 @@ impl Tool for SubmitPlan {
             member: member.name().clone(),
             kind: ApprovalKind::Plan,
             detail: self.plan,
+            options: Vec::new(),
             approver,
             verdict: None,
         };

@@ -8,6 +8,7 @@ use similar::ChangeTag;
 use super::markdown::Markdown;
 use super::style::{self, BAD, BOLD, DIM, GOOD, Look, NOTICE, PLAIN, span};
 use crate::config::Name;
+use crate::store::approvals::ApprovalKind;
 use crate::store::events::{Event, EventKind};
 use crate::store::inbox::message::{Message, MessageKind};
 use crate::store::journal::ExitCause;
@@ -88,8 +89,13 @@ fn news(what: &EventKind, room: usize) -> Option<Vec<Line<'static>>> {
         EventKind::TaskFailed { task, reason, .. } => {
             whole("failed", BAD, &format!("{task}: {}", one_line(reason, 300)))
         }
-        EventKind::NeedsUser { id: None, reason } => whole("needs you:", NOTICE.bold(), reason),
-        EventKind::NeedsUser { id: Some(id), reason } => [
+        EventKind::NeedsUser { id: None, reason, .. } => whole("needs you:", NOTICE.bold(), reason),
+        EventKind::NeedsUser { id: Some(id), kind: Some(ApprovalKind::Question), reason } => [
+            whole("asks you:", NOTICE.bold(), reason),
+            vec![span(format!("/answer TEXT; in a shell, team-lead answer {id} TEXT"), NOTICE).into()],
+        ]
+        .concat(),
+        EventKind::NeedsUser { id: Some(id), reason, .. } => [
             whole("needs you:", NOTICE.bold(), reason),
             vec![
                 span(format!("/approve {id} or /deny {id}; in a shell, team-lead approve {id}"), NOTICE)

@@ -6,6 +6,7 @@ mod counterparts;
 pub mod editable;
 pub mod git;
 mod job;
+pub mod search;
 mod shell;
 pub mod snapshots;
 
@@ -26,12 +27,13 @@ pub fn walk(dir: &Path) -> impl Iterator<Item = ignore::DirEntry> + use<> {
     entries.flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()))
 }
 
+fn is_ours(name: &std::ffi::OsStr) -> bool {
+    matches!(name.to_str(), Some(".git" | ".team" | ".tasks" | ".worktrees"))
+}
+
 fn walker(dir: &Path, left_out: Option<PathBuf>) -> ignore::WalkBuilder {
     let left_out = left_out.filter(|left_out| left_out.starts_with(dir));
-    let is_ours = |entry: &ignore::DirEntry| {
-        entry.depth() > 0
-            && matches!(entry.file_name().to_str(), Some(".git" | ".team" | ".tasks" | ".worktrees"))
-    };
+    let is_ours = |entry: &ignore::DirEntry| entry.depth() > 0 && is_ours(entry.file_name());
     // Inside a repository, ignore files count only from its top down. Outside one, they all do.
     let is_in_repository = dir.ancestors().any(|dir| dir.join(".git").exists());
     let mut walk = ignore::WalkBuilder::new(dir);

@@ -188,6 +188,23 @@ impl Request {
         self.input().contains("<compact>")
     }
 
+    /// Each one's media type and base64.
+    pub fn images(&self) -> Vec<(&str, &str)> {
+        fn inside(holder: &Value) -> &[Value] {
+            list(holder.get("content").unwrap_or(&holder["output"]))
+        }
+        fn image(part: &Value) -> Option<(&str, &str)> {
+            match text(&part["type"]) {
+                "image" => Some((text(&part["source"]["media_type"]), text(&part["source"]["data"]))),
+                "image_url" => text(&part["image_url"]["url"]).strip_prefix("data:")?.split_once(";base64,"),
+                "input_image" => text(&part["image_url"]).strip_prefix("data:")?.split_once(";base64,"),
+                _ => None,
+            }
+        }
+        let parts = self.messages().iter().flat_map(inside);
+        parts.flat_map(|part| [part].into_iter().chain(inside(part))).filter_map(image).collect()
+    }
+
     /// Whether Claude would cache all of it.
     pub fn asks_for_caching(&self) -> bool {
         let last = self.messages().last().unwrap();

@@ -43,6 +43,14 @@ pub fn check(request: &Request) -> Result<String, String> {
             "bad schema"
         );
     }
+    for (media_type, data) in request.images() {
+        demand!(
+            ["png", "jpeg", "gif", "webp"].iter().any(|format| media_type == format!("image/{format}")),
+            "bad media type"
+        );
+        demand!(request.wire != Wire::Messages || data.len() <= 5 << 20, "image exceeds 5 MB maximum");
+        demand!(body["model"] != "deepseek-v4-pro", "unknown variant `image_url`");
+    }
     match request.wire {
         Wire::Messages => messages(request),
         Wire::Chat => chat(request).map(|()| String::new()),
@@ -163,6 +171,7 @@ fn messages(request: &Request) -> Result<String, String> {
                     demand!(block["thinking"] == "Let me see.", "Invalid `signature` in thinking block");
                     continue;
                 }
+                ("image", true) => {}
                 ("redacted_thinking", false) => continue,
                 ("server_tool_use", false) => {}
                 (other, _) => return Err(format!("unexpected block {other}")),
@@ -194,6 +203,7 @@ fn chat(request: &Request) -> Result<(), String> {
     let mut pairing = Pairing::default();
     for message in request.messages() {
         if message["role"] == "tool" {
+            demand!(message["content"].is_string(), "a tool message holds only text");
             pairing.result(&message["tool_call_id"])?;
             continue;
         }

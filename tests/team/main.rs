@@ -4,6 +4,7 @@
 mod support;
 
 mod board;
+mod briefing;
 mod budget;
 mod chaos;
 mod checks;
@@ -14,6 +15,7 @@ mod dialects;
 mod disarming;
 mod every_tool;
 mod files;
+mod images;
 mod interrupts;
 mod journals;
 mod keys;
@@ -26,6 +28,8 @@ mod permissions;
 mod plans;
 mod project_setup;
 mod providers;
+mod questions;
+mod real_files;
 mod recovery;
 mod released;
 mod releases;
@@ -35,6 +39,7 @@ mod settling;
 mod snapshots;
 mod third_party;
 mod tools;
+mod wasted_calls;
 mod worktrees;
 
 mod prelude {
@@ -50,6 +55,23 @@ mod prelude {
             .map_or_else(|| say("done"), complete)
     }
 
+    /// A command that waits, from [`Project::await_hold`] until [`Project::end_hold`].
+    pub const HOLD: &str = r#"echo > "$OUTSIDE/held"; until test -e "$OUTSIDE/go"; do sleep 0.01; done"#;
+    pub const WORKSPACES: [&str; 2] = ["shared", "worktree"];
+
+    /// alice makes these replies in order, whatever she is told in between.
+    pub fn alice<const N: usize>(replies: [Reply; N]) -> impl Fn(&Request) -> Reply {
+        move |request| match request.member.as_str() {
+            "alice" => steps(request.replies(), replies.clone()),
+            _ => say("done"),
+        }
+    }
+
+    #[track_caller]
+    pub fn lacks(text: &str, needle: &str) {
+        assert!(!text.contains(needle), "did not expect {needle:?} in:\n{text}");
+    }
+
     /// A project whose members make these replies after each input.
     pub fn scripted(replies: impl Into<Vec<Reply>>) -> Project {
         let replies = replies.into();
@@ -57,6 +79,28 @@ mod prelude {
     }
 
     impl Project {
+        /// `$OUTSIDE` is a folder that both the test and the members' commands can write.
+        pub fn in_workspace(self, workspace: &str, settings: &str) -> Self {
+            let outside = self.dir.join("outside").display().to_string();
+            self.settings(&format!("workspace = '{workspace}'\nwritable = ['../outside']\n{settings}\n"))
+                .env("OUTSIDE", &outside)
+        }
+
+        /// Adds a task, and starts alice.
+        #[track_caller]
+        pub fn begin(&self, subject: &str) {
+            self.ok(&format!("task add '{subject}' --for alice"));
+            self.ok("spawn alice");
+        }
+
+        #[track_caller]
+        pub fn await_hold(&self) {
+            self.await_file("../outside/held");
+        }
+
+        pub fn end_hold(&self) {
+            self.write("../outside/go", "");
+        }
         /// Has alice work through the script, and returns the results of her tools.
         #[track_caller]
         pub fn results(&self) -> Vec<String> {

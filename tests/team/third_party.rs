@@ -58,7 +58,7 @@ fn an_mcp_server_over_stdio_starts_on_need_survives_a_crash_and_dies_with_its_me
 #[ignore = "needs npm"]
 fn an_mcp_server_over_http_works_and_one_that_hangs_gives_an_error() {
     let slow = call("mcp__all__trigger-long-running-operation", json!({"duration": 600, "steps": 1}));
-    let project = scripted([echo("one"), slow, echo("two")]);
+    let project = scripted([echo("one"), slow, echo("two"), call("mcp__all__get-tiny-image", json!({}))]);
     let port = free_port();
     let mut server = project
         .program(installed("mcp-server-everything"), "streamableHttp")
@@ -67,7 +67,8 @@ fn an_mcp_server_over_http_works_and_one_that_hangs_gives_an_error() {
         .unwrap();
     await_port(port);
     project.write(".mcp.json", json!({"mcpServers": {"all": {"type": "http", "url": format!("http://127.0.0.1:{port}/mcp"), "timeout": 5000}}}).to_string());
-    assert_results(&project.results(), &["Echo: one", "timed out", "Echo: two"]);
+    assert_results(&project.results(), &["Echo: one", "timed out", "Echo: two", "Here is a PNG image"]);
+    assert_eq!(project.server.last("alice").images().len(), 1);
     server.kill().and_then(|()| server.wait()).unwrap();
 }
 

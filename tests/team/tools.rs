@@ -57,7 +57,8 @@ fn glob_and_grep_obey_gitignore() {
         project.write(path, "x\nneedle\n");
     }
     let results = project.results();
-    assert_eq!(results[..2], ["src/a.rs", "src/a.rs:2:needle"]);
+    let skipped = "\n[Skipped as ignored, unless you give it as the path: target]";
+    assert_eq!(results[..2], ["src/a.rs", "src/a.rs:2:needle"].map(|found| format!("{found}{skipped}")));
     has(&results[2], "not a regular expression");
 }
 

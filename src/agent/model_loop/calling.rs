@@ -55,6 +55,7 @@ struct FailedAttempt {
 impl Caller {
     pub fn new(client: Client, member: &Member) -> Result<Self> {
         member.window.set(member.window.get().min(client.facts.window.unwrap_or(u64::MAX)));
+        member.max_image_bytes.set(client.facts.max_image_bytes());
         Ok(Self {
             spending: Spending::open(&member.team, client.account())?,
             knows_window: Cell::new(false),

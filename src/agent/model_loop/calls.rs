@@ -1,9 +1,10 @@
-//! Running a reply's tool calls, one at a time, and never one that acts twice.
+//! Running a reply's tool calls, and never one that acts twice.
 
 use std::cell::{Cell, RefCell};
 
 use anyhow::{Context, Result, anyhow, bail};
-use futures_util::FutureExt;
+use futures_util::stream::FuturesOrdered;
+use futures_util::{FutureExt, Stream, StreamExt};
 
 use super::ModelLoop;
 use crate::member::Postponed;
@@ -18,6 +19,7 @@ use crate::text::Digest;
 use crate::tools::{Invocation, Reach};
 
 const MAX_REPEATED_FAILURES: u32 = 10;
+const MAX_SIDE_BY_SIDE: usize = 8;
 pub(super) const UNKNOWN_OUTCOME: &str =
     "It was not run again, and its outcome is unknown; check before you repeat it";
 
@@ -33,8 +35,13 @@ pub(super) struct CallMemory {
 pub(super) struct ReplyCache(RefCell<Option<(u64, Timed<Vec<CallRecord>>)>>);
 
 impl ReplyCache {
-    /// The next call, and when its reply was journalled.
-    pub fn next_call(&self, journal: &Journal, calls: &PendingCalls) -> Result<(CallRecord, Timestamp)> {
+    /// The call that is `ahead` of the next, and when its reply was journalled.
+    pub fn call(
+        &self,
+        journal: &Journal,
+        calls: &PendingCalls,
+        ahead: usize,
+    ) -> Result<(CallRecord, Timestamp)> {
         const EDITED: &str = "the journal was edited; restart with --fresh";
         let mut cached = self.0.borrow_mut();
         let reply = match cached.take() {
@@ -44,7 +51,7 @@ impl ReplyCache {
                 _ => bail!(EDITED),
             },
         };
-        let next = (reply.event.get(calls.done).context(EDITED)?.clone(), reply.time);
+        let next = (reply.event.get(calls.done + ahead).context(EDITED)?.clone(), reply.time);
         if calls.done + 1 < calls.total {
             *cached = Some((calls.reply_at, reply));
         }
@@ -52,59 +59,127 @@ impl ReplyCache {
     }
 }
 
+struct NextCall {
+    record: CallRecord,
+    id: ActionId,
+    attempt: Attempt,
+}
+
 impl ModelLoop<'_> {
-    pub(super) async fn run_call(&self) -> Result<()> {
+    /// Runs the next call, and beside it those after it that can. The journal has them one after
+    /// another all the same: a read can be run again, and a subagent goes on from its own journal.
+    pub(super) async fn run_calls(&self) -> Result<()> {
         let member = self.member;
         // Loaded now if this is a restart, because it holds which files the member has seen.
-        self.conversation()?;
-        let Some(calls) = member.state().conversation.calls.clone() else { return Ok(()) };
-        let (call, replied) = self.calls.reply.next_call(&member.journal.borrow(), &calls)?;
-        let id = ActionId(format!("{}.{}.{}.{}", member.name(), replied.0, calls.reply_at, calls.done));
-        let attempt = if calls.running.is_some() { Attempt::Replay } else { Attempt::First };
-        let subagent = |prompt| self.run_subagent(prompt, &id, attempt).boxed_local();
-        let invocation = Invocation::new(member, id.clone(), attempt, Some(&subagent));
+        let may_end_turn = !self.caller.client.has_scripted_reply(&*self.conversation()?);
+        let batch = self.next_calls()?;
+        let subagents: Vec<_> = batch
+            .iter()
+            .map(|call| |prompt| self.run_subagent(prompt, &call.id, call.attempt).boxed_local())
+            .collect();
+        let invocations: Vec<_> = (batch.iter().zip(&subagents))
+            .map(|(call, subagent)| {
+                Invocation::of_member(member, call.id.clone(), call.attempt, subagent, may_end_turn)
+            })
+            .collect();
+        // None starts before the first is awaited.
+        let mut running: FuturesOrdered<_> = (batch.iter().zip(&invocations))
+            .map(|(call, invocation)| invocation.run(&call.record.tool, &call.record.arguments))
+            .collect();
 
-        let (result, outcome) = match self.reason_not_to_run(&calls, &call) {
-            Some(reason) => (Err(anyhow!(reason)), CallOutcome::Interrupted),
-            None => self.invoke(&invocation, &call).await?,
+        for (call, invocation) in batch.iter().zip(&invocations) {
+            let (result, outcome) = match self.reason_not_to_run(call) {
+                Some(reason) => (Err(anyhow!(reason)), CallOutcome::Interrupted),
+                None => self.invoke(&call.record, &mut running).await?,
+            };
+            if outcome == CallOutcome::Interrupted {
+                drop(running);
+                return self.record_result(call, invocation, &result, outcome).await;
+            }
+            self.record_result(call, invocation, &result, outcome).await?;
+        }
+        Ok(())
+    }
+
+    fn next_calls(&self) -> Result<Vec<NextCall>> {
+        let member = self.member;
+        let Some(calls) = member.state().conversation.calls.clone() else { return Ok(Vec::new()) };
+        let runs_beside_others = |tool: &str| match member.reach(tool) {
+            Reach::Reads => true,
+            // A member has one request to the user at a time.
+            Reach::Resumes => !member.may_ask_user(),
+            Reach::Acts | Reach::Team | Reach::Own => false,
         };
-        crash::point("tool.ran");
-        self.withdraw_request()?;
+        let mut batch: Vec<NextCall> = Vec::new();
+        for ahead in 0..calls.total.saturating_sub(calls.done).clamp(1, MAX_SIDE_BY_SIDE) {
+            let (record, replied) = self.calls.reply.call(&member.journal.borrow(), &calls, ahead)?;
+            if batch.first().is_some_and(|first| {
+                !runs_beside_others(&first.record.tool) || !runs_beside_others(&record.tool)
+            }) {
+                break;
+            }
+            let id = ActionId(format!(
+                "{}.{}.{}.{}",
+                member.name(),
+                replied.0,
+                calls.reply_at,
+                calls.done + ahead
+            ));
+            let attempt =
+                if ahead == 0 && calls.running.is_some() { Attempt::Replay } else { Attempt::First };
+            batch.push(NextCall { record, id, attempt });
+        }
+        Ok(batch)
+    }
 
-        let (content, mut effects) = invocation.finish(&call.tool, &result).await;
-        if self.count_repeats(&call, outcome) >= MAX_REPEATED_FAILURES {
-            let reason = format!("the same {} call failed {MAX_REPEATED_FAILURES} times in a row", call.tool);
-            effects.extend(member.break_loop(&reason, id.part("loop"))?);
+    async fn record_result(
+        &self,
+        call: &NextCall,
+        invocation: &Invocation<'_>,
+        result: &Result<String>,
+        outcome: CallOutcome,
+    ) -> Result<()> {
+        let CallRecord { id: call_id, tool, .. } = call.record.clone();
+        crash::point("tool.ran");
+        if let Some(request) = self.member.state().protocol.waiting.as_ref().and_then(Waiting::request) {
+            asking::withdraw(&self.member.team, request)?;
+        }
+        let (content, mut effects) =
+            invocation.finish(&tool, result, outcome == CallOutcome::Interrupted).await;
+        if self.count_repeats(&call.record, outcome) >= MAX_REPEATED_FAILURES {
+            let reason = format!("the same {tool} call failed {MAX_REPEATED_FAILURES} times in a row");
+            effects.extend(self.member.break_loop(&reason, call.id.part("loop"))?);
             self.calls.repeats.take();
         }
-        self.record(Record::Result { call_id: call.id, tool: call.tool, content, outcome, effects }).await?;
+        self.record(Record::Result { call_id, tool, content, outcome, effects }).await?;
         crash::point("result.journalled");
         Ok(())
     }
 
-    fn withdraw_request(&self) -> Result<()> {
-        match &self.member.state().protocol.waiting {
-            Some(Waiting::Approval(request)) => asking::withdraw(&self.member.team, request),
-            _ => Ok(()),
-        }
-    }
-
-    fn reason_not_to_run(&self, calls: &PendingCalls, call: &CallRecord) -> Option<String> {
+    fn reason_not_to_run(&self, call: &NextCall) -> Option<String> {
+        let member = self.member;
+        let calls = member.state().conversation.calls.clone()?;
         if calls.in_doubt {
             return Some(format!("the record of this call was lost. {UNKNOWN_OUTCOME}"));
         }
         let ending = self.member.state().conversation.turn.as_ref().and_then(|turn| turn.ending.clone());
-        let is_unwanted =
-            calls.cancelled || ending == Some(TurnEnd::Abandoned) || self.member.has_urgent_mail();
-        let was_begun = calls.running.is_some();
-        match self.member.reach(&call.tool) {
+        let is_interrupted =
+            calls.cancelled || ending == Some(TurnEnd::Abandoned) || member.has_urgent_mail();
+        let lost_task = member.state().task_id().filter(|_| member.held_task().is_none());
+        let is_unwanted = is_interrupted || lost_task.is_some();
+        let reach = member.reach(&call.record.tool);
+        let ran_beside_others =
+            reach == Reach::Resumes && member.team.subagent_journal(member.name(), &call.id).exists();
+        let was_begun = calls.running.is_some() || ran_beside_others;
+        match reach {
             Reach::Resumes if was_begun => {
                 is_unwanted.then(|| format!("this call was interrupted. {UNKNOWN_OUTCOME}"))
             }
             // A call that waited for approval had done nothing yet.
-            _ if !was_begun || self.member.awaits_approval() => {
-                is_unwanted.then(|| "not run, because you were interrupted".into())
-            }
+            _ if !was_begun || member.awaits_approval() => match lost_task {
+                Some(task) => Some(format!("not run, because task {task} is no longer yours")),
+                None => is_interrupted.then(|| "not run, because you were interrupted".into()),
+            },
             Reach::Team | Reach::Own => None,
             _ => Some(format!("this call was interrupted when your process ended. {UNKNOWN_OUTCOME}")),
         }
@@ -113,8 +188,8 @@ impl ModelLoop<'_> {
     /// Fails with [`Postponed`] if the call is left to be taken up again.
     async fn invoke(
         &self,
-        invocation: &Invocation<'_>,
         call: &CallRecord,
+        results: &mut (impl Stream<Item = Result<String>> + Unpin),
     ) -> Result<(Result<String>, CallOutcome)> {
         let member = self.member;
         let reach = member.reach(&call.tool);
@@ -124,7 +199,8 @@ impl ModelLoop<'_> {
         }
         crash::point("tool.recorded");
 
-        let mut running = std::pin::pin!(invocation.run(&call.tool, &call.arguments));
+        let mut running =
+            results.next().map(|result| result.unwrap_or_else(|| Err(anyhow!("the call was lost"))));
         let mut result = member.unless_interrupted(&mut running).await;
         if result.is_none() && signal::is_stopping() {
             // Said first: a second signal would leave no trace, and the death would count as a crash.

@@ -5,13 +5,10 @@ use anyhow::Result;
 
 use super::calling::{Attempted, Streaming};
 use super::{ModelLoop, history};
-use crate::config::{Boss, Name};
 use crate::model::{Conversation, FailureKind, Item};
 use crate::os::signal;
-use crate::prompt::{self, Prompt, Tag, system};
-use crate::store::journal::{Effect, Journal, MemberState, Record};
-use crate::store::task::Task;
-use crate::store::{approvals, member_lock};
+use crate::prompt::{Prompt, Tag, system};
+use crate::store::journal::{Effect, Record};
 use crate::text;
 
 const ASK: &str = "Your conversation is about to be replaced by a summary. Write it now, for yourself, and call no \
@@ -43,6 +40,7 @@ impl ModelLoop<'_> {
     pub(super) async fn compact_for(&self, reason: CompactionReason) -> Result<()> {
         let member = self.member;
         let mut old = Conversation::clone(&*self.conversation()?);
+        let unseen_images = history::unanswered_images(&member.journal.borrow())?;
         // What the model has not answered yet is carried over word for word.
         let answered =
             old.items.iter().rposition(|item| !matches!(item, Item::User(_))).map_or(0, |last| last + 1);
@@ -53,7 +51,8 @@ impl ModelLoop<'_> {
         let mut unanswered = text::join(texts, "\n\n");
         let halvings = if let CompactionReason::Overflow(tries) = reason { tries } else { 0 };
 
-        let mut parts = vec![system::identity(member)];
+        let (surroundings, situate) = self.situate().await?;
+        let mut parts = vec![system::identity(member, &surroundings)];
         if answered == 0 {
             let rest = unanswered.split_once("</identity>").map_or("", |(_, rest)| rest.trim_start());
             let room = if halvings > 0 { rest.len() / 2 } else { rest.len() };
@@ -67,12 +66,15 @@ impl ModelLoop<'_> {
             let summary = text::clip(&summary?, member.max_mail_bytes() / 2).into_owned();
             let text = format!(
                 "Your conversation so far was compacted.\n\n{summary}\n\n{}",
-                self.facts(&unanswered)?
+                self.facts(&unanswered).await?
             );
             parts.push(Prompt::text(text).on_own_lines().tagged(Tag::Summary, &[]));
         }
         parts.push(Prompt::from_journal(unanswered));
-        self.begin_conversation(Prompt::join(parts, "\n\n")).await
+        self.begin_conversation(Prompt::join(parts, "\n\n")).await?;
+        // Not after an overflow, which they may have caused.
+        let images = unseen_images.into_iter().filter(|_| halvings == 0).map(Effect::Show);
+        self.record(Record::note(Vec::from_iter(images.chain([situate])))).await
     }
 
     /// An interrupt ends a compaction that a person asked for, as it would end a turn.
@@ -118,7 +120,7 @@ impl ModelLoop<'_> {
                 let transcript =
                     format!("A transcript of your work so far:\n{}", self.transcript(room.max(2000))?);
                 let input = Prompt::join(
-                    [system::identity(self.member), Prompt::text(transcript), ask.clone()],
+                    [system::identity(self.member, ""), Prompt::text(transcript), ask.clone()],
                     "\n\n",
                 );
                 conversation.tools = Vec::new();
@@ -173,68 +175,5 @@ impl ModelLoop<'_> {
             }
         }
         Ok(text::clip(&lines.join("\n"), max_bytes).into_owned())
-    }
-
-    /// The goal, the task and the open requests, as the files have them now.
-    fn facts(&self, carried_over: &str) -> Result<String> {
-        let member = &self.member;
-        let (state, room) = (member.state().clone(), member.max_mail_bytes() / 3);
-        let instruction = |journal: &Journal, at: Option<u64>| {
-            let record = journal.entry_at(at?).ok()?.event;
-            let messages = record.deliveries().flat_map(|delivery| &delivery.messages);
-            let orders = messages.filter(|message| message.boss().is_some() && message.is_text());
-            let orders = text::join(orders.map(|message| &message.content), "\n");
-            Some(text::clip(&member.shell.keys.redact(&orders), room).into_owned())
-        };
-        let leads = Journal::open(member.team.journal(&Name::lead()))?;
-        let mut facts: Vec<(&str, String)> = Vec::new();
-        let candidates = [
-            ("The team's goal", instruction(&leads, leads.state().conversation.goal_at)),
-            ("Your first instruction", instruction(&member.journal.borrow(), state.conversation.goal_at)),
-            (
-                "Your latest instruction",
-                instruction(&member.journal.borrow(), state.conversation.instruction_at),
-            ),
-        ];
-        for (label, text) in candidates.into_iter().filter_map(|(label, text)| Some((label, text?))) {
-            if !carried_over.contains(Prompt::text(&text).as_str())
-                && facts.iter().all(|(_, known)| *known != text)
-            {
-                facts.push((label, text));
-            }
-        }
-        let task = member.held_task().and_then(|id| Task::read(&member.team, id).ok());
-        facts.extend(task.map(|task| ("You hold", prompt::task(&member.team, &task, room))));
-        facts.extend(self.open_requests(&state, room)?.into_iter().map(|request| ("Open", request)));
-        Ok(text::join(facts.iter().map(|(label, text)| format!("{label}: {text}")), "\n"))
-    }
-
-    fn open_requests(&self, state: &MemberState, room: usize) -> Result<Vec<String>> {
-        let queue = approvals::open(&self.member.team)?;
-        let (queue, name) = (queue.state(), self.member.name());
-        let mut open: Vec<String> =
-            state.protocol.jobs.iter().map(|job| format!("your background job {job} is running")).collect();
-        open.extend(state.protocol.plan.iter().map(|id| format!("your plan {id} waits for its verdict")));
-        open.extend(queue.has_approved_plan(name).then(|| "your plan is approved".into()));
-        open.extend(
-            state
-                .protocol
-                .dismissal
-                .iter()
-                .map(|id| format!("shutdown request {id} waits for your shutdown_response")),
-        );
-        let is_running = |teammate| member_lock::holder(&self.member.team, teammate).is_some();
-        let asked = state.protocol.shutdown_requests.iter().filter(|(teammate, _)| is_running(teammate));
-        open.extend(asked.map(|(teammate, id)| format!("you sent {teammate} shutdown request {id}")));
-        let plans = queue.open_for(Boss::Lead).filter(|_| name.is_lead());
-        open.extend(plans.map(|plan| {
-            format!(
-                "plan {} of {} waits for your plan_approval: {}",
-                plan.id,
-                plan.member,
-                text::clip(&plan.detail, room / 2)
-            )
-        }));
-        Ok(open)
     }
 }

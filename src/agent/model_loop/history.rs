@@ -8,9 +8,11 @@ use std::rc::Rc;
 use anyhow::Result;
 
 use super::ModelLoop;
-use crate::model::{Conversation, Item, ToolSpec};
+use crate::member::Member;
+use crate::model::{Content, ContentPart, Conversation, Image, Item, ToolSpec};
 use crate::os::memory;
 use crate::prompt::{Prompt, system};
+use crate::store::images::StoredImage;
 use crate::store::journal::{CallOutcome, Effect, Journal, Record, Setup};
 use crate::text::Digest;
 
@@ -32,11 +34,15 @@ pub(super) fn records(journal: &Journal) -> Result<impl Iterator<Item = Result<R
 }
 
 /// Also notes which files the model has seen in it.
-pub(super) fn load(journal: &Journal, seen: &mut HashMap<PathBuf, Digest>) -> Result<Conversation> {
+pub(super) fn load(
+    member: &Member,
+    journal: &Journal,
+    seen: &mut HashMap<PathBuf, Digest>,
+) -> Result<Conversation> {
     let mut conversation = Conversation::default();
     for record in records(journal)? {
         let record = record?;
-        extend(&mut conversation, &record);
+        extend(member, &mut conversation, &record);
         for effect in record.effects() {
             if let Effect::See { path, hash } = effect {
                 seen.insert(path.clone(), *hash);
@@ -46,11 +52,44 @@ pub(super) fn load(journal: &Journal, seen: &mut HashMap<PathBuf, Digest>) -> Re
     Ok(conversation)
 }
 
-pub(super) fn extend(conversation: &mut Conversation, record: &Record) {
+/// Those that came after the last reply.
+pub(super) fn unanswered_images(journal: &Journal) -> Result<Vec<StoredImage>> {
+    let mut unanswered = Vec::new();
+    for record in records(journal)? {
+        match record? {
+            Record::Reply(_) => unanswered.clear(),
+            record if record.effects().iter().any(|effect| matches!(effect, Effect::ForgetImages)) => {
+                unanswered.clear()
+            }
+            record => unanswered.extend(images(&record)),
+        }
+    }
+    Ok(unanswered)
+}
+
+fn images(record: &Record) -> impl Iterator<Item = StoredImage> {
+    record
+        .effects()
+        .iter()
+        .filter_map(|effect| if let Effect::Show(image) = effect { Some(*image) } else { None })
+}
+
+fn content(member: &Member, text: &str, record: &Record) -> Content {
+    let part = |image: StoredImage| match image.read(&member.team, member.name()) {
+        Some(bytes) => ContentPart::Image(Image::new(image.format.name(), &bytes, image.tokens())),
+        None => ContentPart::Text("[The image's file is gone.]".into()),
+    };
+    Vec::from_iter([ContentPart::Text(text.into())].into_iter().chain(images(record).map(part))).into()
+}
+
+pub(super) fn extend(member: &Member, conversation: &mut Conversation, record: &Record) {
     let user = |text: &String| (!text.is_empty()).then(|| Item::User(text.clone().into()));
     let items = &mut conversation.items;
     if record.effects().iter().any(|effect| matches!(effect, Effect::ForgetThinking)) {
         *items = std::mem::take(items).into_iter().filter_map(Item::without_thinking).collect();
+    }
+    if record.effects().iter().any(|effect| matches!(effect, Effect::ForgetImages)) {
+        items.iter_mut().for_each(Item::remove_images);
     }
     match record {
         Record::Context { system, tools, opening, .. } => {
@@ -59,14 +98,18 @@ pub(super) fn extend(conversation: &mut Conversation, record: &Record) {
             *conversation =
                 Conversation { system: system.clone(), tools, items: user(opening).into_iter().collect() };
         }
-        Record::Input { text, .. } => items.extend(user(text)),
+        Record::Input { text, .. } if text.is_empty() && images(record).next().is_none() => {}
+        Record::Input { text, .. } if text.is_empty() => {
+            items.push(Item::User(content(member, "[The images from above.]", record)))
+        }
+        Record::Input { text, .. } => items.push(Item::User(content(member, text, record))),
         Record::Reply(reply) => {
             items.extend(Item::assistant(&reply.native));
             items.extend(reply.follow_up.as_ref().and_then(user));
         }
-        Record::Result { call_id, content, outcome, .. } => items.push(Item::ToolResult {
+        Record::Result { call_id, content: text, outcome, .. } => items.push(Item::ToolResult {
             call_id: call_id.clone(),
-            content: content.clone().into(),
+            content: content(member, text, record),
             is_error: *outcome != CallOutcome::Ok,
         }),
         _ => {}
@@ -79,7 +122,8 @@ impl ModelLoop<'_> {
         if let Some(conversation) = &*loaded {
             return Ok(conversation.clone());
         }
-        let conversation = load(&self.member.journal.borrow(), &mut self.member.seen.borrow_mut())?;
+        let conversation =
+            load(self.member, &self.member.journal.borrow(), &mut self.member.seen.borrow_mut())?;
         Ok(loaded.insert(Rc::new(conversation)).clone())
     }
 
@@ -90,7 +134,7 @@ impl ModelLoop<'_> {
             *loaded = Some(Rc::default());
         }
         if let Some(conversation) = &mut *loaded {
-            extend(Rc::make_mut(conversation), &record);
+            extend(self.member, Rc::make_mut(conversation), &record);
         }
         Ok(())
     }
@@ -123,7 +167,8 @@ impl ModelLoop<'_> {
         let journal = self.member.journal.borrow();
         let start = journal.state().conversation.head.as_ref().map_or(0, |head| head.start_at);
         let is_long = journal.offset().saturating_sub(start) > KEEP_IDLE_BYTES;
-        let has_dropped = self.history.conversation.borrow_mut().take_if(|_| is_long).is_some();
+        let has_dropped =
+            self.history.conversation.borrow_mut().take_if(|loaded| is_long || loaded.has_images()).is_some();
         let has_worked =
             self.history.trimmed_at.get().is_none_or(|at| journal.offset().saturating_sub(at) > 4096);
         if has_dropped || has_worked {

@@ -192,6 +192,7 @@ impl Drop for Meter<'_> {
         let (client, cost) = (&self.caller.client, self.cost());
         self.caller.spending.book(LedgerRecord::Spent {
             member: self.member.name().clone(),
+            slot: self.allowance.slot,
             task: self.allowance.task,
             model: client.model.to_string(),
             answered_by: self.has_answered.then(|| Digest::of(client.base_url()).to_string()),

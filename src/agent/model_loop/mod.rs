@@ -3,6 +3,7 @@
 mod calling;
 mod calls;
 mod compaction;
+mod facts;
 mod history;
 mod meter;
 mod spending;
@@ -14,7 +15,7 @@ use super::runner::{CannotGoOn, TurnRunner};
 use crate::member::Member;
 use crate::model::{Client, Failure, FailureKind, Reply, StopReason};
 use crate::os::crash;
-use crate::prompt::{Prompt, system};
+use crate::prompt::{Prompt, Surroundings, system};
 use crate::store::journal::{CallRecord, Effect, MemberState, Record, ReplyRecord, TurnEnd};
 use crate::store::log::Unreadable;
 use calling::{Attempted, Caller, Streaming};
@@ -27,12 +28,19 @@ pub struct ModelLoop<'a> {
     caller: Caller,
     history: LoadedConversation,
     calls: CallMemory,
+    surroundings: Surroundings,
 }
 
 impl<'a> ModelLoop<'a> {
     pub fn new(member: &'a Member, client: Client) -> Result<Self> {
         let caller = Caller::new(client, member)?;
-        Ok(Self { member, caller, history: LoadedConversation::default(), calls: CallMemory::default() })
+        Ok(Self {
+            member,
+            caller,
+            history: LoadedConversation::default(),
+            calls: CallMemory::default(),
+            surroundings: Surroundings::default(),
+        })
     }
 }
 
@@ -45,13 +53,15 @@ impl TurnRunner for ModelLoop<'_> {
         self.learn_window().await
     }
 
-    async fn tell(&self, mut input: Prompt, effects: Vec<Effect>) -> Result<()> {
+    async fn tell(&self, mut input: Prompt, mut effects: Vec<Effect>) -> Result<()> {
         if !input.is_empty() {
             if self.member.state().conversation.head.is_none() {
                 self.begin_conversation(Prompt::default()).await?;
             }
             if self.member.state().conversation.head.as_ref().is_some_and(|head| head.is_empty) {
-                input = Prompt::join([system::identity(self.member), input], "\n\n");
+                let (surroundings, situate) = self.situate().await?;
+                input = Prompt::join([system::identity(self.member, &surroundings), input], "\n\n");
+                effects.push(situate);
             }
         }
         self.record(Record::input(input.into_string(), effects)).await
@@ -61,6 +71,7 @@ impl TurnRunner for ModelLoop<'_> {
         if let Some(reason) = self.reason_to_compact() {
             return self.compact_for(reason).await;
         }
+        self.tell_of_new_surroundings().await?;
         let conversation = self.conversation()?;
         let answer =
             self.member.unless_interrupted(self.ask(&conversation, Streaming::Shown)).await.transpose()?;
@@ -74,7 +85,7 @@ impl TurnRunner for ModelLoop<'_> {
     }
 
     async fn run_next_call(&self) -> Result<()> {
-        self.run_call().await
+        self.run_calls().await
     }
 
     async fn compact(&self) -> Result<()> {
@@ -92,6 +103,24 @@ impl TurnRunner for ModelLoop<'_> {
 }
 
 impl ModelLoop<'_> {
+    /// Where the member is, and the effect that says that it knows.
+    async fn situate(&self) -> Result<(String, Effect)> {
+        let digest = self.surroundings.digest(self.member).await?;
+        Ok((Box::pin(self.surroundings.describe(self.member)).await?, Effect::Situate(digest)))
+    }
+
+    async fn tell_of_new_surroundings(&self) -> Result<()> {
+        let now = self.surroundings.digest(self.member).await?;
+        if self.member.state().conversation.surroundings == Some(now) {
+            return Ok(());
+        }
+        let (surroundings, situate) = self.situate().await?;
+        let text = Prompt::reminder(format!(
+            "Your surroundings have changed. This replaces what you were told:\n{surroundings}"
+        ));
+        self.record(Record::input(text.into_string(), [situate])).await
+    }
+
     async fn take_reply(&self, reply: Reply, context_tokens: u64) -> Result<()> {
         self.caller.forget_refusals();
         if let StopReason::Refused(reason) = reply.stop {
@@ -153,6 +182,22 @@ impl ModelLoop<'_> {
             ))),
             FailureKind::StaleThinking if tries == 1 => {
                 self.record(Record::note([Effect::ForgetThinking])).await
+            }
+            FailureKind::Refused if failure.is_about_images() && self.conversation()?.has_images() => {
+                self.member.warn(format_args!(
+                    "{}: {}. Going on without the images",
+                    self.model_name(),
+                    failure.message
+                ));
+                let text = format!(
+                    "The provider refused the images so far, which are now left out: {}",
+                    failure.message
+                );
+                self.record(Record::input(
+                    Prompt::reminder(text).into_string(),
+                    [Effect::ForgetImages, Effect::ForgetThinking],
+                ))
+                .await
             }
             // No list has every server's words for an overflow.
             FailureKind::Refused

@@ -29,7 +29,7 @@ pub(super) struct Spending {
     account: String,
     own: RefCell<Breakdown>,
     /// Spending that a full disk kept out of the ledger. The member neither asks nor rests before it is in.
-    unbooked: RefCell<Option<LedgerRecord>>,
+    unbooked: RefCell<Vec<LedgerRecord>>,
     /// The last request's size in items and bytes, and in tokens as the provider counted it.
     last_size: Cell<Option<(usize, u64, u64)>>,
     /// For a model that the table lacks, once its server has reported a price.
@@ -50,15 +50,16 @@ impl Spending {
     }
 
     pub fn book(&self, spent: LedgerRecord) {
-        let failed = self.ledger.borrow_mut().append(&spent, Durability::Cached).is_err();
-        self.unbooked.replace(failed.then_some(spent));
+        self.unbooked.borrow_mut().push(spent);
+        let _ = self.flush();
     }
 
     pub fn flush(&self) -> Result<()> {
-        if let Some(spent) = &*self.unbooked.borrow() {
+        let mut unbooked = self.unbooked.borrow_mut();
+        while let Some(spent) = unbooked.first() {
             self.ledger.borrow_mut().append(spent, Durability::Cached)?;
+            unbooked.remove(0);
         }
-        self.unbooked.take();
         Ok(())
     }
 
@@ -108,6 +109,7 @@ pub(super) struct Allowance {
     pub is_price_assumed: bool,
     /// It is not, if no limit counts the request.
     pub is_reserved: bool,
+    pub slot: u32,
     pub task: Option<TaskId>,
 }
 
@@ -133,9 +135,12 @@ impl ModelLoop<'_> {
             let (decision, allowance, revision) =
                 spending.ledger.borrow_mut().update(Durability::Cached, |account| {
                     let (decision, allowance) = self.decide(account, size)?;
-                    // We have nothing in flight, so a reservation in our name is of a request that was lost.
-                    if let Some(lost) = account.reservations.get(self.member.name()) {
-                        return Ok((Some(lost.as_spent(self.member.name())), (None, allowance, 0)));
+                    // The member has one process, so another's request was lost with it.
+                    let is_lost = |held: &&Reservation| {
+                        held.member == *self.member.name() && held.process != spending.process
+                    };
+                    if let Some(lost) = account.in_flight.iter().find(is_lost) {
+                        return Ok((Some(lost.as_spent()), (None, allowance, 0)));
                     }
                     let reservation =
                         matches!(decision, Decision::Go { .. }).then(|| self.reservation(&allowance));
@@ -177,6 +182,13 @@ impl ModelLoop<'_> {
             rates: known.or_else(|| is_price_assumed.then(|| spending.assumed_rates())),
             is_price_assumed,
             is_reserved: team_budget.tokens.or(own.tokens).is_some(),
+            slot: account
+                .in_flight
+                .iter()
+                .filter(|held| held.member == *member.name())
+                .map(|held| held.slot + 1)
+                .max()
+                .unwrap_or(0),
             task: state.task_id().or(state.conversation.turn.as_ref().and_then(|turn| turn.completed)),
         };
         allowance.is_reserved |= allowance.worst(size.reply).usd > 0.0;
@@ -198,8 +210,9 @@ impl ModelLoop<'_> {
 
     fn reservation(&self, allowance: &Allowance) -> Option<LedgerRecord> {
         allowance.is_reserved.then(|| LedgerRecord::Reserved {
-            member: self.member.name().clone(),
             reservation: Reservation {
+                member: self.member.name().clone(),
+                slot: allowance.slot,
                 process: self.caller.spending.process,
                 worst: allowance.worst(allowance.reply_tokens),
                 input_tokens: allowance.input_tokens,
@@ -264,7 +277,7 @@ impl ModelLoop<'_> {
             events::publish(
                 &member.team,
                 member.name(),
-                EventKind::NeedsUser { id: None, reason: reason.clone() },
+                EventKind::NeedsUser { id: None, kind: None, reason: reason.clone() },
             );
         }
         self.show_waiting(Waiting::Budget { reason, revision }).await

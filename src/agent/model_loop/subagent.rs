@@ -2,14 +2,13 @@
 //! paid for outlasts a kill or a pause for the budget.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail, ensure};
 
 use super::calling::{Attempted, Streaming};
 use super::calls::{ReplyCache, UNKNOWN_OUTCOME};
 use super::{ModelLoop, history};
-use crate::member::{Member, Postponed};
+use crate::member::{Member, Postponed, SeenFiles};
 use crate::model::{Conversation, StopReason};
 use crate::os::fs::Durability;
 use crate::os::signal;
@@ -18,7 +17,6 @@ use crate::store::ids::ActionId;
 use crate::store::inbox::Attempt;
 use crate::store::journal::{self, CallOutcome, Effect, Journal, PendingCalls, Record, Turn};
 use crate::store::log::{Timed, Unreadable};
-use crate::text::Digest;
 use crate::tools::Invocation;
 
 const OUT_OF_ROOM: &str = "You are out of room. Call no more tools; give your summary now.";
@@ -29,20 +27,14 @@ struct SubagentRun<'a> {
     conversation: Conversation,
     reply: ReplyCache,
     /// What the subagent reads, the member has not seen, and the other way round.
-    seen_by_member: HashMap<PathBuf, Digest>,
+    seen: SeenFiles,
 }
 
 impl SubagentRun<'_> {
     fn record(&mut self, record: &Record, durability: Durability) -> Result<()> {
         self.journal.append(record, durability)?;
-        history::extend(&mut self.conversation, record);
+        history::extend(self.member, &mut self.conversation, record);
         Ok(())
-    }
-}
-
-impl Drop for SubagentRun<'_> {
-    fn drop(&mut self) {
-        self.member.seen.replace(std::mem::take(&mut self.seen_by_member));
     }
 }
 
@@ -60,13 +52,12 @@ impl ModelLoop<'_> {
             !is_new || attempt == Attempt::First,
             "this call was interrupted when your process ended. {UNKNOWN_OUTCOME}"
         );
-        let seen_by_member = member.seen.take();
-        let conversation = Conversation::default();
+        let mut seen = HashMap::new();
+        let conversation = history::load(member, &journal, &mut seen)?;
         let mut run =
-            SubagentRun { member, journal, conversation, reply: ReplyCache::default(), seen_by_member };
-        run.conversation = history::load(&run.journal, &mut member.seen.borrow_mut())?;
+            SubagentRun { member, journal, conversation, reply: ReplyCache::default(), seen: seen.into() };
         if is_new {
-            run.record(&self.subagent_context(&prompt)?, Durability::Cached)?;
+            run.record(&self.subagent_context(&prompt).await?, Durability::Cached)?;
         }
 
         loop {
@@ -85,10 +76,11 @@ impl ModelLoop<'_> {
         }
     }
 
-    fn subagent_context(&self, job: &str) -> Result<Record> {
+    async fn subagent_context(&self, job: &str) -> Result<Record> {
         let member = self.member;
-        let identity =
-            Prompt::text(format!("You are a helper of '{}'.", member.name())).tagged(Tag::Identity, &[]);
+        let surroundings = self.surroundings.describe(member).await?;
+        let identity = Prompt::text(format!("You are a helper of '{}'.\n{surroundings}", member.name()))
+            .tagged(Tag::Identity, &[]);
         Ok(Record::Context {
             setup: self.setup().clone(),
             system: system::for_subagent(member).into_string(),
@@ -142,22 +134,24 @@ impl ModelLoop<'_> {
         id: &ActionId,
     ) -> Result<()> {
         let member = self.member;
-        let (call, _) = run.reply.next_call(&run.journal, calls)?;
+        let (call, _) = run.reply.call(&run.journal, calls, 0)?;
         let may_have_run = calls.in_doubt || (calls.running.is_some() && !member.awaits_approval());
         let attempt = if may_have_run { Attempt::Replay } else { Attempt::First };
-        let invocation = Invocation::new(member, id.part(calls.reply_at).part(calls.done), attempt, None);
+        let invocation =
+            Invocation::of_subagent(member, id.part(calls.reply_at).part(calls.done), attempt, &run.seen);
         let result = if may_have_run {
             Err(anyhow!("this call was interrupted. {UNKNOWN_OUTCOME}"))
         } else {
             let acts = member.reach(&call.tool).has_side_effects();
-            run.record(
+            let _acting = acts.then(|| member.act_beside_others());
+            run.journal.append(
                 &Record::Call { tool: call.tool.clone() },
                 if acts { Durability::Synced } else { Durability::Cached },
             )?;
             invocation.run(&call.tool, &call.arguments).await
         };
 
-        let (content, effects) = invocation.finish(&call.tool, &result).await;
+        let (content, effects) = invocation.finish(&call.tool, &result, false).await;
         let (changes, effects): (Vec<_>, Vec<_>) =
             effects.into_iter().partition(|effect| matches!(effect, Effect::Change { .. }));
         // Changed files count for the member's task.

@@ -5,15 +5,14 @@ use serde_json::json;
 
 use super::{chat, messages, responses};
 use crate::model::dialect::Dialect;
-use crate::model::{Content, ContentPart, Conversation, Image, Item, MediaType, Request};
+use crate::model::{Content, ContentPart, Conversation, Image, Item, Request};
 
 fn text(text: &str) -> Content {
     text.to_owned().into()
 }
 
-fn with_image(text: &str, media_type: MediaType) -> Content {
-    vec![ContentPart::Text(text.into()), ContentPart::Image(Image { media_type, base64: "QUJD".into() })]
-        .into()
+fn with_image(text: &str, format: &str) -> Content {
+    vec![ContentPart::Text(text.into()), ContentPart::Image(Image::new(format, b"ABC", 100))].into()
 }
 
 /// A question, and a reply with the two calls `a` and `b`. Only the first result varies.
@@ -28,7 +27,7 @@ fn conversation(question: Content, first_result: Content) -> Conversation {
 }
 
 fn illustrated() -> Conversation {
-    conversation(with_image("look", MediaType::Png), with_image("shot", MediaType::Jpeg))
+    conversation(with_image("look", "png"), with_image("shot", "jpeg"))
 }
 
 fn request(conversation: &Conversation) -> Request<'_> {
@@ -124,7 +123,7 @@ fn chat_sends_the_images_of_tools_after_the_last_result() {
 
 #[test]
 fn blank_text_beside_an_image_is_left_out() {
-    let conversation = conversation(with_image("", MediaType::Gif), with_image(" \n", MediaType::Webp));
+    let conversation = conversation(with_image("", "gif"), with_image(" \n", "webp"));
     let sent = &parsed(messages::content(&request(&conversation), &Dialect::default()))["messages"];
     assert_eq!(sent[0]["content"][0]["source"]["media_type"], "image/gif");
     assert_eq!(sent[2]["content"][0]["content"][0]["source"]["media_type"], "image/webp");

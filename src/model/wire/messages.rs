@@ -143,7 +143,7 @@ impl<'a> MessagesPart<'a> {
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "base64")]
 struct ImageSource<'a> {
-    media_type: &'static str,
+    media_type: &'a str,
     data: &'a str,
 }
 

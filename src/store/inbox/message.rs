@@ -2,19 +2,15 @@
 
 use std::fmt;
 
-use anyhow::Result;
-use anyhow::ensure;
-use serde::Deserialize;
-use serde::Serialize;
-use serde_json::Map;
-use serde_json::Value;
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-use crate::config::Boss;
-use crate::config::Name;
+use crate::config::{Boss, Name};
 use crate::os::clock::Timestamp;
 use crate::os::fs::MIB;
-use crate::store::ids::ActionId;
-use crate::store::ids::RequestId;
+use crate::store::ids::{ActionId, RequestId};
+use crate::store::images::StoredImage;
 use crate::store::is_default;
 use crate::store::task::TaskId;
 
@@ -86,6 +82,12 @@ pub struct Message {
     pub on_behalf_of: Option<Boss>,
     #[serde(skip_serializing_if = "is_default")]
     pub chain: Option<Chain>,
+    /// How far a member had read its own inbox when it wrote this.
+    #[serde(skip_serializing_if = "is_default")]
+    pub read_to: Option<u64>,
+    /// They lie in the reader's folder.
+    #[serde(rename = "stored_images", skip_serializing_if = "is_default")]
+    pub images: Vec<StoredImage>,
     /// The background job whose end this reports.
     #[serde(skip_serializing_if = "is_default")]
     pub job_id: Option<u32>,

@@ -3,12 +3,16 @@
 use serde::{Deserialize, Serialize};
 
 use super::protocol::ProtocolState;
-use super::{Effect, Record, ReplyRecord, Setup, TurnEnd};
+use super::{CallOutcome, Effect, Record, ReplyRecord, Setup, TurnEnd};
 use crate::config::Boss;
 use crate::os::clock::Timestamp;
 use crate::store::inbox::cursor::Cursor;
 use crate::store::inbox::message::{Message, MessageKind};
 use crate::store::task::TaskId;
+use crate::text::Digest;
+
+/// The tool that does nothing but end a turn.
+pub const IDLE: &str = "idle";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -20,6 +24,11 @@ pub struct ConversationState {
     /// Set if somebody asked for a compaction: what the summary must keep.
     pub compaction: Option<String>,
     pub cursor: Cursor,
+    /// Where in the inbox the mail since the last fresh start begins.
+    pub first_mail_at: u64,
+    pub surroundings: Option<Digest>,
+    /// The user's goal, if the present conversation has it from a claim.
+    pub told_goal: Option<Digest>,
     pub goal_at: Option<u64>,
     pub instruction_at: Option<u64>,
     pub last_text_at: Option<u64>,
@@ -54,6 +63,10 @@ pub struct Turn {
     pub lead_waits: bool,
     pub user_hears: bool,
     pub completed: Option<TaskId>,
+    /// Completing that task has ended the turn.
+    pub is_concluded: bool,
+    /// The last thing that it did was to mail somebody.
+    pub has_asked: bool,
     pub closing_text_at: Option<u64>,
     /// Closing texts that were held back, because the turn had to go on until its changes landed.
     pub held_back_at: Vec<u64>,
@@ -81,6 +94,10 @@ pub struct PendingCalls {
     /// Records were lost since, so any of them may have run.
     pub in_doubt: bool,
     pub has_text: bool,
+    /// One of them failed or was not run.
+    pub has_error: bool,
+    pub has_warning: bool,
+    pub created: Vec<TaskId>,
 }
 
 impl ConversationHead {
@@ -115,6 +132,7 @@ impl ConversationState {
                     bytes_since_count: 0,
                 });
                 self.compaction = None;
+                self.told_goal = None;
                 self.add_bytes(opening.len());
             }
             Record::Input { text, .. } => {
@@ -129,9 +147,10 @@ impl ConversationState {
                     calls.running = Some(tool.clone());
                 }
             }
-            Record::Result { content, .. } => {
+            Record::Result { content, outcome, .. } => {
                 self.add_bytes(content.len());
                 if let Some(calls) = &mut self.calls {
+                    calls.has_error |= *outcome != CallOutcome::Ok;
                     calls.done += 1;
                     calls.running = None;
                 }
@@ -182,6 +201,7 @@ impl ConversationState {
         turn.has_unanswered_mail = false;
         turn.has_late_mail = false;
         turn.empty_replies = if reply.native.is_null() { turn.empty_replies + 1 } else { 0 };
+        turn.has_asked &= reply.calls.iter().all(|call| call.tool == IDLE);
         if !reply.calls.is_empty() {
             let total = reply.calls.len();
             self.calls = Some(PendingCalls { reply_at: at, total, has_text, ..PendingCalls::default() });
@@ -200,6 +220,7 @@ impl ConversationState {
         let Some(turn) = &mut self.turn else { return };
         turn.has_late_mail |= is_late && message.boss().is_some();
         turn.for_mail = true;
+        turn.has_asked = false;
         turn.has_unanswered_mail = true;
         // Mail that `read_inbox` takes after `idle` in one reply still needs its answer.
         turn.ending.take_if(|ending| *ending == TurnEnd::Finished);
@@ -224,6 +245,11 @@ impl ConversationState {
             }
             Effect::Claim { .. } => self.last_text_at = None,
             Effect::Compact { focus } => self.compaction = Some(focus.clone()),
+            Effect::Situate(surroundings) => self.surroundings = Some(*surroundings),
+            Effect::HearGoal(goal) => self.told_goal = Some(*goal),
+            Effect::Show(image) => self.add_bytes(3 * image.tokens() as usize),
+            Effect::CreateTask(task) => self.calls.iter_mut().for_each(|calls| calls.created.push(*task)),
+            Effect::Warn => self.calls.iter_mut().for_each(|calls| calls.has_warning = true),
             Effect::SkipCompaction => self.compaction = None,
             Effect::Interrupt => self.cancel_calls(),
             Effect::Hole { .. } => {
@@ -237,6 +263,13 @@ impl ConversationState {
         match effect {
             Effect::Claim { boss, .. } => turn.report_to(*boss),
             Effect::HearVerdict => turn.report_to(protocol.boss),
+            Effect::Rebrief(_) => protocol.task.iter().for_each(|held| turn.report_to(held.boss)),
+            Effect::Conclude => turn.is_concluded = true,
+            Effect::Ask(reader) => {
+                turn.has_asked = true;
+                // That has woken it already.
+                turn.lead_waits &= !reader.is_lead();
+            }
             Effect::Complete => {
                 if let Some(held) = &protocol.task {
                     turn.completed = Some(held.id);

@@ -5,24 +5,25 @@ mod process;
 mod protocol;
 mod state;
 
-pub use conversation::{PendingCalls, Turn};
-pub use state::{Journal, MemberState, open_whole};
-
 use std::path::PathBuf;
 
-use serde::Deserialize;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::config::Boss;
-use crate::config::Name;
+use super::brief::Brief;
+use super::ids::RequestId;
+use super::images::StoredImage;
+use super::inbox::cursor::Cursor;
+use super::inbox::message::Message;
+use super::is_default;
+use super::task::TaskId;
+use crate::config::{Boss, Name};
 use crate::os::process::Process;
-use crate::store::ids::RequestId;
-use crate::store::inbox::cursor::Cursor;
-use crate::store::inbox::message::Message;
-use crate::store::is_default;
-use crate::store::task::TaskId;
 use crate::text::Digest;
+
+pub use conversation::{IDLE, PendingCalls, Turn};
+pub use protocol::HeldTask;
+pub use state::{Journal, MemberState, open_whole};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "record", rename_all = "snake_case")]
@@ -160,9 +161,28 @@ pub enum Effect {
     Claim {
         task: TaskId,
         boss: Boss,
+        #[serde(default, skip_serializing_if = "is_default")]
+        brief: Option<Brief>,
     },
+    /// The member knows its task as it is now.
+    Rebrief(Brief),
+    /// The conversation has this goal of the user's.
+    HearGoal(Digest),
+    /// The member was told where it is.
+    Situate(Digest),
+    CreateTask(TaskId),
     /// The member completed its task.
     Complete,
+    /// Ends the turn, with that task's result as its report.
+    Conclude,
+    /// The member sent mail that wakes its reader, and may be waiting for the answer.
+    Ask(Name),
+    /// A result holds more than that its call went well, so the model has to see it.
+    Warn,
+    /// An image goes with the record's text.
+    Show(StoredImage),
+    /// The provider refuses the conversation's images.
+    ForgetImages,
     /// The member holds its task no longer.
     Drop,
     Remind,
@@ -198,6 +218,8 @@ pub enum Effect {
     SubmitPlan(RequestId),
     HearVerdict,
     StartJob(u32),
+    /// A job that is not expected to end, and that nobody waits for.
+    StartServer(u32),
     EndJob(u32),
     /// The lead asked a teammate to shut down.
     AskShutdown {
@@ -241,6 +263,17 @@ pub enum Waiting {
         revision: u64,
     },
     Approval(RequestId),
+    Question(RequestId),
+}
+
+impl Waiting {
+    /// What the running call has put to the user.
+    pub fn request(&self) -> Option<&RequestId> {
+        match self {
+            Self::Approval(id) | Self::Question(id) => Some(id),
+            Self::Retry { .. } | Self::Budget { .. } => None,
+        }
+    }
 }
 
 /// Why a member does nothing until the lead or the user writes to it.

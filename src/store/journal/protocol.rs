@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Effect, Halt, Record, Waiting};
 use crate::config::{Boss, Name};
+use crate::store::brief::Brief;
 use crate::store::ids::RequestId;
 use crate::store::inbox::cursor::Cursor;
 use crate::store::inbox::message::{Chain, Message};
@@ -27,6 +28,7 @@ pub struct ProtocolState {
     /// The plan whose verdict it has not heard yet.
     pub plan: Option<RequestId>,
     pub jobs: BTreeSet<u32>,
+    pub servers: BTreeSet<u32>,
     pub last_job: u32,
     pub chain: Option<Chain>,
     /// The shutdown request that it has not answered yet.
@@ -48,6 +50,9 @@ pub struct HeldTask {
     pub extensions: u32,
     pub steps: u32,
     pub files: BTreeSet<PathBuf>,
+    /// `None` for a task that format 1 claimed.
+    #[serde(default)]
+    pub brief: Option<Brief>,
 }
 
 impl ProtocolState {
@@ -58,7 +63,7 @@ impl ProtocolState {
                 self.failed_on = None;
                 self.halt.take_if(|halt| matches!(halt, Halt::Failed(_)));
                 // A call that waited for approval had not begun, so it can be taken up again.
-                self.waiting.take_if(|waiting| !matches!(waiting, Waiting::Approval(_)));
+                self.waiting.take_if(|waiting| waiting.request().is_none());
             }
             Record::Reply(_) => {
                 self.waiting = None;
@@ -75,6 +80,7 @@ impl ProtocolState {
     pub(super) fn receive(&mut self, message: &Message, asks_for_answer: bool) {
         if let Some(job) = message.job_id {
             self.jobs.remove(&job);
+            self.servers.remove(&job);
         }
         if let Some(open) = &message.open_tasks {
             self.told_of.clone_from(open);
@@ -90,8 +96,9 @@ impl ProtocolState {
 
     pub(super) fn take_effect(&mut self, effect: &Effect) {
         match (effect, &mut self.task) {
-            (&Effect::Claim { task, boss }, _) => {
-                self.task = Some(HeldTask { id: task, boss, ..HeldTask::default() });
+            (&Effect::Rebrief(brief), Some(held)) => held.brief = Some(brief),
+            (&Effect::Claim { task, boss, brief }, _) => {
+                self.task = Some(HeldTask { id: task, boss, brief, ..HeldTask::default() });
                 self.boss = boss;
                 self.chain = None;
             }
@@ -122,7 +129,12 @@ impl ProtocolState {
                 self.jobs.insert(job);
                 self.last_job = job;
             }
+            (&Effect::StartServer(job), _) => {
+                self.servers.insert(job);
+                self.last_job = job;
+            }
             (Effect::EndJob(job), _) => {
+                self.servers.remove(job);
                 self.jobs.remove(job);
             }
             (Effect::AskShutdown { teammate, request }, _) => {

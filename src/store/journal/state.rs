@@ -47,6 +47,7 @@ impl MemberState {
         self.process.runs = old.process.runs;
         self.process.restarts = old.process.restarts;
         self.conversation.cursor = old.conversation.cursor;
+        self.conversation.first_mail_at = old.conversation.cursor.offset;
     }
 }
 
@@ -186,7 +187,7 @@ mod tests {
     fn the_result_goes_to_whoever_gave_the_work() {
         let turn = fold([Record::note([Effect::Wake, mail_from(Name::lead())])]).conversation.turn.unwrap();
         assert_eq!((turn.lead_hears, turn.lead_waits, turn.user_hears), (true, true, false));
-        let claim = Effect::Claim { task: TaskId(1), boss: Boss::Lead };
+        let claim = Effect::Claim { task: TaskId(1), boss: Boss::Lead, brief: None };
         let turn = fold([Record::note([Effect::Wake, claim])]).conversation.turn.unwrap();
         assert_eq!((turn.lead_hears, turn.lead_waits, turn.user_hears), (true, false, false));
     }

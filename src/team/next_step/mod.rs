@@ -10,6 +10,7 @@ use super::pending_mail::{Pending, PendingMail};
 use super::view::{MemberView, TeamView};
 use crate::config::Name;
 use crate::store::approvals::{self, ApprovalQueue};
+use crate::store::brief::Brief;
 use crate::store::ids::RequestId;
 use crate::store::journal::{MemberState, Waiting};
 use crate::store::roster::RosterEntry;
@@ -31,13 +32,15 @@ pub enum Step {
     },
     Compact,
     HearVerdict(RequestId),
+    /// The task that it holds was changed while it waited.
+    HearChange,
     Claim(TaskId),
     Wait(WaitFor),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum WaitFor {
-    /// The user's verdict on a tool call.
+    /// The user's verdict on a tool call, or their answer to a question.
     Approval,
     Budget,
     /// A background job, which ends by itself within its timeout.
@@ -67,10 +70,11 @@ pub struct Situation<'a> {
     pub budget_revision: u64,
 }
 
-/// The two questions to the board. They come last, since a member has to read files to answer them.
+/// The questions to the board. They come last, since a member has to read files to answer them.
 pub trait Board {
     /// Whether the task is still the member's. A file that cannot be read just now takes nothing away.
     fn leaves_with(&self, name: &Name, id: TaskId) -> bool;
+    fn brief(&self, id: TaskId) -> Option<Brief>;
     /// A task that the board gives it already, else the ready one with the lowest id that is for it.
     fn task_for(&self, entry: &RosterEntry) -> Option<TaskId>;
 }
@@ -109,7 +113,12 @@ pub fn next_step(situation: &Situation, board: &impl Board) -> Step {
         (Some(plan), _) if !situation.approvals.is_open(plan) => return Step::HearVerdict(plan.clone()),
         (Some(_), _) => WaitFor::Plan,
         _ if name.is_lead() => WaitFor::Mail,
-        (None, Some(held)) if board.leaves_with(name, held.id) => WaitFor::Mail,
+        (None, Some(held)) if board.leaves_with(name, held.id) => {
+            match held.brief.zip(board.brief(held.id)) {
+                Some((told, now)) if told != now => return Step::HearChange,
+                _ => WaitFor::Mail,
+            }
+        }
         (None, _) => match board.task_for(situation.entry) {
             Some(task) => return Step::Claim(task),
             None => WaitFor::Work,
@@ -121,7 +130,7 @@ pub fn next_step(situation: &Situation, board: &impl Board) -> Step {
 /// As a running member asks. It reads only those of the team's files that the answer depends on.
 pub fn own_step(team: &Team, entry: &RosterEntry, state: &MemberState, mail: &PendingMail) -> Result<Step> {
     let mut approvals = ApprovalQueue::default();
-    if state.protocol.plan.is_some() || matches!(state.protocol.waiting, Some(Waiting::Approval(_))) {
+    if state.protocol.plan.is_some() || state.protocol.waiting.as_ref().and_then(Waiting::request).is_some() {
         approvals = approvals::open(team)?.state().clone();
     }
     let mut budget_revision = 0;
@@ -166,7 +175,10 @@ impl Situation<'_> {
             return None;
         }
         match protocol.waiting.as_ref()? {
-            Waiting::Approval(id) if self.approvals.is_open(id) => Some(WaitFor::Approval),
+            Waiting::Question(_) if self.mail.has(Pending::WakingFromUser) => None,
+            Waiting::Approval(id) | Waiting::Question(id) if self.approvals.is_open(id) => {
+                Some(WaitFor::Approval)
+            }
             Waiting::Budget { revision, .. } if *revision == self.budget_revision => Some(WaitFor::Budget),
             _ => None,
         }

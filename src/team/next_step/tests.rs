@@ -8,6 +8,7 @@ use crate::config::Boss;
 use crate::os::fs::Durability;
 use crate::os::watch::Changes;
 use crate::store::approvals::{ApprovalKind, ApprovalRecord};
+use crate::store::journal::Journal;
 use crate::store::journal::{CallOutcome, CallRecord, Effect, ExitCause, Halt, Record, ReplyRecord, TurnEnd};
 use crate::store::ledger::LedgerRecord;
 use crate::store::ready_list::{self, ListWriter};
@@ -55,7 +56,7 @@ fn mail_that_a_member_failed_on_does_not_wake_it_again() {
 #[test]
 fn a_task_whose_file_cannot_be_read_is_still_held() {
     let team = TestTeam::of(&["ann"]);
-    team.note("ann", [Effect::Claim { task: TaskId(1), boss: Boss::User }]);
+    team.note("ann", [Effect::Claim { task: TaskId(1), boss: Boss::User, brief: None }]);
     team.put_task_file(1, "{");
     team.put_task(2, json!({}));
     assert_eq!(step_of(&team, "ann"), Step::Wait(WaitFor::Mail));
@@ -146,12 +147,17 @@ fn take_step(team: &TestTeam, member: &str, step: &Step, random: &mut Rng) {
             let entry = RosterEntry::new(name(member), "coder");
             let listed = ready_list::tasks_for(&team.team, &entry.name);
             let claimed = tasks::claim_first(&team.team, &entry, &listed).unwrap();
+            let brief = claimed.as_ref().map(Brief::of);
             assert_eq!(
                 claimed.map(|task| task.id),
                 Some(*id),
                 "a task that {member} is told to claim can be had"
             );
-            team.note(member, [Effect::Wake, Effect::Claim { task: *id, boss: Boss::User }]);
+            team.note(member, [Effect::Wake, Effect::Claim { task: *id, boss: Boss::User, brief }]);
+        }
+        (Step::HearChange, _) => {
+            let id = Journal::open(team.team.journal(&name(member))).unwrap().state().task_id().unwrap();
+            team.note(member, [Effect::Wake, Effect::Rebrief(ListedBoard(&team.team).brief(id).unwrap())]);
         }
         (Step::Wait(_), _) => {}
     }
@@ -224,5 +230,5 @@ fn the_member_the_supervisor_and_wait_agree() {
             change_something(&mut team, &steps, &mut random);
         }
     }
-    assert_eq!(steps_seen.len(), 15, "every kind of step comes up: {steps_seen:?}");
+    assert_eq!(steps_seen.len(), 16, "every kind of step comes up: {steps_seen:?}");
 }

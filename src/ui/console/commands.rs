@@ -2,25 +2,17 @@
 
 use ratatui::text::Line;
 
-use crate::config::Boss;
-use crate::config::Name;
+use super::{Console, ConsoleEnd};
+use crate::config::{Boss, Name};
 use crate::os::watch::Changes;
-use crate::store::inbox;
-use crate::store::inbox::Attempt;
-use crate::store::inbox::message::Message;
-use crate::store::inbox::message::MessageKind;
+use crate::store::approvals::ApprovalKind;
+use crate::store::ids::RequestId;
+use crate::store::inbox::message::{Message, MessageKind};
+use crate::store::inbox::{self, Attempt};
 use crate::team::view::MemberView;
 use crate::text;
-use crate::ui::console::Console;
-use crate::ui::console::ConsoleEnd;
 use crate::ui::follow::Follower;
-use crate::ui::style;
-use crate::ui::style::BAD;
-use crate::ui::style::BOLD;
-use crate::ui::style::DIM;
-use crate::ui::style::NOTICE;
-use crate::ui::style::PLAIN;
-use crate::ui::style::span;
+use crate::ui::style::{self, BAD, BOLD, DIM, NOTICE, PLAIN, span};
 use crate::ui::verbs;
 
 const OWN_COMMANDS: [(&str, &str); 6] = [
@@ -74,6 +66,10 @@ impl Console<'_> {
             }
             (Some(command), _) => self.start_verb(command, rest).await,
             (_, Some(name)) if rest.is_empty() => self.complain(format_args!("type a message after @{name}")),
+            (_, None) if let Some(id) = self.question_of_followed() => {
+                self.start_verb("answer", &format!("{id} -- {}", shlex::try_quote(line).unwrap_or_default()))
+                    .await
+            }
             _ if matches!(line, "y" | "n")
                 && self.view.approvals.state().open_for(Boss::User).next().is_some() =>
             {
@@ -86,6 +82,14 @@ impl Console<'_> {
             _ => self.send(&self.follower.name.clone(), MessageKind::Message, line),
         }
         None
+    }
+
+    /// What is typed to a member that waits for an answer is that answer.
+    fn question_of_followed(&self) -> Option<RequestId> {
+        let mut open = self.view.approvals.state().open_for(Boss::User);
+        let question = open
+            .find(|request| request.kind == ApprovalKind::Question && request.member == self.follower.name);
+        question.map(|question| question.id.clone())
     }
 
     pub(super) fn leave(&mut self) -> Option<ConsoleEnd> {
@@ -201,7 +205,10 @@ impl Console<'_> {
                 arguments.push(self.follower.name.to_string())
             }
             ("approve" | "deny", "", [only]) => arguments.push(only.id.to_string()),
-            ("approve" | "deny", "", _) => arguments = vec!["approvals".into()],
+            ("answer", _, [only]) if !rest.is_empty() && !rest.starts_with(&only.id.0) => {
+                arguments = vec!["answer".into(), only.id.to_string(), "--".into(), rest.into()]
+            }
+            ("approve" | "deny" | "answer", "", _) => arguments = vec!["approvals".into()],
             _ => {}
         }
         if let Some(earlier) = self.verb.take() {

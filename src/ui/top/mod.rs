@@ -7,32 +7,23 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ratatui::backend::CrosstermBackend;
-use ratatui::crossterm::event::Event;
-use ratatui::crossterm::event::KeyCode;
-use ratatui::crossterm::event::KeyModifiers;
+use ratatui::crossterm::event::{Event, KeyCode, KeyModifiers};
 use ratatui::text::Line;
 use tokio::task::JoinSet;
 
-use crate::config::Boss;
-use crate::config::Name;
-use crate::config::invalid;
+use super::editor::Editor;
+use super::follow::Follower;
+use super::style::Look;
+use super::terminal::{self, Terminal};
+use super::{Verbs, console, listing, verbs};
+use crate::config::{Boss, Name, invalid};
 use crate::os::signal::StopSignal;
 use crate::os::watch::Changes;
 use crate::store::Team;
-use crate::store::approvals::Approval;
+use crate::store::approvals::{Approval, ApprovalKind};
 use crate::store::ledger::Breakdown;
-use crate::store::task::Task;
-use crate::store::task::TaskId;
+use crate::store::task::{Task, TaskId};
 use crate::team::view::TeamView;
-use crate::ui::Verbs;
-use crate::ui::console;
-use crate::ui::editor::Editor;
-use crate::ui::follow::Follower;
-use crate::ui::listing;
-use crate::ui::style::Look;
-use crate::ui::terminal;
-use crate::ui::terminal::Terminal;
-use crate::ui::verbs;
 
 /// Changes are gathered for this long, so that a busy team cannot make us busy too.
 const FRAME: Duration = Duration::from_millis(50);
@@ -56,6 +47,11 @@ pub(super) struct Top {
 pub(super) enum Mode {
     Browse,
     Message(Editor),
+    Answer {
+        request: Approval,
+        scroll: u16,
+        editor: Editor,
+    },
     /// Asks before this verb is run on the selected member.
     Confirm(MemberVerb),
     Approve {
@@ -211,6 +207,15 @@ impl Top {
                 Some(text) => self.start(&["send", &name, "--", &text]),
                 None => self.mode = Mode::Message(editor),
             },
+            (Mode::Answer { request, scroll, mut editor }, _) => match editor.handle(event) {
+                Some(text) => self.start(&["answer", &request.id.0, "--", &text]),
+                None => self.mode = Mode::Answer { request, scroll, editor },
+            },
+            (Mode::Approve { request, scroll }, Some(KeyCode::Enter | KeyCode::Char('y')))
+                if request.kind == ApprovalKind::Question =>
+            {
+                self.mode = Mode::Answer { request, scroll, editor: Editor::default() }
+            }
             (Mode::Confirm(verb), Some(KeyCode::Char('y'))) => self.start(&[verb.name(), &name]),
             (Mode::Confirm(_), Some(_)) => {}
             (Mode::Approve { request, .. }, Some(KeyCode::Char('y'))) => {

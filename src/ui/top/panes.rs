@@ -1,34 +1,20 @@
 //! Drawing `top`.
 
 use ratatui::Frame;
-use ratatui::layout::Constraint;
-use ratatui::layout::Layout;
-use ratatui::layout::Rect;
+use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::Color;
-use ratatui::text::Line;
-use ratatui::text::Span;
-use ratatui::widgets::Block;
-use ratatui::widgets::Borders;
-use ratatui::widgets::Paragraph;
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Block, Borders, Paragraph};
 
+use super::{Mode, Top};
 use crate::config::Boss;
+use crate::store::approvals::ApprovalKind;
 use crate::store::journal::Waiting;
-use crate::store::task::Task;
-use crate::store::task::TaskId;
-use crate::store::task::TaskStatus;
+use crate::store::task::{Task, TaskId, TaskStatus};
 use crate::team::view::MemberView;
 use crate::text;
-use crate::ui::listing;
-use crate::ui::listing::Row;
-use crate::ui::listing::or_dash;
-use crate::ui::style;
-use crate::ui::style::BOLD;
-use crate::ui::style::DIM;
-use crate::ui::style::NOTICE;
-use crate::ui::style::PLAIN;
-use crate::ui::style::span;
-use crate::ui::top::Mode;
-use crate::ui::top::Top;
+use crate::ui::listing::{self, Row, or_dash};
+use crate::ui::style::{self, BOLD, DIM, NOTICE, PLAIN, span};
 
 const KEYS: &str = "↑↓ select  enter attach  m message  s stop  k kill  r restart  a approve  q quit";
 
@@ -44,12 +30,18 @@ impl Top {
         frame.render_widget(span(text::one_line(&self.notice, area.width.into()), NOTICE), notice);
         frame.render_widget(self.title(), title);
         frame.render_widget(Paragraph::new(self.members(members)), members);
-        if let Mode::Approve { request, scroll } = &self.mode {
+        if let Mode::Approve { request, scroll } | Mode::Answer { request, scroll, .. } = &self.mode {
             let lines =
                 request.detail.lines().flat_map(|line| style::wrap(&Line::raw(line), panes.width.into()));
             let title = vec![
                 style::member(request.member.as_str()),
-                span(format!(" asks you to approve this {}", request.kind), NOTICE),
+                span(
+                    match request.kind {
+                        ApprovalKind::Question => " asks you".into(),
+                        kind => format!(" asks you to approve this {kind}"),
+                    },
+                    NOTICE,
+                ),
             ];
             frame.render_widget(
                 Paragraph::new(lines.collect::<Vec<_>>()).scroll((*scroll, 0)).block(pane(title)),
@@ -181,6 +173,14 @@ impl Top {
         let line = match &self.mode {
             Mode::Browse => span(KEYS, DIM),
             Mode::Confirm(verb) => span(format!("{} {name}? [y/N]", verb.name()), NOTICE),
+            Mode::Approve { request, .. } if request.kind == ApprovalKind::Question => {
+                span("enter answer  n decline  ↑↓ scroll  esc decide later", NOTICE)
+            }
+            Mode::Answer { editor, .. } => {
+                let (typed, cursor) = editor.view(usize::from(area.width).saturating_sub(8).max(2));
+                frame.set_cursor_position((area.x + (8 + cursor) as u16, area.y));
+                span(format!("answer> {typed}"), PLAIN)
+            }
             Mode::Approve { .. } => span("y approve  n deny  ↑↓ scroll  esc decide later", NOTICE),
             Mode::Message(editor) => {
                 let prompt = format!("to {name}> ");

@@ -238,6 +238,35 @@ impl Repo {
         self.git.has_work(&commit, &self.present_tip().await?.history).await
     }
 
+    /// By its trailer, which survives a rebase where its id does not. Ids come again, so the newest counts.
+    pub async fn commit_of_task(&self, task: u32) -> Result<Option<String>> {
+        let trailer = format!("--grep=^Task: {task}$");
+        let listing = [
+            "log",
+            "-n1",
+            "--format=%H",
+            "--basic-regexp",
+            "--all-match",
+            &trailer,
+            "--grep=^Member: ",
+            TEAM_REF,
+            "--",
+        ];
+        Ok(unless_blank(self.git.run(&listing).await?))
+    }
+
+    pub async fn diff_of_commit(&self, commit: &str) -> Result<String> {
+        self.git.run(&["show", "--no-color", "--no-ext-diff", "--format=commit %H", commit, "--"]).await
+    }
+
+    /// Since it left the team's branch. Empty if there is no such branch.
+    pub async fn diff_of_branch(&self, branch: &str) -> Result<String> {
+        let Some(commit) = self.git.commit_id(&format!("refs/heads/{branch}")).await? else {
+            return Ok(String::new());
+        };
+        self.git.run(&["diff", "--no-color", "--no-ext-diff", &format!("{TEAM_REF}...{commit}"), "--"]).await
+    }
+
     /// The files that merging the team's branch would change for the user.
     pub async fn unmerged_files(&self) -> Result<Vec<PathBuf>> {
         self.git.paths(&["diff", "--name-only", "-z", &format!("HEAD...{TEAM_REF}")]).await

@@ -1,7 +1,7 @@
 //! What git has of each file. Without git, or outside a repository, it has nothing.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ring::digest;
@@ -88,6 +88,24 @@ pub struct GitReader<'a> {
 impl GitReader<'_> {
     pub async fn head(&self) -> Option<String> {
         Some(self.ask("rev-parse --quiet --verify HEAD").await?.trim().to_owned())
+    }
+
+    /// The branch, and then a line for each uncommitted file.
+    pub async fn status(&self) -> Option<String> {
+        self.ask("--no-optional-locks status --porcelain --branch").await
+    }
+
+    /// In a member's checkout, what differs from where its branch left the team's.
+    pub async fn unlanded_files(&self) -> Vec<PathBuf> {
+        let changed =
+            self.ask("--no-optional-locks diff --name-only --relative -z --merge-base team/main").await;
+        let new = self.ask("ls-files -z --others --exclude-standard").await;
+        changed
+            .iter()
+            .chain(&new)
+            .flat_map(|listing| listing.split_terminator('\0'))
+            .map(PathBuf::from)
+            .collect()
     }
 
     pub async fn tracked_ignored(&self) -> Vec<String> {

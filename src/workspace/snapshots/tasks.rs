@@ -13,6 +13,7 @@ use super::take::is_gone;
 use super::{SnapshotWriter, Snapshots, read_json, write_json};
 use crate::text::Digest;
 
+const MAX_DIFF_BYTES: usize = 1 << 20;
 const TASKS_KEPT_BY_PRUNING: usize = 2000;
 
 /// A file before a task first changed it, and after it last did.
@@ -54,6 +55,37 @@ impl Snapshots {
         // In this order: a command is closed only after its changes are noted.
         self.read_commands().iter().any(|command| command.author.work == work)
             || self.task_path(work).exists()
+    }
+
+    /// The files that this work has left changed, as of the last snapshot.
+    pub fn files_of(&self, work: &str) -> Vec<PathBuf> {
+        self.read_task(work)
+            .into_iter()
+            .filter(|(_, net)| net.original != net.latest)
+            .map(|(path, _)| path.into())
+            .collect()
+    }
+
+    /// From each file before the work first changed it to after it last did, so with what others did in between.
+    pub fn diff_of(&self, work: &str) -> String {
+        let content = |version: Option<FileVersion>| {
+            let bytes = version.map_or(Some(Vec::new()), |version| self.read_object(version).ok())?;
+            String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'))
+        };
+        let mut whole = String::new();
+        for (path, net) in self.read_task(work).iter().filter(|(_, net)| net.original != net.latest) {
+            let (Some(old), Some(new), true) =
+                (content(net.original), content(net.latest), whole.len() < MAX_DIFF_BYTES)
+            else {
+                whole += &format!("{path} was changed, and is not shown.\n");
+                continue;
+            };
+            let diff = similar::TextDiff::configure()
+                .timeout(std::time::Duration::from_millis(200))
+                .diff_lines(&old, &new);
+            whole += &diff.unified_diff().header(&format!("a/{path}"), &format!("b/{path}")).to_string();
+        }
+        whole
     }
 
     pub(super) fn prune_tasks(&self) {

@@ -11,15 +11,8 @@ mod user;
 
 use crate::prelude::*;
 
-/// A command that waits, from [`Project::await_hold`] until [`Project::end_hold`].
-const HOLD: &str = r#"echo > "$OUTSIDE/held"; until test -e "$OUTSIDE/go"; do sleep 0.01; done"#;
-
-/// `$OUTSIDE` is a folder that both the test and the members' commands can write.
 fn worktree_mode(project: Project, settings: &str) -> Project {
-    let outside = project.dir.join("outside").display().to_string();
-    project
-        .settings(&format!("workspace = 'worktree'\nwritable = ['../outside']\n{settings}\n"))
-        .env("OUTSIDE", &outside)
+    project.in_workspace("worktree", settings)
 }
 
 fn repository(settings: &str, script: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Project {
@@ -41,14 +34,6 @@ fn commands(commands: &[&str]) -> impl Fn(&Request) -> Reply + use<> {
     }
 }
 
-/// alice makes these replies in order, whatever she is told in between.
-fn alice<const N: usize>(replies: [Reply; N]) -> impl Fn(&Request) -> Reply {
-    move |request| match request.member.as_str() {
-        "alice" => steps(request.replies(), replies.clone()),
-        _ => say("done"),
-    }
-}
-
 /// The task that the member has just been handed.
 fn claimed(request: &Request) -> Option<u64> {
     request.task().filter(|_| request.news().contains("<auto-claimed>"))
@@ -56,11 +41,6 @@ fn claimed(request: &Request) -> Option<u64> {
 
 fn has_completed(request: &Request) -> bool {
     request.results().iter().any(|result| result.starts_with("Completed task"))
-}
-
-#[track_caller]
-fn lacks(text: &str, needle: &str) {
-    assert!(!text.contains(needle), "did not expect {needle:?} in:\n{text}");
 }
 
 impl Project {
@@ -80,13 +60,6 @@ impl Project {
     fn with_on_path(self, folder: &str) -> Self {
         let path = format!("{folder}:{}", self.env["PATH"]);
         self.env("PATH", &path)
-    }
-
-    /// Adds a task, and starts alice.
-    #[track_caller]
-    fn begin(&self, subject: &str) {
-        self.ok(&format!("task add '{subject}' --for alice"));
-        self.ok("spawn alice");
     }
 
     /// Has alice complete a task.
@@ -117,15 +90,6 @@ impl Project {
         await_that(&format!("{member} hears {words:?}"), || {
             self.server.from(member).iter().any(|request| request.count(words) > 0)
         });
-    }
-
-    #[track_caller]
-    fn await_hold(&self) {
-        self.await_file("../outside/held");
-    }
-
-    fn end_hold(&self) {
-        self.write("../outside/go", "");
     }
 
     #[track_caller]

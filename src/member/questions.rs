@@ -1,0 +1,56 @@
+//! Putting a question to the user, and waiting for the answer.
+
+use anyhow::{Result, bail};
+
+use super::Member;
+use crate::config::Boss;
+use crate::os::watch::Watch;
+use crate::store::approvals::{self, Approval, ApprovalKind};
+use crate::store::ids::{ActionId, RequestId};
+use crate::store::journal::{Effect, Record, Waiting};
+use crate::team::asking;
+use crate::team::pending_mail::Pending;
+use crate::text;
+
+impl Member {
+    /// After a restart it finds its question still there. Mail from the user ends the wait too: it may be the answer.
+    pub async fn ask_question(
+        &self,
+        action: &ActionId,
+        question: &str,
+        options: &[String],
+    ) -> Result<String> {
+        let (id, redact) = (RequestId::from(action), |text: &str| self.shell.keys.redact(text));
+        let options: Vec<String> =
+            options.iter().map(|option| text::one_line(&redact(option), usize::MAX)).collect();
+        let numbered: String =
+            (1..).zip(&options).map(|(number, option)| format!("\n{number}. {option}")).collect();
+        let request = Approval {
+            id: id.clone(),
+            member: self.name().clone(),
+            kind: ApprovalKind::Question,
+            detail: redact(question) + &numbered,
+            options,
+            approver: Boss::User,
+            verdict: None,
+        };
+        let watch = Watch::new([self.team.approvals(), self.team.inbox(self.name())]);
+        let user_has_written = || self.pending_mail().is_ok_and(|mail| mail.has(Pending::WakingFromUser));
+        self.record(&Record::note([Effect::Wait(Waiting::Question(id.clone()))])).await?;
+        if !user_has_written() {
+            asking::ask(&self.team, &request)?;
+        }
+        let mut queue = approvals::open(&self.team)?;
+        while queue.state().is_open(&id) && !user_has_written() {
+            watch.changed().await;
+            queue.refresh()?;
+        }
+        match queue.state().find(&id).and_then(|request| request.verdict.as_ref()) {
+            Some(verdict) if verdict.approve => Ok(format!("The user answers: {}", verdict.feedback)),
+            Some(verdict) => bail!("the user will not answer this. {}", verdict.feedback),
+            None => bail!(
+                "the user has written to you, so the question is withdrawn. Read that, and ask again if you must"
+            ),
+        }
+    }
+}
