@@ -38,7 +38,7 @@ impl<R: TurnRunner> Agent<'_, R> {
             protocol.plan.is_some() || !protocol.jobs.is_empty() || protocol.dismissal.is_some();
         if *ending == TurnEnd::Finished && !waits_for_something {
             let was_reminded = protocol.task.is_some_and(|held| held.reminded);
-            if let Some(task) = member.held_task().filter(|_| !was_reminded && !turn.has_asked) {
+            if let Some(task) = member.held_task().filter(|_| !was_reminded && turn.asked.is_none()) {
                 let text = format!(
                     "You still hold task {task}. If it is done, call complete_task. If not, go on, or release it with task_update."
                 );
@@ -115,12 +115,12 @@ impl<R: TurnRunner> Agent<'_, R> {
         let result = Message::new(MessageKind::Result, name, content.trim()).with_id(self.turn_action());
         let read_to = Some(self.member.state().conversation.cursor.offset);
         let result = Message { chain: Some(chain), read_to, ..result };
-        let is_routine = turn.completed.is_some() && remark.is_empty();
+
         if turn.lead_hears && !name.is_lead() {
             inbox::send(
                 team,
                 &Name::lead(),
-                &Message { quiet: !turn.lead_waits || is_routine, ..result.clone() },
+                &Message { quiet: !turn.wakes_lead(), ..result.clone() },
                 self.attempt,
             )?;
         }

@@ -146,7 +146,10 @@ impl<R: TurnRunner> Agent<'_, R> {
         let team = &self.member.team;
         match reason {
             WaitFor::Budget => vec![team.ledger()],
-            WaitFor::Approval => vec![team.approvals()],
+            WaitFor::Approval => [team.approvals()]
+                .into_iter()
+                .chain(self.member.state().task_id().map(|task| task.path(team)))
+                .collect(),
             _ if self.member.state().protocol.plan.is_some() => vec![team.approvals()],
             _ if self.member.name().is_lead() => Vec::new(),
             _ => vec![team.ready_dir()],

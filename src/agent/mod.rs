@@ -169,7 +169,7 @@ impl<R: TurnRunner> Agent<'_, R> {
             Step::ReadMail { wakes } => self.read_mail(wakes).await?,
             Step::Compact => self.runner.compact().await?,
             Step::HearVerdict(plan) => self.hear_verdict(&plan).await?,
-            Step::HearChange => drop(self.tell_task_news().await?),
+            Step::HearChange => self.tell_task_news().await.map(drop)?,
             Step::Claim(_) => self.claim().await?,
             Step::Wait(reason) => return self.wait(reason).await,
         }

@@ -7,7 +7,7 @@ use super::runner::TurnRunner;
 use crate::config::WorkspaceMode;
 use crate::prompt::{self, Prompt};
 use crate::store::brief::Brief;
-use crate::store::journal::{Effect, HeldTask, TurnEnd};
+use crate::store::journal::{Effect, HeldTask, Record, TurnEnd};
 use crate::store::task::{Task, TaskStatus};
 
 impl<R: TurnRunner> Agent<'_, R> {
@@ -21,6 +21,9 @@ impl<R: TurnRunner> Agent<'_, R> {
             return self.let_go(&held, found.as_ref()).await.map(|()| true);
         };
         let now = Brief::of(task);
+        if held.brief.is_none() {
+            member.record(&Record::note([Effect::Rebrief(now)])).await?;
+        }
         let Some(told) = held.brief.filter(|told| *told != now) else { return Ok(false) };
         let text = prompt::task_changed(task, told, member.max_mail_bytes());
         self.runner.tell(Prompt::reminder(text), vec![Effect::Wake, Effect::Rebrief(now)]).await?;
@@ -37,7 +40,8 @@ impl<R: TurnRunner> Agent<'_, R> {
         let has_to_tidy = member.settings.workspace == WorkspaceMode::Shared
             && !touched.is_empty()
             && task.is_some_and(|task| task.status == TaskStatus::Cancelled);
-        let mut effects = vec![Effect::Drop];
+        let mut effects =
+            Vec::from_iter(has_to_tidy.then_some(Effect::Wake).into_iter().chain([Effect::Drop]));
         if member.state().conversation.turn.as_ref().is_some_and(|turn| !turn.for_mail && !has_to_tidy) {
             effects.push(Effect::End(TurnEnd::Abandoned));
         }

@@ -20,6 +20,15 @@ impl Member {
         ListedBoard(&self.team).leaves_with(self.name(), id).then_some(id)
     }
 
+    /// The task that it was told it holds, if the board says otherwise.
+    pub fn lost_task(&self) -> Option<TaskId> {
+        self.state().task_id().filter(|_| self.held_task().is_none())
+    }
+
+    pub fn has_task_news(&self) -> bool {
+        ListedBoard(&self.team).has_news_for(self.name(), &self.state())
+    }
+
     /// Claims the first task that the ready lists have for it, unless others are quicker.
     pub fn claim_next(&self, listed: &Listed) -> Result<Option<Task>> {
         let task = tasks::claim_first(&self.team, &self.entry, listed)?;

@@ -24,6 +24,8 @@ pub struct Checkout {
     is_prepared: Cell<bool>,
     /// The tip that it last took in, outside a task.
     followed: RefCell<Option<Tip>>,
+    /// Or calls that run side by side would each prepare it.
+    preparing: tokio::sync::Mutex<()>,
 }
 
 impl Member {
@@ -53,6 +55,7 @@ impl Member {
         let Some((worktrees, worktree)) = self.worktree().await? else {
             return Ok(self.team.root().to_owned());
         };
+        let _preparing = self.checkout.preparing.lock().await;
         let place = self.place(worktrees, worktree)?;
         let is_ready = self.checkout.is_prepared.get() && worktree.ready_place().as_ref() == Some(&place);
         let has_task = self.state().task_id().is_some();

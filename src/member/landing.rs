@@ -8,18 +8,22 @@ use super::Member;
 use super::checks::Check;
 use super::permissions::NEEDS_PLAN;
 use crate::config::Name;
+use crate::os::watch::Watch;
 use crate::os::{crash, lock};
 use crate::store::alerts::{self, Concern};
+use crate::store::brief::Brief;
 use crate::store::ids::ActionId;
-use crate::store::task::{Task, TaskStatus};
+use crate::store::task::{Task, TaskId, TaskStatus};
 use crate::team::worktrees::Worktrees;
 use crate::team::{completion, tasks};
-use crate::text;
+use crate::text::{self, unless_blank};
 use crate::workspace::git::follow::Tip;
 use crate::workspace::git::worktree::{OpenWorktree, Refusal, TipMoved, Worktree};
 
 /// The user's commits come into the team's branch without waiting for a check, which then counts for nothing.
 const MAX_CANDIDATES: u32 = 8;
+
+const WAS_CHANGED: &str = "was changed meanwhile, and is still open. See what is new, then complete it again";
 
 /// Why work is not done.
 pub enum NotLanded {
@@ -54,7 +58,7 @@ impl Member {
         let conclude = |files: &[PathBuf], publish: &dyn Fn() -> Result<()>| {
             let edit = |now: &mut Task| {
                 completion::check_may_complete(team, now, name)?;
-                ensure!(now.check == task.check, "the check of {} was changed meanwhile. Try again", task.id);
+                ensure!(Brief::of(now) == Brief::of(task), "{} {WAS_CHANGED}", task.id);
                 now.change_ids.insert(name.clone(), action.clone());
                 completion::complete(now, name, result, files);
                 Ok(())
@@ -72,6 +76,11 @@ impl Member {
         }
 
         completion::check_may_complete(team, task, name)?;
+        ensure!(
+            self.state().task_id() != Some(task.id) || !self.has_task_news(),
+            "{} {WAS_CHANGED}",
+            task.id
+        );
         ensure!(!self.awaits_plan()?, NEEDS_PLAN);
         let Some((worktrees, worktree)) = self.worktree().await? else {
             let checks = self.permit_checks(action, Some(task)).await?;
@@ -94,6 +103,26 @@ impl Member {
         Box::pin(self.land(worktrees, worktree, &landing)).await
     }
 
+    /// Until another task is no longer in progress, for as long as a check may take, or until mail comes.
+    pub async fn await_task(&self, id: TaskId) -> Result<()> {
+        let watch = Watch::new([id.path(&self.team)]);
+        let ends = async {
+            while Task::read(&self.team, id).is_ok_and(|task| task.status == TaskStatus::InProgress) {
+                watch.changed().await;
+            }
+        };
+        match self
+            .unless_stopped(self.unless_mailed(tokio::time::timeout(self.settings.check_timeout.0, ends)))
+            .await?
+        {
+            Some(Ok(())) => Ok(()),
+            Some(Err(_)) => {
+                bail!("{id} is still in progress, so nothing was checked. Ask its owner, or the lead")
+            }
+            None => bail!("mail came while you waited for {id}. Read that, then call complete_task again"),
+        }
+    }
+
     /// A check that may have failed on others' unfinished work is a conflict, and costs no try.
     async fn blame(&self, task: &Task, complaint: String) -> Result<Refusal> {
         let suspects = self.suspects(task, &complaint).await?;
@@ -105,9 +134,10 @@ impl Member {
             format!("{} (task {}, held by {owner})", super::changes::list_files(files), other.id)
         };
         Ok(Refusal::Conflict(format!(
-            "{complaint}\nThis costs no try, since it may have failed on unfinished work in this folder: {}. If so, leave that \
-             alone: set your task to pending and blockedBy that one, and it comes back when that is done.",
-            text::join(suspects.iter().take(8).map(describe), "; ")
+            "This costs no try, since the check may have failed on unfinished work in this folder: {}. If so, leave that \
+             alone, and call complete_task again with wait_for set to that task.\n{}",
+            text::join(suspects.iter().take(8).map(describe), "; "),
+            text::clip(&complaint, 3000)
         )))
     }
 
@@ -253,7 +283,17 @@ impl Member {
                 };
                 return Ok(Err(NotLanded::Refused(Refusal::Check(format!("{complaint}\n{hint}")))));
             }
-            Err(conflict) => return Ok(Err(NotLanded::Refused(conflict))),
+            Err(Refusal::Conflict(conflict)) => {
+                let hunks =
+                    self.shell.keys.redact(&self.git_reader(dir).conflicts().await.unwrap_or_default());
+                let hunks = unless_blank(hunks).map(|hunks| {
+                    format!(
+                        "\nEditing is enough, with no git command:\n{}",
+                        text::clip(&hunks, self.max_output_bytes() / 2)
+                    )
+                });
+                return Ok(Err(NotLanded::Refused(Refusal::Conflict(conflict + &hunks.unwrap_or_default()))));
+            }
         };
         crash::point("land.combined");
 

@@ -34,14 +34,19 @@ impl Member {
             approver: Boss::User,
             verdict: None,
         };
-        let watch = Watch::new([self.team.approvals(), self.team.inbox(self.name())]);
-        let user_has_written = || self.pending_mail().is_ok_and(|mail| mail.has(Pending::WakingFromUser));
+        let task_file = self.state().task_id().map(|task| task.path(&self.team));
+        let watch =
+            Watch::new([self.team.approvals(), self.team.inbox(self.name())].into_iter().chain(task_file));
+
+        let is_moot = || {
+            self.has_task_news() || self.pending_mail().is_ok_and(|mail| mail.has(Pending::WakingFromUser))
+        };
         self.record(&Record::note([Effect::Wait(Waiting::Question(id.clone()))])).await?;
-        if !user_has_written() {
+        if !is_moot() {
             asking::ask(&self.team, &request)?;
         }
         let mut queue = approvals::open(&self.team)?;
-        while queue.state().is_open(&id) && !user_has_written() {
+        while queue.state().is_open(&id) && !is_moot() {
             watch.changed().await;
             queue.refresh()?;
         }
@@ -49,7 +54,7 @@ impl Member {
             Some(verdict) if verdict.approve => Ok(format!("The user answers: {}", verdict.feedback)),
             Some(verdict) => bail!("the user will not answer this. {}", verdict.feedback),
             None => bail!(
-                "the user has written to you, so the question is withdrawn. Read that, and ask again if you must"
+                "the question is withdrawn, because the user has written to you or your task was changed. Read that, and ask again if you must"
             ),
         }
     }

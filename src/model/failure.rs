@@ -198,9 +198,10 @@ impl Failure {
 
     pub fn is_about_images(&self) -> bool {
         let message = self.message.to_lowercase();
-        ["image", "multimodal", "vision", "content must be a string"]
-            .iter()
-            .any(|word| message.contains(word))
+        self.kind == FailureKind::Refused
+            && ["image", "multimodal", "vision", "content must be a string"]
+                .iter()
+                .any(|word| message.contains(word))
     }
 
     pub fn is_of_connection(&self) -> bool {

@@ -123,13 +123,13 @@ pub fn replace(path: &Path, bytes: &[u8], durability: Durability) -> Result<()> 
 /// [`replace`] for a file of the user's, which keeps its owner and its other names. Where a rename
 /// cannot do that it is written in place, and a kill in the middle leaves the whole in the draft.
 pub fn rewrite(path: &Path, bytes: &[u8]) -> Result<()> {
-    let draft = Draft::write(path, bytes, Durability::Synced)?;
+    let mut draft = Draft::write(path, bytes, Durability::Synced)?;
     let (Ok(old), Some(new)) = (path.metadata(), &draft.draft) else { return draft.commit() };
     if old.nlink() == 1 && std::os::unix::fs::chown(new, Some(old.uid()), Some(old.gid())).is_ok() {
         // A change of owner clears the set-id bits.
         return draft.with_mode(old.permissions())?.commit();
     }
-    let in_place = || {
+    let open = || {
         let file = OpenOptions::new().write(true).open(path)?;
         // Room first, or a full disk would stop it halfway. Not every filesystem can promise that.
         match rustix::fs::fallocate(
@@ -141,11 +141,15 @@ pub fn rewrite(path: &Path, bytes: &[u8]) -> Result<()> {
             Ok(()) | Err(rustix::io::Errno::OPNOTSUPP) => {}
             Err(error) => return Err(error.into()),
         }
-        std::os::unix::fs::FileExt::write_all_at(&file, bytes, 0)?;
-        file.set_len(bytes.len() as u64)?;
-        file.sync_all()
+        Ok(file)
     };
-    in_place().map_err(|error| write_error(path, error))
+    let file = open().map_err(|error| write_error(path, error))?;
+    let written = std::os::unix::fs::FileExt::write_all_at(&file, bytes, 0);
+    written.and_then(|()| file.set_len(bytes.len() as u64)).and_then(|()| file.sync_all()).map_err(|error| {
+        let whole = draft.draft.take().unwrap_or_default();
+        write_error(path, error)
+            .context(format!("it may be half written, and the whole is in {}", whole.display()))
+    })
 }
 
 /// The first half of [`replace`]: all that a full disk can refuse is done, and nothing shows yet.

@@ -10,7 +10,7 @@ use crate::text;
 
 pub use mail::inbox;
 pub use surroundings::Surroundings;
-pub use task::{claimed, instruction, task, task_changed, task_lost};
+pub use task::{claimed, goal, instruction, task, task_changed, task_lost};
 
 /// The tags that frame what a model is told.
 #[derive(Clone, Copy)]

@@ -42,7 +42,9 @@ impl Surroundings {
         let git = member.git_reader(member.team.root());
         let status =
             tokio::time::timeout(GIT_PATIENCE, git.status()).await.ok().flatten().unwrap_or_default();
-        let (branch, changes) = status.split_once('\n').unwrap_or(("unknown", "unknown"));
+        let Some((branch, changes)) = status.split_once('\n') else {
+            return Ok(format!("{text}\n`git status` fails or is slow here."));
+        };
         let changes: Vec<&str> = changes.lines().map(str::trim).collect();
         let state = match changes.len() {
             0 => "nothing uncommitted".into(),
@@ -61,7 +63,7 @@ impl Surroundings {
         let folder = bounds.workspace.display();
         let mut lines = vec![match own {
             Some((worktrees, _)) => format!(
-                "Folder: {folder}, your own git worktree; commands start there. Each task has a branch there, which starts \
+                "Folder: {folder}, your own git worktree; commands start there. Task N has the branch team/work/task-N, which starts clean \
                  from team/main: the user's {} with all work that has landed. Completing a task, or ending a turn without \
                  one, commits your changes and lands them on team/main. Do not switch branches.",
                 worktrees.repo.followed_branch().unwrap_or_else(|| "branch".into())

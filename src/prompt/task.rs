@@ -69,14 +69,14 @@ pub async fn claimed(
 }
 
 /// What the user asked of the lead, word for word.
-fn goal(member: &Member, max_bytes: usize) -> Option<String> {
+pub fn goal(member: &Member, max_bytes: usize) -> Option<String> {
     let leads = Journal::open(member.team.journal(&Name::lead())).ok()?;
     let conversation = &leads.state().conversation;
     let goal = instruction(member, &leads, conversation.goal_at, max_bytes)?;
-    let latest = instruction(member, &leads, conversation.instruction_at, max_bytes / 2)
-        .filter(|_| conversation.instruction_at != conversation.goal_at);
-    let latest = latest.map(|latest| format!("\nThe user's latest word to the lead: {latest}"));
-    Some(format!("The user's goal for the whole team: {goal}{}", latest.unwrap_or_default()))
+    let later = conversation.users_mail_at.iter().filter(|at| Some(**at) > conversation.goal_at);
+    let later = later.filter_map(|at| instruction(member, &leads, Some(*at), max_bytes / 6));
+    let later: String = later.map(|words| format!("\nThen the user told the lead: {words}")).collect();
+    Some(format!("The user's goal for the whole team: {goal}{later}"))
 }
 
 /// What the lead or the user wrote, in the mail at that place of a journal.

@@ -58,11 +58,20 @@ pub fn answer_question(team: &Team, id: &RequestId, text: &str) -> Result<(Name,
     if text.is_empty() || text.len() > MAX_CONTENT_BYTES / 2 {
         return Err(invalid("an answer must have some text, and at most 512 KiB"));
     }
+    let is_words = |option: &String| !option.contains(|c: char| c.is_ascii_digit());
+    let has_only_words = request
+        .as_ref()
+        .is_some_and(|request| !request.options.is_empty() && request.options.iter().all(is_words));
     // Among the options "10" and "2", a 2 is not the second.
     let options =
         request.map(|request| request.options).filter(|options| !options.iter().any(|option| option == text));
     let chosen =
         text.parse::<usize>().ok().and_then(|number| options?.into_iter().nth(number.checked_sub(1)?));
+    if chosen.is_none() && has_only_words && text.parse::<u8>().is_ok_and(|number| number < 10) {
+        return Err(invalid(format!(
+            "{id} has no option {text}. `team-lead approvals` lists them; or answer in words"
+        )));
+    }
     let feedback = chosen.unwrap_or_else(|| text.into());
     let verdict = Verdict { approve: true, feedback: feedback.clone(), answer_id: ActionId::random() };
     Ok((decide(team, Boss::User, id, verdict)?.member, feedback))

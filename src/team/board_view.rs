@@ -221,8 +221,8 @@ impl Board for BoardView {
         }
     }
 
-    fn brief(&self, id: TaskId) -> Option<Brief> {
-        self.summaries.get(&id)?.brief
+    fn standing(&self, id: TaskId) -> Option<(TaskStatus, Option<Brief>)> {
+        self.summaries.get(&id).map(|task| (task.status, task.brief))
     }
 
     fn task_for(&self, entry: &RosterEntry) -> Option<TaskId> {

@@ -22,7 +22,7 @@ use crate::store::Team;
 use crate::store::brief::Brief;
 use crate::store::ready_list::{self, Among, ListWriter, ReadyGroup, ReadyList};
 use crate::store::roster::{Roster, RosterEntry, Want};
-use crate::store::task::{Task, TaskId};
+use crate::store::task::{Task, TaskId, TaskStatus};
 
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 
@@ -69,8 +69,9 @@ impl Board for ListedBoard<'_> {
         }
     }
 
-    fn brief(&self, id: TaskId) -> Option<Brief> {
-        Task::read(self.0, id).ok().as_ref().map(Brief::of)
+    fn standing(&self, id: TaskId) -> Option<(TaskStatus, Option<Brief>)> {
+        let task = Task::read(self.0, id).ok()?;
+        Some((task.status, (task.status == TaskStatus::InProgress).then(|| Brief::of(&task))))
     }
 
     fn task_for(&self, entry: &RosterEntry) -> Option<TaskId> {

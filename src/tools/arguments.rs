@@ -22,8 +22,6 @@ const OTHER_NAMES: [(&str, &str); 17] = [
     ("add_blocked_by", "addBlockedBy"),
     ("owner", "assignee"),
 ];
-/// Taken, but not worth its bytes in a schema. And a label that some models give every command.
-const UNLISTED: [&str; 3] = ["addBlockedBy", "add_blocked_by", "description"];
 
 /// Gives each argument the name and the type that `properties` asks for. Returns the names that it lacks.
 pub(super) fn conform(arguments: &mut Map<String, Value>, properties: &Value) -> Vec<String> {
@@ -39,7 +37,13 @@ pub(super) fn conform(arguments: &mut Map<String, Value>, properties: &Value) ->
     for (name, value) in arguments.iter_mut() {
         convert(value, &properties[name]);
     }
-    let is_unknown = |name: &&String| properties.get(name).is_none() && !UNLISTED.contains(&name.as_str());
+    let is_unknown = |name: &&String| match name.as_str() {
+        // A label that some models give every command.
+        "description" => false,
+        // `task_update` takes it, though it is not worth its bytes in the schema.
+        "addBlockedBy" | "add_blocked_by" => properties.get("status").is_none(),
+        name => properties.get(name).is_none(),
+    };
     arguments.keys().filter(is_unknown).cloned().collect()
 }
 
@@ -56,6 +60,7 @@ fn convert(value: &mut Value, schema: &Value) {
     match (wanted, &mut *value) {
         ("array", Value::Array(items)) => items.iter_mut().for_each(|item| convert(item, &schema["items"])),
         ("array", single) => *single = Value::Array(vec![single.take()]),
+        ("string", Value::Number(number)) => *value = number.to_string().into(),
         ("integer", Value::Number(number)) => {
             if let Some(whole) = number.as_f64().filter(|float| number.is_f64() && float.fract() == 0.0) {
                 *value = (whole as i64).into();

@@ -19,6 +19,8 @@ pub struct CompleteTask {
     pub task_id: TaskId,
     /// Your report, and what those who build on it need to know
     pub result: Option<String>,
+    /// Another task to wait for first, if its unfinished files fail your check
+    pub wait_for: Option<TaskId>,
 }
 
 impl Tool for CompleteTask {
@@ -31,6 +33,11 @@ impl Tool for CompleteTask {
         let mut remark = String::new();
         if task.change_ids.get(member.name()) != Some(&call.id) {
             call.skip_after_error()?;
+            // Some models fill in every argument.
+            if let Some(other) = self.wait_for.filter(|other| *other != id) {
+                member.await_task(other).await?;
+                task = Task::read(&member.team, id)?;
+            }
             match member.complete(&call.id, &task, self.result.as_deref()).await? {
                 Ok(said) => remark = said,
                 Err(NotLanded::Refused(Refusal::Check(complaint))) => count_failure(call, id, &complaint)?,

@@ -1,5 +1,6 @@
 //! `write_file` and `edit_file`. Neither overwrites a change that the member has not seen.
 
+use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
@@ -104,14 +105,24 @@ impl EditFile {
     fn apply(&self, file: &[u8]) -> Result<Vec<u8>> {
         ensure!(!self.old_text.is_empty(), "old_text is empty");
         ensure!(self.old_text != self.new_text, "old_text and new_text are the same");
-        let with_crlf = |text: &str| text.replace("\r\n", "\n").replace('\n', "\r\n");
-        let find = |text: &str| memmem::find_iter(file, text.as_bytes()).collect::<Vec<_>>();
-        // A model sees and writes bare newlines. In a CRLF file they stand for CRLF.
-        let old = Some(with_crlf(&self.old_text))
-            .filter(|old| !find(old).is_empty())
-            .unwrap_or_else(|| self.old_text.clone());
-        let places = find(&old);
-        let line_of = |at: &usize| memchr::memchr_iter(b'\n', &file[..*at]).count() + 1;
+        // A model sees and writes bare newlines, which stand for whatever ends each line.
+        let (old, new) = (self.old_text.replace("\r\n", "\n"), self.new_text.replace("\r\n", "\n"));
+        let (mut shown, mut hidden_before) = (Vec::with_capacity(file.len()), Vec::new());
+        for (at, byte) in file.iter().enumerate() {
+            if file[at..].starts_with(b"\r\n") { hidden_before.push(shown.len()) } else { shown.push(*byte) }
+        }
+        let in_file = |at: usize| at + hidden_before.partition_point(|newline| *newline < at);
+        let places: Vec<_> =
+            memmem::find_iter(&shown, &old).map(|at| in_file(at)..in_file(at + old.len())).collect();
+        // In Shift-JIS, GBK and Big5, a character's second byte may look like ASCII.
+        let may_split = |place: &Range<usize>| {
+            place.start > 0 && file[place.start - 1] >= 0x80 && file[place.start] >= 0x30
+        };
+        ensure!(
+            !places.iter().any(may_split) || str::from_utf8(file).is_ok(),
+            "{NOT_UTF8}, and old_text may begin inside a character. Begin it elsewhere"
+        );
+        let line_of = |place: &Range<usize>| memchr::memchr_iter(b'\n', &file[..place.start]).count() + 1;
         match places.len() {
             0 => bail!(
                 "old_text is not in the file.{}",
@@ -124,15 +135,15 @@ impl EditFile {
                 text::join(places.iter().take(5).map(line_of), ", ")
             ),
         }
-        let (mut edited, mut done, new_with_crlf) = (Vec::new(), 0, with_crlf(&self.new_text));
-        for at in places {
+        let (mut edited, mut done, new_with_crlf) = (Vec::new(), 0, new.replace('\n', "\r\n"));
+        for Range { start: at, end } in places {
             let line_end = memchr::memchr(b'\n', &file[at..])
                 .map(|end| at + end)
                 .or_else(|| memchr::memrchr(b'\n', file));
             let is_crlf = line_end.is_some_and(|end| file[..end].ends_with(b"\r"));
             edited.extend(&file[done..at]);
-            edited.extend(if is_crlf { &new_with_crlf } else { &self.new_text }.as_bytes());
-            done = at + old.len();
+            edited.extend(if is_crlf { &new_with_crlf } else { &new }.as_bytes());
+            done = end;
             ensure!(edited.len() <= MAX_FILE_BYTES, "the result would be larger than 16 MiB");
         }
         edited.extend(&file[done..]);
@@ -270,6 +281,9 @@ mod tests {
         assert_eq!(edit(b"\xe9\r\na\r\nb\r\nc\n", "a\nb", "x\ny\nz").unwrap(), b"\xe9\r\nx\r\ny\r\nz\r\nc\n");
         assert_eq!(edit(b"a\r\nb", "b", "b\nc").unwrap(), b"a\r\nb\r\nc");
         assert_eq!(edit(b"a\r\nb\nc\n", "b\nc", "d\ne").unwrap(), b"a\r\nd\ne\n");
+        assert_eq!(edit(b"a\r\nb\nc\r\n", "a\nb\nc", "x").unwrap(), b"x\r\n");
+        assert_eq!(edit(b"a\r\nb\r\n", "\nb", "").unwrap(), b"a\r\n");
+        assert!(edit(b"\x95\\\x8e\xa6", "\\", "/").unwrap_err().contains("inside a character"));
     }
 
     #[test]

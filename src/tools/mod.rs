@@ -33,6 +33,8 @@ use crate::store::journal::Effect;
 use crate::text::{self, Digest};
 use crate::workspace::Capture;
 
+pub use question::ASK_USER;
+
 /// What a tool touches, which decides what a crash means for it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reach {

@@ -5,7 +5,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Invocation, Reach, Tool};
+use crate::store::journal::Effect;
 
+pub const ASK_USER: &str = "ask_user";
 const MAX_OPTIONS: usize = 20;
 const MAX_BYTES: usize = 16 << 10;
 
@@ -18,7 +20,7 @@ pub struct AskUser {
 }
 
 impl Tool for AskUser {
-    const NAME: &str = "ask_user";
+    const NAME: &str = ASK_USER;
     const REACH: Reach = Reach::Team;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
@@ -27,6 +29,7 @@ impl Tool for AskUser {
             !self.question.trim().is_empty() && bytes <= MAX_BYTES && self.options.len() <= MAX_OPTIONS,
             "a question must have some text, at most 16 KiB, and at most {MAX_OPTIONS} options"
         );
+        call.effect(Effect::Overtake);
         call.member.ask_question(&call.id, self.question.trim(), &self.options).await
     }
 }

@@ -36,8 +36,8 @@ impl Tool for ReadFile {
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
         let path = call.locate(&self.path).await?;
         let mut start = Vec::new();
-        let opened = fs::open_regular(&path).and_then(|file| file.take(12).read_to_end(&mut start));
-        if opened.is_ok() && ImageFormat::of(&start).is_some() {
+        let opened = fs::open_regular(&path).and_then(|file| file.take(512).read_to_end(&mut start));
+        if opened.is_ok() && ImageFormat::of(&start).is_some() && (start.contains(&0) || !start.is_ascii()) {
             let bytes = fs::read_bytes(&path, images::MAX_BYTES)?.unwrap_or_default();
             let (note, effect) =
                 call.member.show_image(&bytes).with_context(|| format!("cannot show {}", self.path))?;
@@ -83,9 +83,11 @@ pub(super) fn refuse_binary(start: &[u8]) -> Result<()> {
 fn page(path: &Path, first: usize, limit: usize, max_bytes: usize) -> Result<String> {
     // As grep does: a byte-order mark says what the file is in, and is not shown.
     let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
-    let mut reader =
-        BufReader::new(decoder.utf8_passthru(true).strip_bom(true).build(fs::open_regular(path)?));
-    refuse_binary(reader.fill_buf()?)?;
+    let (mut decoded, mut start) =
+        (decoder.utf8_passthru(true).strip_bom(true).build(fs::open_regular(path)?), Vec::new());
+    decoded.by_ref().take(8192).read_to_end(&mut start)?;
+    refuse_binary(&start)?;
+    let mut reader = BufReader::new(start.chain(decoded));
     for line in 1..first {
         ensure!(reader.skip_until(b'\n')? > 0, "it has only {} lines", line - 1);
     }

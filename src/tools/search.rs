@@ -1,5 +1,6 @@
 //! `glob` and `grep`, on ripgrep's crates.
 
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -44,7 +45,7 @@ impl Tool for Glob {
         let visit = |_: &Path, shown: &Path, findings: &mut Findings| {
             findings.lines.push(shown.display().to_string())
         };
-        search(Search { workspace, start, filter }, visit).await
+        search(Search { workspace, start, filter, is_filter_loose: false }, visit).await
     }
 }
 
@@ -82,9 +83,13 @@ impl Tool for Grep {
         let filter =
             self.glob.filter(|glob| !glob.trim().is_empty()).map(|glob| name_filter(&glob)).transpose()?;
 
+        let mut first = Vec::new();
+        let read =
+            crate::os::fs::open_regular(&start).and_then(|file| file.take(8192).read_to_end(&mut first));
+        let is_named_text = read.is_ok() && !super::text_file::is_binary(&first);
         let context = if self.files_only { 0 } else { self.context.min(MAX_CONTEXT) };
         let mut searcher = SearcherBuilder::new()
-            .binary_detection(BinaryDetection::quit(0))
+            .binary_detection(if is_named_text { BinaryDetection::none() } else { BinaryDetection::quit(0) })
             .heap_limit(Some(16 * MIB))
             .before_context(context)
             .after_context(context)
@@ -99,7 +104,11 @@ impl Tool for Grep {
                 );
             }
         };
-        search(Search { workspace: call.member.workspace().await?, start, filter }, visit).await
+        search(
+            Search { workspace: call.member.workspace().await?, start, filter, is_filter_loose: true },
+            visit,
+        )
+        .await
     }
 }
 

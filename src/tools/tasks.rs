@@ -191,7 +191,7 @@ impl Tool for TaskUpdate {
         // No way around the checks, or around one task at a time.
         match self.status {
             Some(TaskStatus::Completed) => {
-                return CompleteTask { task_id, result: self.note }.run(call).await;
+                return CompleteTask { task_id, result: self.note, wait_for: None }.run(call).await;
             }
             Some(TaskStatus::InProgress) => return ClaimTask { task_id }.run(call).await,
             _ => {}

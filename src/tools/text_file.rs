@@ -14,8 +14,12 @@ pub(super) struct TextFile {
     marked_as: Option<&'static Encoding>,
 }
 
+/// A log may well have a stray NUL in it.
 pub(super) fn is_binary(start: &[u8]) -> bool {
-    start.iter().take(8192).any(|byte| *byte == 0)
+    let start = &start[..start.len().min(8192)];
+    let nuls = memchr::memchr_iter(0, start).count();
+    nuls > 0
+        && (nuls * 100 > start.len() || str::from_utf8(start).is_err_and(|error| error.error_len().is_some()))
 }
 
 impl TextFile {
@@ -50,9 +54,10 @@ impl TextFile {
     pub fn with_line_endings(&self, new: &str) -> String {
         let old = String::from_utf8_lossy(&self.text);
         let (crlf_lines, lines) = (old.matches("\r\n").count(), old.matches('\n').count());
-        if crlf_lines == 0 || new.contains("\r\n") {
+        if crlf_lines == 0 {
             return new.into();
         }
+        let new = new.replace("\r\n", "\n");
         if crlf_lines == lines {
             return new.replace('\n', "\r\n");
         }

@@ -16,8 +16,10 @@ const MAX_NAMED: usize = 5;
 pub struct Search {
     pub workspace: PathBuf,
     pub start: PathBuf,
-    /// For a path from `start`, or from the workspace.
+    /// For a path from `start`.
     pub filter: Option<GlobMatcher>,
+    /// It may also have been meant for a path from the workspace.
+    pub is_filter_loose: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,9 +72,11 @@ impl Search {
                 }
             } else if entry.path_is_symlink() && path.is_dir() {
                 findings.skip(Skip::Link, shown);
-            } else if self.wants(path) && path.is_file() {
+            } else {
                 findings.files += 1;
-                visit(path, shown, &mut findings);
+                if self.wants(path) && path.is_file() {
+                    visit(path, shown, &mut findings);
+                }
             }
             if findings.lines.len() > MAX_LINES || began.elapsed() > PATIENCE {
                 findings.lines.truncate(MAX_LINES);
@@ -92,7 +96,9 @@ impl Search {
 
     fn wants(&self, path: &Path) -> bool {
         let from_start = path.strip_prefix(&self.start).unwrap_or(path);
-        let matches = |filter: &GlobMatcher| filter.is_match(from_start) || filter.is_match(self.shown(path));
+        let matches = |filter: &GlobMatcher| {
+            filter.is_match(from_start) || (self.is_filter_loose && filter.is_match(self.shown(path)))
+        };
         path == self.start || self.filter.as_ref().is_none_or(matches)
     }
 }

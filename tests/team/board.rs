@@ -40,7 +40,7 @@ fn a_member_finds_its_own_work_in_numeric_order_without_the_leads_model() {
     let project = Project::new(worker);
     (1..=11).for_each(|id| assert_eq!(project.ok("task add chore"), format!("{id}\n")));
     project.ok("spawn alice --role tester");
-    has(&project.settle(), "alice: done");
+    has(&project.settle(), "alice: Completed task #11. result of 11");
     let claimed: Vec<_> =
         project.events("task_claimed").iter().map(|event| event["task"].as_u64().unwrap()).collect();
     assert_eq!(claimed, Vec::from_iter(1..=11));
@@ -76,7 +76,7 @@ fn dependencies_and_assignees_are_respected() {
         .map(|event| event["task"].clone())
         .collect();
     assert_eq!(order, [1, 1, 2, 2, 3, 3]);
-    has(project.server.from("alice")[0].input(), "Builds on #1 (one): result of 1");
+    has(project.server.from("alice")[0].input(), "Builds on #1 (one) by bob: result of 1");
 }
 
 #[test]
@@ -188,17 +188,14 @@ fn a_team_of_over_a_hundred_works_with_a_lead_and_without() {
 
 #[test]
 fn a_member_holds_one_task_and_completes_only_its_own() {
-    let project = scripted([call("claim_task", json!({"task_id": 2}))
-        .then(complete(2))
-        .then(complete(9))
-        .then(complete(1))]);
+    let project =
+        scripted([call("claim_task", json!({"task_id": 2})), complete(2), complete(9), complete(1)]);
     project.ok("task add one");
     project.write(".tasks/task_2.json", r#"{"subject": "two", "status": "in_progress", "owner": "bob"}"#);
     project.ok("spawn alice");
     project.settle_with(3);
-    let request = project.server.last("alice");
     let expected = ["you hold task #1", "only bob or the lead", "no task #9", "Completed task #1"];
-    request.results().iter().zip(expected).for_each(|(result, expected)| has(result, expected));
+    crate::tools::assert_results(&project.told("alice"), &expected);
 }
 
 #[test]

@@ -180,3 +180,40 @@ fn a_message_says_when_it_has_crossed_the_readers_last() {
     assert_eq!(request.count("had read your last message\">\nit is green"), 1);
     assert_eq!(request.count("type=\"message\">\nit is orange"), 1);
 }
+
+#[test]
+fn a_task_is_not_completed_before_its_owner_has_heard_of_a_change() {
+    for (workspace, check) in WORKSPACES.into_iter().zip(["true", HOLD]) {
+        // The change comes before the check, or during it.
+        let work = bash(if check == HOLD { "touch new" } else { HOLD }).then(complete(1));
+        let project = Project::new(alice([work, complete(1)]))
+            .in_workspace(workspace, &format!("check = '''{check}'''"))
+            .in_git();
+        project.begin("job");
+        project.await_hold();
+        project.ok("task edit 1 --description 'oldest first'");
+        project.end_hold();
+        project.settle();
+        let request = project.server.last("alice");
+        has(request.result(), "was changed meanwhile");
+        has(request.input(), "oldest first");
+    }
+}
+
+#[test]
+fn a_cancel_stops_a_subagent() {
+    let project = Project::new(|request| {
+        if request.member == "helper" {
+            bash(HOLD)
+        } else {
+            call("subagent", json!({"prompt": "go on for ever"}))
+        }
+    });
+    let project = project.in_workspace("shared", "");
+    project.begin("job");
+    project.await_hold();
+    project.ok("task cancel 1");
+    project.end_hold();
+    project.settle();
+    assert_eq!(project.server.count(), 2);
+}

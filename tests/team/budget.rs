@@ -82,7 +82,7 @@ fn cost_is_by_member_and_by_task_and_a_new_goal_starts_it_again() {
     let cost = project.json("cost");
     assert_eq!(
         [&cost["usd"], &cost["members"][0]["usd"], &cost["tasks"][0]["usd"], &cost["cached_tokens"]],
-        [&json!(2.0), &json!(2.0), &json!(2.0), &json!(1_000_000)]
+        [&json!(1.0), &json!(1.0), &json!(1.0), &json!(500_000)]
     );
     project.ok("run go");
     assert_eq!(spent(&project), 1.0);

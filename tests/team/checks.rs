@@ -19,7 +19,7 @@ fn a_failing_check_keeps_the_task_open_until_it_passes() {
     project.settle();
     let request = project.server.last("alice");
     assert_results(
-        &request.results(),
+        &project.told("alice"),
         &[
             "no own file\nError: #1 is still open",
             "Wrote",
@@ -29,16 +29,16 @@ fn a_failing_check_keeps_the_task_open_until_it_passes() {
             "Completed task #2",
         ],
     );
-    has(request.input(), "Builds on #1 (one): result of 1 [changed own, team]");
+    has(request.input(), "Builds on #1 (one) by alice: result of 1 [changed own, team]");
 }
 
 #[test]
 fn three_failures_fail_a_task_and_it_can_be_reopened() {
     let project = Project::new(|request| {
         let task = request.task().unwrap();
-        let cheat = call("task_update", json!({"task_id": task, "check": "true"}))
-            .and("task_update", json!({"task_id": task, "status": "completed"}));
-        steps(request.step(), [cheat, complete(task), complete(task)])
+        let cheat = call("task_update", json!({"task_id": task, "check": "true"}));
+        let detour = call("task_update", json!({"task_id": task, "status": "completed"}));
+        steps(request.step(), [cheat, detour, complete(task), complete(task)])
     });
     let project = project.settings("check_timeout = '1s'");
     project.ok("task add one --check 'test -e fixed || { test -e slow && exit 1; touch slow; sleep 600; }'");

@@ -15,8 +15,8 @@ fn first_requests_are_small_and_members_of_one_kind_share_a_prefix() {
     assert!(lead.bytes <= 16_000);
     assert_eq!(alice.system(), bob.system());
     assert_eq!(alice.body["tools"], bob.body["tools"]);
-    assert_eq!(alice.tools().len(), 22);
-    assert_eq!(lead.tools().len(), 26);
+    assert_eq!(alice.tools().len(), 23);
+    assert_eq!(lead.tools().len(), 27);
     assert!(!alice.tools().contains(&"spawn_teammate"));
     assert!(!alice.tools().contains(&"broadcast"));
 }

@@ -37,7 +37,7 @@ fn assert_promises_kept(project: &Project, what: &str) {
     assert_eq!(counts, [1; 4], "{what}");
     assert_eq!(list(&project.json("task list")).len(), 1, "{what}");
     assert_eq!(project.task(1)["status"], "completed", "{what}");
-    has(alice.results()[2], "Completed task #1");
+    has(&project.told("alice")[2], "Completed task #1");
     assert_eq!(
         project
             .mail("lead")

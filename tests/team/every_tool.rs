@@ -19,6 +19,8 @@ const BOTH: &[&str] = &["lead", "alice"];
 const LEAD: &[&str] = &["lead"];
 const TEAMMATE: &[&str] = &["alice"];
 
+const SKIPPED: &str = "\n[Skipped as ignored, unless you give it as the path: generated, target]";
+
 const TOOLS: &[Row] = &[
     ("bash", BOTH, bash_writes_where_the_mode_allows),
     ("read_file", BOTH, read_file_gives_the_content),
@@ -32,6 +34,7 @@ const TOOLS: &[Row] = &[
     ("subagent", BOTH, subagent_works_under_the_same_mode),
     ("send_message", BOTH, send_message_reaches_the_inbox),
     ("read_inbox", BOTH, read_inbox_gives_new_mail),
+    ("ask_user", BOTH, ask_user_gives_the_answer),
     ("idle", BOTH, idle_ends_the_turn),
     ("compact", BOTH, compact_starts_from_a_summary),
     ("task_create", BOTH, task_create_adds_to_the_board),
@@ -122,11 +125,11 @@ fn edit_file_edits_if_the_mode_allows(member: &Member) {
 }
 
 fn glob_finds_what_is_not_ignored(member: &Member) {
-    assert_eq!(member.call("glob", json!({"pattern": "*.rs"})), "src/found.rs");
+    assert_eq!(member.call("glob", json!({"pattern": "*.rs"})), format!("src/found.rs{SKIPPED}"));
 }
 
 fn grep_finds_what_is_not_ignored(member: &Member) {
-    assert_eq!(member.call("grep", json!({"pattern": "need+le"})), "src/found.rs:2:needle");
+    assert_eq!(member.call("grep", json!({"pattern": "need+le"})), format!("src/found.rs:2:needle{SKIPPED}"));
     assert_eq!(member.call("grep", json!({"pattern": "need+le", "path": "src"})), "src/found.rs:2:needle");
 }
 
@@ -177,6 +180,12 @@ fn read_inbox_gives_new_mail(member: &Member) {
     has(&member.call("read_inbox", json!({})), "fresh news");
 }
 
+fn ask_user_gives_the_answer(member: &Member) {
+    member.reply(call("ask_user", json!({"question": "Which?"})));
+    let answer = format!("answer {} both", member.team.await_question()["id"]);
+    has(member.next_request(|| drop(member.project().ok(&answer))).result(), "both");
+}
+
 fn idle_ends_the_turn(member: &Member) {
     let project = member.project();
     member.reply(call("idle", json!({})));
@@ -223,7 +232,7 @@ fn claim_task_makes_it_the_owner(member: &Member) {
     let id = member.add_task(&format!("Dust --for {}", member.name));
     has(&member.call("claim_task", json!({"task_id": id})), "Dust");
     assert_eq!(member.project().task(id)["owner"], member.name);
-    member.run(complete(id));
+    member.call("complete_task", json!({"task_id": id}));
 }
 
 fn complete_task_delivers_the_work(member: &Member) {
@@ -232,7 +241,7 @@ fn complete_task_delivers_the_work(member: &Member) {
     let id = member.add_task(&format!("Work --for {}", member.name));
     member.call("claim_task", json!({"task_id": id}));
     member.change_file(&file, write(&file, "new\n"));
-    member.run(complete(id));
+    member.run(complete(id).and("task_list", json!({})));
     assert_eq!(project.task(id)["status"], "completed");
     assert_eq!(project.task(id)["result"], format!("result of {id}"));
 

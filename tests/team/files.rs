@@ -65,7 +65,7 @@ fn a_torn_line_and_a_corrupt_task_are_reported_once_and_kept() {
     let warnings = Value::from(project.events("warning")).to_string();
     assert_eq!(["alice.jsonl:1:", "task_1.json:1:"].map(|place| warnings.matches(place).count()), [1, 1]);
     assert_eq!(project.read(".tasks/task_1.json"), "{\"subject\": ");
-    assert_eq!(project.server.last("alice").count("whole"), 1);
+    assert_eq!(project.server.last("alice").count("\nwhole\n"), 1);
     has(&project.run("task list").stderr, "task_1.json");
 }
 

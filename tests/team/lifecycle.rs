@@ -202,7 +202,7 @@ fn members_outlive_the_lead_and_the_next_one_adopts_and_restarts() {
     signal(alice, SIGKILL);
     await_that("alice is back", || project.member("alice")["restarts"] == 1);
     project.settle();
-    assert_eq!(project.server.count(), 2, "members that are restarted with nothing to do call no model");
+    assert_eq!(project.server.count(), 1, "members that are restarted with nothing to do call no model");
 }
 
 #[test]

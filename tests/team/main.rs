@@ -79,6 +79,11 @@ mod prelude {
     }
 
     impl Project {
+        /// The results of a member's tools, also those that ended its turn and were never sent.
+        pub fn told(&self, member: &str) -> Vec<String> {
+            let records = self.lines(&format!(".team/members/{member}/journal.jsonl"));
+            records.iter().filter_map(|record| Some(record["content"].as_str()?.to_owned())).collect()
+        }
         /// `$OUTSIDE` is a folder that both the test and the members' commands can write.
         pub fn in_workspace(self, workspace: &str, settings: &str) -> Self {
             let outside = self.dir.join("outside").display().to_string();

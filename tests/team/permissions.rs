@@ -194,7 +194,8 @@ fn a_dotenv_address_gets_only_the_dotenv_key() {
 
 #[test]
 fn a_denial_binds_although_the_mode_has_changed_since_the_question() {
-    let project = scripted([bash("touch ran")]).settings("permissions = 'ask'");
+    let project =
+        Project::new(|request| steps(request.replies(), [bash("touch ran")])).settings("permissions = 'ask'");
     project.fails(3, "run go");
     project.write("team.toml", "");
     project.ok("up --detach");

@@ -3,14 +3,16 @@ use crate::tools::assert_results;
 
 fn planner(request: &Request) -> Reply {
     let task = request.task().unwrap_or(0);
-    let attempt =
-        || write(&format!("{task}.txt"), "x").then(bash(&format!("touch {task}.sh"))).then(complete(task));
+    let work = || write(&format!("{task}.txt"), "x").then(bash(&format!("touch {task}.sh")));
+    // First, or it would be skipped for the others' errors.
+    let attempt = || complete(task).then(work());
     match request.news() {
         news if news.contains("<auto-claimed>") => {
             attempt().and("plan_approval", json!({"plan": "first plan"}))
         }
         news if news.contains("is rejected") => call("plan_approval", json!({"plan": "second plan"})),
-        news if news.contains("is approved") || news.contains("try") => attempt(),
+        news if news.contains("is approved") => work().then(complete(task)),
+        news if news.contains("try") => attempt(),
         _ => say("done"),
     }
 }

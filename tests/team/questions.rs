@@ -60,3 +60,30 @@ fn mail_from_the_user_withdraws_the_question() {
     has(project.server.last("lead").input(), "use files instead");
     assert_eq!(project.json("approvals"), json!([]));
 }
+
+#[test]
+fn what_was_written_before_the_answer_is_not_run() {
+    let ask =
+        call("ask_user", json!({"question": "May I?"})).then(bash("touch ruined")).and("idle", json!({}));
+    let project = Project::new(move |request| steps(request.replies(), [ask.clone()]));
+    project.fails(3, "run go");
+    project.ok(&format!("answer {} no", project.json("approvals")[0]["id"]));
+    assert_eq!(project.ok("run"), "done\n");
+    assert!(!project.root.join("ruined").exists());
+}
+
+#[test]
+fn a_cancel_reaches_an_owner_that_waits_for_an_answer() {
+    let asks = [
+        call("ask_user", json!({"question": "Which?"})),
+        call("send_message", json!({"to": "user", "content": "Which?"})).and("idle", json!({})),
+    ];
+    for ask in asks {
+        let project = Project::new(alice([write("half", "x").then(ask)]));
+        project.begin("job");
+        project.settle_with(3);
+        project.ok("task cancel 1");
+        project.settle();
+        has(project.server.last("alice").input(), "You had changed: half");
+    }
+}

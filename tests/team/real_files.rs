@@ -74,6 +74,8 @@ fn a_search_takes_options_and_says_what_it_skipped() {
         ("glob", json!({"pattern": "*.js"}), format!("No matches.{ignored}]")),
         ("glob", json!({"pattern": "out/*.js"}), "out/app.js".into()),
         ("glob", json!({"pattern": "src"}), "src/a.py\nsrc/data\nsrc/wide.rc".into()),
+        ("glob", json!({"pattern": "src/*/a.py"}), "No matches.".into()),
+        ("read_file", json!({"path": "../home/picture.bmp"}), "binary file; use bash to look at it".into()),
         ("read_file", json!({"file_path": "src/wide.rc", "limit": "1"}), "tariff\n".into()),
     ];
     let project = scripted([cases
@@ -84,6 +86,7 @@ fn a_search_takes_options_and_says_what_it_skipped() {
     project.write(".gitignore", "tools/*\nout/\n");
     project.write("src/a.py", "one\r\ntariff\r\nthree\r\nfour\r\n");
     project.write("src/wide.rc", b"\xff\xfet\0a\0r\0i\0f\0f\0\n\0");
+    project.write("../home/picture.bmp", b"BM6\x10\x0e\0\0\0\0\0");
     project.write("src/data", "\0tariff\n");
     ["tools/b.py", "out/app.js", "../home/notes"].iter().for_each(|path| project.write(path, "tariff\n"));
     for (result, (_, arguments, expected)) in project.results().iter().zip(&cases) {

@@ -65,8 +65,7 @@ fn assert_lead_hears_the_result_after(command: &str) {
         "lead" if request.replies() == 0 && !request.opening().contains("<summary>") => {
             call("task_create", json!({"subject": "paint", "assignee": "alice"}))
         }
-        "alice" if request.replies() == 0 => complete(1),
-        "alice" => say("the paint is dry"),
+        "alice" => call("complete_task", json!({"task_id": 1, "result": "the paint is dry"})),
         "bob" => {
             gate.wait();
             say("done")

@@ -143,6 +143,23 @@ fn a_check_that_may_have_failed_on_anothers_files_names_them_and_costs_no_try() 
 }
 
 #[test]
+fn a_completion_can_wait_for_the_task_that_is_in_its_way() {
+    let project = Project::new(|request| match request.member.as_str() {
+        "bob" => bash(&format!("touch broken; {HOLD}; rm broken")).then(complete(1)),
+        _ => call("complete_task", json!({"task_id": 2, "result": "mine", "wait_for": 1})),
+    });
+    let project = project.in_workspace("shared", "check = '! test -e broken'");
+    project.ok("task add other --for bob");
+    project.ok("spawn bob");
+    project.await_hold();
+    project.begin("job");
+    await_that("alice waits", || text(&project.member("alice")["reason"]).contains("complete_task"));
+    project.end_hold();
+    project.settle();
+    assert_eq!(project.server.count(), 2);
+}
+
+#[test]
 fn only_a_shared_file_has_to_be_read_before_it_is_replaced() {
     for (workspace, expected) in WORKSPACES.into_iter().zip(["you have not read it", "Wrote"]) {
         has(&scripted([write("README", "new")]).in_workspace(workspace, "").in_git().results()[0], expected);

@@ -75,7 +75,7 @@ fn a_conflict_goes_back_to_its_author_and_no_side_is_dropped() {
     let project =
         race("true", "echo hers > README", "echo his > README", "grep -v \"^[<=>]\" README > x; mv x README");
     assert_results(
-        &project.server.last("bob").results(),
+        &project.told("bob"),
         &[
             "exit code 0",
             "CONFLICT (content): Merge conflict in README",
@@ -104,8 +104,7 @@ fn a_released_task_goes_on_from_its_branch_and_remove_saves_work() {
         "alice" => stall(),
         _ => steps(
             request.step(),
-            [bash("cat one two-*; git -C \"$PROJECT\" branch -f team/main team/work/task-1")
-                .then(complete(1))],
+            [bash("cat one two-*; git -C \"$PROJECT\" branch -f team/main team/work/task-1"), complete(1)],
         ),
     });
     project.ok("task add one");
@@ -115,7 +114,7 @@ fn a_released_task_goes_on_from_its_branch_and_remove_saves_work() {
     project.ok("kill alice");
     project.ok("spawn bob");
     project.settle();
-    assert_results(&project.server.last("bob").results(), &["1\n2\nfatal", "Completed"]);
+    assert_results(&project.told("bob"), &["1\n2\nfatal", "Completed"]);
     assert_eq!(list(&project.task(1)["files"]).len(), 2);
 
     project.write(".worktrees/alice/precious", "unsaved");
@@ -169,7 +168,7 @@ fn a_git_that_was_killed_has_not_said_that_a_branch_is_empty() {
     project.ok("kill alice");
     project.ok("spawn bob");
     project.settle();
-    assert_results(&project.server.last("bob").results(), &["did not finish", "half done", "Completed"]);
+    assert_results(&project.told("bob"), &["did not finish", "half done", "Completed"]);
     assert_eq!(project.git("show team/main:hers"), "half done");
 }
 

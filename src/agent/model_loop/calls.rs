@@ -16,7 +16,7 @@ use crate::store::journal::{CallOutcome, CallRecord, Journal, PendingCalls, Reco
 use crate::store::log::Timed;
 use crate::team::asking;
 use crate::text::Digest;
-use crate::tools::{Invocation, Reach};
+use crate::tools::{ASK_USER, Invocation, Reach};
 
 const MAX_REPEATED_FAILURES: u32 = 10;
 const MAX_SIDE_BY_SIDE: usize = 8;
@@ -82,6 +82,7 @@ impl ModelLoop<'_> {
                 Invocation::of_member(member, call.id.clone(), call.attempt, subagent, may_end_turn)
             })
             .collect();
+        let acts = batch.iter().any(|call| member.reach(&call.record.tool).has_side_effects());
         // None starts before the first is awaited.
         let mut running: FuturesOrdered<_> = (batch.iter().zip(&invocations))
             .map(|(call, invocation)| invocation.run(&call.record.tool, &call.record.arguments))
@@ -90,7 +91,17 @@ impl ModelLoop<'_> {
         for (call, invocation) in batch.iter().zip(&invocations) {
             let (result, outcome) = match self.reason_not_to_run(call) {
                 Some(reason) => (Err(anyhow!(reason)), CallOutcome::Interrupted),
-                None => self.invoke(&call.record, &mut running).await?,
+                None => match self.invoke(&call.record, acts, &mut running).await {
+                    Err(error) if batch.len() > 1 && error.is::<Postponed>() => {
+                        // Those beside it stop by themselves, once their commands have ended.
+                        let mut rest = std::pin::pin!(running.count());
+                        if member.unless_interrupted(&mut rest).await.is_none() && signal::is_stopping() {
+                            let _ = tokio::time::timeout(member.settings.stop_grace.0, rest).await;
+                        }
+                        return Err(error);
+                    }
+                    invoked => invoked?,
+                },
             };
             if outcome == CallOutcome::Interrupted {
                 drop(running);
@@ -162,10 +173,13 @@ impl ModelLoop<'_> {
         if calls.in_doubt {
             return Some(format!("the record of this call was lost. {UNKNOWN_OUTCOME}"));
         }
+        if calls.is_overtaken && call.record.tool != ASK_USER {
+            return Some("not run, because you wrote it before the user's answer".into());
+        }
         let ending = self.member.state().conversation.turn.as_ref().and_then(|turn| turn.ending.clone());
         let is_interrupted =
             calls.cancelled || ending == Some(TurnEnd::Abandoned) || member.has_urgent_mail();
-        let lost_task = member.state().task_id().filter(|_| member.held_task().is_none());
+        let lost_task = member.lost_task();
         let is_unwanted = is_interrupted || lost_task.is_some();
         let reach = member.reach(&call.record.tool);
         let ran_beside_others =
@@ -189,12 +203,13 @@ impl ModelLoop<'_> {
     async fn invoke(
         &self,
         call: &CallRecord,
+        any_acts: bool,
         results: &mut (impl Stream<Item = Result<String>> + Unpin),
     ) -> Result<(Result<String>, CallOutcome)> {
         let member = self.member;
         let reach = member.reach(&call.tool);
         member.record(&Record::Call { tool: call.tool.clone() }).await?;
-        if reach.has_side_effects() {
+        if any_acts {
             member.sync()?;
         }
         crash::point("tool.recorded");

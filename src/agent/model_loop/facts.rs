@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::ModelLoop;
-use crate::config::{Boss, Name};
+use crate::config::Boss;
 use crate::prompt::{self, Prompt};
 use crate::store::inbox::message::Message;
 use crate::store::journal::{Journal, MemberState};
@@ -20,11 +20,17 @@ impl ModelLoop<'_> {
         let member = &self.member;
         let (state, room) = (member.state().clone(), member.max_mail_bytes() / 3);
         let instruction = |journal: &Journal, at| prompt::instruction(member, journal, at, room);
-        let leads = Journal::open(member.team.journal(&Name::lead()))?;
+
         let mut facts: Vec<(&str, String)> = Vec::new();
         let candidates = [
-            ("The team's goal", instruction(&leads, leads.state().conversation.goal_at)),
-            ("Your first instruction", instruction(&member.journal.borrow(), state.conversation.goal_at)),
+            (
+                "From the lead's conversation",
+                (!member.name().is_lead()).then(|| prompt::goal(member, room)).flatten(),
+            ),
+            (
+                if member.name().is_lead() { "The team's goal" } else { "Your first instruction" },
+                instruction(&member.journal.borrow(), state.conversation.goal_at),
+            ),
             (
                 "Your latest instruction",
                 instruction(&member.journal.borrow(), state.conversation.instruction_at),

@@ -183,21 +183,8 @@ impl ModelLoop<'_> {
             FailureKind::StaleThinking if tries == 1 => {
                 self.record(Record::note([Effect::ForgetThinking])).await
             }
-            FailureKind::Refused if failure.is_about_images() && self.conversation()?.has_images() => {
-                self.member.warn(format_args!(
-                    "{}: {}. Going on without the images",
-                    self.model_name(),
-                    failure.message
-                ));
-                let text = format!(
-                    "The provider refused the images so far, which are now left out: {}",
-                    failure.message
-                );
-                self.record(Record::input(
-                    Prompt::reminder(text).into_string(),
-                    [Effect::ForgetImages, Effect::ForgetThinking],
-                ))
-                .await
+            _ if failure.is_about_images() && self.conversation()?.has_images() => {
+                self.record(self.forget_images(&failure)).await
             }
             // No list has every server's words for an overflow.
             FailureKind::Refused
@@ -212,6 +199,17 @@ impl ModelLoop<'_> {
             }
             _ => Err(self.give_up(format!("{}: {}", self.model_name(), failure.message))),
         }
+    }
+
+    fn forget_images(&self, refusal: &Failure) -> Record {
+        self.member.warn(format_args!(
+            "{}: {}. Going on without the images",
+            self.model_name(),
+            refusal.message
+        ));
+        let text =
+            format!("The provider refused the images so far, which are now left out: {}", refusal.message);
+        Record::input(Prompt::reminder(text).into_string(), [Effect::ForgetImages, Effect::ForgetThinking])
     }
 
     fn has_grown_large(&self) -> Result<bool> {

@@ -64,6 +64,9 @@ impl ModelLoop<'_> {
             if signal::is_stopping() {
                 bail!(Postponed);
             }
+            if let Some(task) = member.lost_task() {
+                bail!("the helper was stopped, because task {task} is no longer yours");
+            }
             let state = run.journal.state().conversation.clone();
             let turn = state.turn.unwrap_or_default();
             if let Some(calls) = &state.calls {
@@ -103,6 +106,9 @@ impl ModelLoop<'_> {
         let (reply, context_tokens) =
             match member.unless_stopped(self.ask(&run.conversation, Streaming::Hidden)).await?? {
                 Attempted::TryAgain => return Ok(None),
+                Attempted::Failed(failure) if failure.is_about_images() && run.conversation.has_images() => {
+                    return run.record(&self.forget_images(&failure), Durability::Cached).map(|()| None);
+                }
                 Attempted::Failed(failure) => bail!("the helper failed: {}", failure.message),
                 Attempted::Reply(reply, context_tokens) => (reply, context_tokens),
             };

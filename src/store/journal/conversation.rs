@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::protocol::ProtocolState;
 use super::{CallOutcome, Effect, Record, ReplyRecord, Setup, TurnEnd};
-use crate::config::Boss;
+use crate::config::{Boss, Name};
 use crate::os::clock::Timestamp;
 use crate::store::inbox::cursor::Cursor;
 use crate::store::inbox::message::{Message, MessageKind};
@@ -31,6 +31,8 @@ pub struct ConversationState {
     pub told_goal: Option<Digest>,
     pub goal_at: Option<u64>,
     pub instruction_at: Option<u64>,
+    /// The user's last few messages.
+    pub users_mail_at: Vec<u64>,
     pub last_text_at: Option<u64>,
     pub turn: Option<Turn>,
     pub calls: Option<PendingCalls>,
@@ -65,8 +67,10 @@ pub struct Turn {
     pub completed: Option<TaskId>,
     /// Completing that task has ended the turn.
     pub is_concluded: bool,
-    /// The last thing that it did was to mail somebody.
-    pub has_asked: bool,
+    /// Whom it has mailed, if that was the last thing that it did.
+    pub asked: Option<Name>,
+    /// As `lead_waits`, for mail from before the member took up a task.
+    pub lead_waited: bool,
     pub closing_text_at: Option<u64>,
     /// Closing texts that were held back, because the turn had to go on until its changes landed.
     pub held_back_at: Vec<u64>,
@@ -97,6 +101,7 @@ pub struct PendingCalls {
     /// One of them failed or was not run.
     pub has_error: bool,
     pub has_warning: bool,
+    pub is_overtaken: bool,
     pub created: Vec<TaskId>,
 }
 
@@ -108,6 +113,11 @@ impl ConversationHead {
 }
 
 impl Turn {
+    /// Whether its report answers the lead, who has not just been woken by other mail of its.
+    pub fn wakes_lead(&self) -> bool {
+        let is_answer = self.lead_waits || (self.lead_waited && !self.is_concluded);
+        is_answer && !self.asked.as_ref().is_some_and(Name::is_lead)
+    }
     fn report_to(&mut self, boss: Boss) {
         match boss {
             Boss::Lead => self.lead_hears = true,
@@ -145,6 +155,9 @@ impl ConversationState {
             Record::Call { tool } => {
                 if let Some(calls) = &mut self.calls {
                     calls.running = Some(tool.clone());
+                }
+                if let Some(turn) = self.turn.as_mut().filter(|_| tool != IDLE) {
+                    turn.asked = None;
                 }
             }
             Record::Result { content, outcome, .. } => {
@@ -201,7 +214,7 @@ impl ConversationState {
         turn.has_unanswered_mail = false;
         turn.has_late_mail = false;
         turn.empty_replies = if reply.native.is_null() { turn.empty_replies + 1 } else { 0 };
-        turn.has_asked &= reply.calls.iter().all(|call| call.tool == IDLE);
+
         if !reply.calls.is_empty() {
             let total = reply.calls.len();
             self.calls = Some(PendingCalls { reply_at: at, total, has_text, ..PendingCalls::default() });
@@ -220,7 +233,7 @@ impl ConversationState {
         let Some(turn) = &mut self.turn else { return };
         turn.has_late_mail |= is_late && message.boss().is_some();
         turn.for_mail = true;
-        turn.has_asked = false;
+        turn.asked = None;
         turn.has_unanswered_mail = true;
         // Mail that `read_inbox` takes after `idle` in one reply still needs its answer.
         turn.ending.take_if(|ending| *ending == TurnEnd::Finished);
@@ -249,6 +262,7 @@ impl ConversationState {
             Effect::HearGoal(goal) => self.told_goal = Some(*goal),
             Effect::Show(image) => self.add_bytes(3 * image.tokens() as usize),
             Effect::CreateTask(task) => self.calls.iter_mut().for_each(|calls| calls.created.push(*task)),
+            Effect::Overtake => self.calls.iter_mut().for_each(|calls| calls.is_overtaken = true),
             Effect::Warn => self.calls.iter_mut().for_each(|calls| calls.has_warning = true),
             Effect::SkipCompaction => self.compaction = None,
             Effect::Interrupt => self.cancel_calls(),
@@ -261,15 +275,14 @@ impl ConversationState {
         }
         let Some(turn) = &mut self.turn else { return };
         match effect {
-            Effect::Claim { boss, .. } => turn.report_to(*boss),
+            Effect::Claim { boss, .. } => {
+                turn.report_to(*boss);
+                turn.lead_waited |= std::mem::take(&mut turn.lead_waits);
+            }
             Effect::HearVerdict => turn.report_to(protocol.boss),
             Effect::Rebrief(_) => protocol.task.iter().for_each(|held| turn.report_to(held.boss)),
             Effect::Conclude => turn.is_concluded = true,
-            Effect::Ask(reader) => {
-                turn.has_asked = true;
-                // That has woken it already.
-                turn.lead_waits &= !reader.is_lead();
-            }
+            Effect::Ask(reader) => turn.asked = Some(reader.clone()),
             Effect::Complete => {
                 if let Some(held) = &protocol.task {
                     turn.completed = Some(held.id);

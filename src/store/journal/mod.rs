@@ -179,6 +179,8 @@ pub enum Effect {
     Ask(Name),
     /// A result holds more than that its call went well, so the model has to see it.
     Warn,
+    /// The user has had their say, which the reply's other calls were written without.
+    Overtake,
     /// An image goes with the record's text.
     Show(StoredImage),
     /// The provider refuses the conversation's images.

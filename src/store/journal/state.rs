@@ -9,9 +9,12 @@ use super::conversation::ConversationState;
 use super::process::ProcessState;
 use super::protocol::ProtocolState;
 use super::{Delivery, Effect, Record};
+use crate::config::Boss;
 use crate::os::clock::Timestamp;
 use crate::store::log::{Fold, Log, Timed};
 use crate::store::task::TaskId;
+
+const USERS_MESSAGES_KEPT: usize = 6;
 
 pub type Journal = Log<MemberState>;
 
@@ -95,6 +98,11 @@ impl MemberState {
         for message in delivery.messages.iter().filter(|message| message.is_text()) {
             let asks_for_answer = self.conversation.turn.is_some() && !message.quiet;
             self.protocol.receive(message, asks_for_answer);
+            let latest = &mut self.conversation.users_mail_at;
+            if message.boss() == Some(Boss::User) && latest.last() != Some(&at) {
+                latest.drain(..(latest.len() + 1).saturating_sub(USERS_MESSAGES_KEPT));
+                latest.push(at);
+            }
             if asks_for_answer {
                 self.conversation.receive(message, self.protocol.boss, is_late, at);
             }

@@ -14,7 +14,7 @@ use crate::store::brief::Brief;
 use crate::store::ids::RequestId;
 use crate::store::journal::{MemberState, Waiting};
 use crate::store::roster::RosterEntry;
-use crate::store::task::TaskId;
+use crate::store::task::{TaskId, TaskStatus};
 use crate::store::{Team, ledger};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -32,7 +32,7 @@ pub enum Step {
     },
     Compact,
     HearVerdict(RequestId),
-    /// The task that it holds was changed while it waited.
+    /// The task that it holds was changed or cancelled while it waited.
     HearChange,
     Claim(TaskId),
     Wait(WaitFor),
@@ -74,14 +74,31 @@ pub struct Situation<'a> {
 pub trait Board {
     /// Whether the task is still the member's. A file that cannot be read just now takes nothing away.
     fn leaves_with(&self, name: &Name, id: TaskId) -> bool;
-    fn brief(&self, id: TaskId) -> Option<Brief>;
+    /// Its status and, while that is in progress, what its owner would be told of it.
+    fn standing(&self, id: TaskId) -> Option<(TaskStatus, Option<Brief>)>;
+
+    /// Whether the task that a member holds was changed or cancelled, and it has not heard.
+    fn has_news_for(&self, name: &Name, state: &MemberState) -> bool {
+        let Some(held) = &state.protocol.task else { return false };
+        match self.standing(held.id) {
+            Some((TaskStatus::Cancelled, _)) => true,
+            Some((_, Some(now))) => {
+                held.brief.is_some_and(|told| told != now) && self.leaves_with(name, held.id)
+            }
+            _ => false,
+        }
+    }
     /// A task that the board gives it already, else the ready one with the lowest id that is for it.
     fn task_for(&self, entry: &RosterEntry) -> Option<TaskId>;
 }
 
 pub fn next_step(situation: &Situation, board: &impl Board) -> Step {
     let MemberState { conversation, protocol, .. } = situation.state;
-    if let Some(reason) = situation.held_up() {
+    let name = &situation.entry.name;
+    let is_question_moot = || {
+        matches!(protocol.waiting, Some(Waiting::Question(_))) && board.has_news_for(name, situation.state)
+    };
+    if let Some(reason) = situation.held_up().filter(|_| !is_question_moot()) {
         return Step::Wait(reason);
     }
     // Without new mail, whatever it failed at would only fail again.
@@ -108,17 +125,12 @@ pub fn next_step(situation: &Situation, board: &impl Board) -> Step {
         return Step::Compact;
     }
 
-    let name = &situation.entry.name;
     let reason = match (&protocol.plan, &protocol.task) {
         (Some(plan), _) if !situation.approvals.is_open(plan) => return Step::HearVerdict(plan.clone()),
         (Some(_), _) => WaitFor::Plan,
         _ if name.is_lead() => WaitFor::Mail,
-        (None, Some(held)) if board.leaves_with(name, held.id) => {
-            match held.brief.zip(board.brief(held.id)) {
-                Some((told, now)) if told != now => return Step::HearChange,
-                _ => WaitFor::Mail,
-            }
-        }
+        (None, Some(_)) if board.has_news_for(name, situation.state) => return Step::HearChange,
+        (None, Some(held)) if board.leaves_with(name, held.id) => WaitFor::Mail,
         (None, _) => match board.task_for(situation.entry) {
             Some(task) => return Step::Claim(task),
             None => WaitFor::Work,

@@ -8,7 +8,7 @@ use crate::config::Boss;
 use crate::os::fs::Durability;
 use crate::os::watch::Changes;
 use crate::store::approvals::{ApprovalKind, ApprovalRecord};
-use crate::store::journal::Journal;
+
 use crate::store::journal::{CallOutcome, CallRecord, Effect, ExitCause, Halt, Record, ReplyRecord, TurnEnd};
 use crate::store::ledger::LedgerRecord;
 use crate::store::ready_list::{self, ListWriter};
@@ -72,7 +72,7 @@ fn change_a_task(team: &TestTeam, random: &mut Rng) {
         return team.put_task_file(id, "{");
     }
     let fields = json!({
-        "status": pick(random, &["pending", "pending", "pending", "in_progress", "completed", "failed"]),
+        "status": pick(random, &["pending", "pending", "pending", "in_progress", "completed", "failed", "cancelled"]),
         "owner": pick(random, &["", "", "ann", "ben"]),
         "assignee": pick(random, &["", "", "Cat", "coder", "Tester"]),
         "blockedBy": pick(random, &[vec![], vec![], vec![1], vec![2, 3]]),
@@ -156,8 +156,11 @@ fn take_step(team: &TestTeam, member: &str, step: &Step, random: &mut Rng) {
             team.note(member, [Effect::Wake, Effect::Claim { task: *id, boss: Boss::User, brief }]);
         }
         (Step::HearChange, _) => {
-            let id = Journal::open(team.team.journal(&name(member))).unwrap().state().task_id().unwrap();
-            team.note(member, [Effect::Wake, Effect::Rebrief(ListedBoard(&team.team).brief(id).unwrap())]);
+            let id = team.journal(member).state().task_id().unwrap();
+            match ListedBoard(&team.team).standing(id).unwrap().1 {
+                Some(brief) => team.note(member, [Effect::Wake, Effect::Rebrief(brief)]),
+                None => team.note(member, [Effect::Drop]),
+            }
         }
         (Step::Wait(_), _) => {}
     }

@@ -95,6 +95,11 @@ impl GitReader<'_> {
         self.ask("--no-optional-locks status --porcelain --branch").await
     }
 
+    /// Each place where a merge has left its markers.
+    pub async fn conflicts(&self) -> Option<String> {
+        self.ask("--no-optional-locks diff --no-color --no-ext-diff --diff-filter=U").await
+    }
+
     /// In a member's checkout, what differs from where its branch left the team's.
     pub async fn unlanded_files(&self) -> Vec<PathBuf> {
         let changed =

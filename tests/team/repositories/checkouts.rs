@@ -41,7 +41,7 @@ fn fetch_config_and_deleting_a_branch_work_and_change_nothing_of_the_users() {
 
 #[test]
 fn the_users_git_folder_cannot_be_written() {
-    let work = r#"for place in . objects refs/heads/team hooks; do touch "$USERS_GIT/$place/intruder"; done"#;
+    let work = r#"for place in . objects refs/heads/team hooks; do touch "$USERS_GIT/$place/intruder" || true; done"#;
     let project = repository("", commands(&[work]));
     let users_git = project.root.join(".git").display().to_string();
     let project = project.env("USERS_GIT", &users_git);

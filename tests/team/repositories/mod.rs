@@ -79,12 +79,6 @@ impl Project {
         output.stdout + &output.stderr
     }
 
-    /// The results of a member's tools.
-    fn told(&self, member: &str) -> Vec<String> {
-        let last = self.server.from(member).pop();
-        last.iter().flat_map(|request| request.results()).map(str::to_owned).collect()
-    }
-
     #[track_caller]
     fn await_heard(&self, member: &str, words: &str) {
         await_that(&format!("{member} hears {words:?}"), || {

@@ -38,10 +38,10 @@ fn a_cancelled_tasks_work_is_named_while_its_member_rests() {
 fn a_check_does_not_pass_on_a_file_that_a_job_has_mended_meanwhile() {
     let mend =
         job(r#"until test -e "$OUTSIDE/held"; do sleep 0.01; done; echo good > state; touch "$OUTSIDE/go""#);
-    let work = bash("echo bad > state").then(mend).then(complete(1)).then(complete(1));
+    let work = bash("echo bad > state").then(mend).then(complete(1));
     let project = repository(
         &check(&format!("{HOLD}; grep good state")),
-        alice([work, bash("git add state").then(complete(1))]),
+        alice([work, complete(1), bash("git add state").then(complete(1))]),
     );
     project.land("job");
     project.told("alice")[2..4].iter().for_each(|told| has(told, "state changed during a check"));
