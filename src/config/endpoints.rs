@@ -43,6 +43,12 @@ pub(super) fn connect(settings: &mut Settings, dotenv: &DotEnv) -> (Keys, Vec<Re
             redirects.extend(redirect);
         }
     }
+    for (name, provider) in &settings.providers {
+        let missing = provider.key_env.as_ref().filter(|_| keys.get(name).is_none());
+        if let Some(complaint) = missing.and_then(|variable| dotenv.complaint_about(variable)) {
+            keys.obstacles.insert(name.clone(), complaint.clone());
+        }
+    }
     (keys, redirects)
 }
 

@@ -41,6 +41,8 @@ pub fn state_dir(root: &Path) -> Result<PathBuf> {
 pub(super) struct DotEnv {
     text: String,
     variables: BTreeMap<String, String>,
+    /// By name, why a line that sets it could not be read.
+    unreadable: BTreeMap<String, String>,
 }
 
 impl DotEnv {
@@ -57,36 +59,44 @@ impl DotEnv {
         if let Some(same) = last.as_ref().filter(|last| last.text == text) {
             return Ok(same.clone());
         }
-        let mut variables = BTreeMap::new();
+        let (mut variables, mut unreadable) = (BTreeMap::new(), BTreeMap::new());
         for item in dotenvy::from_read_iter(text.as_bytes()) {
             match item {
                 Ok((name, value)) => {
                     variables.insert(name, value.trim().to_owned());
                 }
-                Err(error) => Self::bad_line(&path, &text, &error)?,
+                Err(dotenvy::Error::LineParse(piece, _)) => {
+                    unreadable.extend(Self::bad_line(&path, &text, &piece)?)
+                }
+                Err(_) => {}
             }
         }
-        Ok(last.insert(Self { text, variables }).clone())
+        Ok(last.insert(Self { text, variables, unreadable }).clone())
     }
 
     /// The file is the project's too, so a line that only its own tools understand is no error.
-    /// The line may hold a key and is never quoted.
-    fn bad_line(path: &Path, text: &str, error: &dotenvy::Error) -> Result<()> {
-        let dotenvy::Error::LineParse(piece, _) = error else { return Ok(()) };
+    /// Returns the names that it hides, each with the complaint. The line may hold a key and is never quoted.
+    fn bad_line(path: &Path, text: &str, piece: &str) -> Result<Vec<(String, String)>> {
         let first = piece.lines().next().unwrap_or_default();
         let number = text.lines().position(|line| line.ends_with(first)).unwrap_or(0);
         let affected = text.lines().skip(number).take(piece.lines().count().max(1));
-        let mut names = affected.filter_map(|line| line.split(['=', ':']).next());
-        if names.any(|name| {
+        let names: Vec<&str> =
+            affected.filter_map(|line| line.split(['=', ':']).next()?.split_whitespace().last()).collect();
+        let complaint = format!(
+            "{}:{}: cannot parse this line; write NAME=value, with matching quotes around a value that has spaces",
+            path.display(),
+            number + 1
+        );
+        if names.iter().any(|name| {
             ["ANTHROPIC_", "OPENAI_", "OLLAMA_HOST", "MODEL_ID"].iter().any(|ours| name.contains(ours))
         }) {
-            return Err(invalid(format!(
-                "{}:{}: cannot parse this line; write NAME=value, with matching quotes around a value that has spaces",
-                path.display(),
-                number + 1
-            )));
+            return Err(invalid(complaint));
         }
-        Ok(())
+        Ok(names.into_iter().map(|name| (name.into(), complaint.clone())).collect())
+    }
+
+    pub fn complaint_about(&self, name: &str) -> Option<&String> {
+        self.unreadable.get(name)
     }
 
     pub fn get(&self, name: &str) -> Option<String> {

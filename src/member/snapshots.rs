@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use super::Member;
 use crate::config::{Permissions, WorkspaceMode};
 use crate::os::lock;
-use crate::store::task::Task;
+use crate::store::task::{Task, TaskStatus};
 use crate::store::{alerts, events};
 use crate::team::vanished;
 use crate::workspace::snapshots::{
@@ -257,6 +257,9 @@ impl Member {
     fn author(&self) -> Author {
         let name = self.name().clone();
         let task = self.state().task_id().and_then(|id| Task::read(&self.team, id).ok());
+        // Undoing a cancelled task's changes takes nobody's work away.
+        let dropped = || Task::read(&self.team, self.state().conversation.turn.as_ref()?.dropped?).ok();
+        let task = task.or_else(|| dropped().filter(|task| task.status == TaskStatus::Cancelled));
         match task.and_then(|task| Some((task.id, task.work_id?))) {
             Some((id, work)) => Author { name, task: Some(id.0), work: work.0 },
             None => {

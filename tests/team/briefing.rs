@@ -217,3 +217,17 @@ fn a_cancel_stops_a_subagent() {
     project.settle();
     assert_eq!(project.server.count(), 2);
 }
+
+#[test]
+fn tidying_up_after_a_cancel_raises_no_alarm() {
+    let work = bash(&format!("echo half done >> README; {HOLD}"));
+    let project =
+        Project::new(alice([work, bash("git checkout README")])).in_workspace("shared", "").in_git();
+    project.begin("job");
+    project.await_hold();
+    project.ok("task cancel 1");
+    project.end_hold();
+    project.settle();
+    assert_eq!(project.read("README"), "hello\n");
+    lacks(&project.ok("status"), "vanished");
+}

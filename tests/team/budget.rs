@@ -179,7 +179,7 @@ fn the_servers_own_bill_stays_under_the_limit_while_members_are_killed_and_inter
             (1, _) => drop(project.run(&format!("send {name} --urgent hurry"))),
             _ => drop(project.run(&format!("restart {name}"))),
         }
-        project.run("wait --timeout 0.05").code == 4
+        spent(&project) > 0.9 && project.run("wait --timeout 1").code == 4
     });
     // The server says that half of each prompt came from its cache.
     let price = |request: &Request| {

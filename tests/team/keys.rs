@@ -183,3 +183,11 @@ fn an_id_that_starts_like_a_provider_still_goes_to_a_local_server() {
         "MISTRAL_API_KEY",
     );
 }
+
+#[test]
+fn a_line_that_swallows_a_key_is_named_to_those_who_need_that_key() {
+    let project = Project::new(worker).hosted().env("ANTHROPIC_API_KEY", KEY);
+    project.write(".env", "APP=Bob's app\nexport GROQ_API_KEY=gsk_0123456789\n");
+    project.ok("run go");
+    has(&project.fails(2, "run go --model groq:m"), ".env:1: cannot parse");
+}

@@ -67,6 +67,8 @@ pub struct Turn {
     pub completed: Option<TaskId>,
     /// Completing that task has ended the turn.
     pub is_concluded: bool,
+    /// The task that it held earlier in this turn, and did not complete.
+    pub dropped: Option<TaskId>,
     /// Whom it has mailed, if that was the last thing that it did.
     pub asked: Option<Name>,
     /// As `lead_waits`, for mail from before the member took up a task.
@@ -281,6 +283,7 @@ impl ConversationState {
             }
             Effect::HearVerdict => turn.report_to(protocol.boss),
             Effect::Rebrief(_) => protocol.task.iter().for_each(|held| turn.report_to(held.boss)),
+            Effect::Drop => turn.dropped = protocol.task.as_ref().map(|held| held.id),
             Effect::Conclude => turn.is_concluded = true,
             Effect::Ask(reader) => turn.asked = Some(reader.clone()),
             Effect::Complete => {
