@@ -455,7 +455,7 @@ fn an_adopted_member_stays_down_after_two_signals() {
     project.await_file("started");
     signal(alice.id() as i32, SIGTERM);
     await_that("she is leaving", || {
-        project.read(".team/members/alice/journal.jsonl").contains("\"leaving\"")
+        project.lines(".team/members/alice/journal.jsonl").iter().any(|line| line["record"] == "leaving")
     });
     signal(alice.id() as i32, SIGTERM);
     assert_eq!(finish(alice).code, 0);

@@ -157,7 +157,7 @@ fn an_empty_reply_is_nudged_and_a_refusal_is_reported() {
 #[test]
 fn bad_calls_get_errors_that_the_model_can_act_on() {
     let mut reply = call("no such.tool", json!({}))
-        .and("read_file", json!({"path": 3}))
+        .and("read_file", json!({"path": {"name": "x"}}))
         .and("claim_task", json!({}))
         .and("bash", json!([1]));
     reply.calls.push(("bash".into(), "{\"command\": ".into()));
