@@ -91,8 +91,9 @@ fn a_goal_is_completed_through_aimock_on_every_wire() {
         json!([["write_file", {"path": "hello.txt", "content": "hello"}], ["complete_task", {"task_id": 1}]]),
     );
     let fixtures = json!({"fixtures": [
-        {"match": {"userMessage": "the goal", "hasToolResult": false}, "response": plan},
+        // First, because a claimed task comes with the goal.
         {"match": {"userMessage": "<auto-claimed>", "hasToolResult": false}, "response": work},
+        {"match": {"userMessage": "the goal", "hasToolResult": false}, "response": plan},
         {"match": {}, "response": {"content": "all done"}},
     ]});
     for model in ["anthropic:claude-sonnet-5-6", "openai:gpt-6.2-sol", "openai-chat:gpt-6.2-sol"] {
