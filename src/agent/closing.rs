@@ -9,12 +9,13 @@ use crate::member::changes::list_files;
 use crate::member::landing::NotLanded;
 use crate::os::{crash, signal};
 use crate::prompt::Prompt;
-use crate::store::alerts::{self, Alert, Concern};
+use crate::store::alerts::{Alert, Concern};
 use crate::store::ids::ActionId;
-use crate::store::inbox;
 use crate::store::inbox::message::{Chain, MAX_CONTENT_BYTES, Message, MessageKind};
 use crate::store::journal::{Effect, MemberState, Record, Turn, TurnEnd};
 use crate::store::task::{Task, TaskId};
+use crate::store::{alerts, inbox};
+use crate::team::pending_mail::Pending;
 use crate::text;
 use crate::workspace::git::worktree::Refusal;
 
@@ -44,6 +45,16 @@ impl<R: TurnRunner> Agent<'_, R> {
                 );
                 return self.runner.tell(Prompt::reminder(text), vec![Effect::Remind]).await;
             }
+            let owed = member.owed_reviews()?;
+            if !owed.is_empty() && turn.reworks < MAX_REWORKS && !member.pending_mail()?.has(Pending::Waking)
+            {
+                let owed = text::join(
+                    owed.iter().map(|request| format!("{} ({})", request.id, request.title())),
+                    "; ",
+                );
+                let text = format!("Work waits for your verdict. Answer each with review_task: {owed}");
+                return self.runner.tell(Prompt::reminder(text), vec![Effect::Rework]).await;
+            }
             let (action, report) = (self.turn_action(), self.closing_text(turn)?);
             let landing = member.unless_interrupted(Box::pin(member.land_own_work(&action, &report))).await;
             match landing.transpose()? {
@@ -58,10 +69,8 @@ impl<R: TurnRunner> Agent<'_, R> {
                     );
                     return self.runner.tell(Prompt::reminder(text), vec![Effect::Rework]).await;
                 }
-                Some(Err(
-                    NotLanded::Refused(Refusal::Conflict(why) | Refusal::Check(why))
-                    | NotLanded::Blocked(why),
-                )) => {
+                Some(Err(not_landed)) => {
+                    let why = not_landed.reason().unwrap_or_default();
                     remark = self.note_unlanded(&why)?;
                     member.record(&Record::note([Effect::End(TurnEnd::Stuck(why))])).await?;
                 }
@@ -93,7 +102,8 @@ impl<R: TurnRunner> Agent<'_, R> {
     fn note_unlanded(&self, why: &str) -> Result<String> {
         let name = self.member.name();
         let text = format!(
-            "the changes of {name} have not landed, and stay in .worktrees/{name}: {}",
+            "the changes of {name} have not landed, and stay in {}: {}",
+            self.member.team.checkout_link(name).display(),
             text::one_line(why, 300)
         );
         alerts::raise(

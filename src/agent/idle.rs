@@ -7,19 +7,21 @@ use tokio::time::Instant;
 
 use super::runner::TurnRunner;
 use super::{Agent, Flow};
-use crate::config::Name;
+use crate::config::{Boss, Name};
 use crate::member::Member;
 use crate::member::mailbox::IncomingMail;
 use crate::os::process::Process;
 use crate::os::{crash, maybe};
-use crate::prompt::{self, Prompt, Tag};
+use crate::prompt::{Prompt, Tag};
 use crate::store::ids::RequestId;
-use crate::store::inbox::message::MessageKind;
+use crate::store::inbox::message::{Message, MessageKind};
 use crate::store::journal::{Effect, ExitCause, MemberExit, Record};
 use crate::store::task::Task;
 use crate::store::{approvals, member_lock, ready_list};
 use crate::team::handout::Lookout;
 use crate::team::next_step::WaitFor;
+use crate::team::{asking, goals};
+use crate::{prompt, text};
 
 impl<R: TurnRunner> Agent<'_, R> {
     pub(super) async fn read_mail(&self, wakes: bool) -> Result<()> {
@@ -35,6 +37,7 @@ impl<R: TurnRunner> Agent<'_, R> {
             wakes && !is_interrupt
         };
         if opens_turn {
+            self.note_goal(&messages)?;
             effects.insert(0, Effect::Wake);
         } else if messages.iter().any(|message| message.kind == MessageKind::Result) {
             effects.push(Effect::TakeResults);
@@ -43,6 +46,22 @@ impl<R: TurnRunner> Agent<'_, R> {
         self.runner.tell(prompt::inbox(member, &messages, member.max_mail_bytes()), effects).await?;
         crash::point("receive.journalled");
         Ok(())
+    }
+
+    /// What the user says to the lead of a resting team is a new goal. `run` records its own.
+    fn note_goal(&self, messages: &[Message]) -> Result<()> {
+        let Member { team, .. } = self.member;
+        let name = self.member.name();
+        let is_users = |message: &&Message| message.boss() == Some(Boss::User) && message.wakes(name);
+        let words = text::join(messages.iter().filter(is_users).map(|message| &message.content), "\n");
+        let goes_on =
+            self.member.state().protocol.plan.is_some() || messages.iter().any(|message| message.goal);
+        if !name.is_lead() || words.is_empty() || goes_on || !goals::is_between_goals(team)? {
+            return Ok(());
+        }
+        // First: if we die here, it is still a new goal. An approved plan was for the last one.
+        asking::lapse(team, name)?;
+        goals::begin(team, &self.member.shell.keys.redact(&words)).map(drop)
     }
 
     pub(super) async fn hear_verdict(&self, plan: &RequestId) -> Result<()> {

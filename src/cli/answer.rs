@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::input::read_text;
 use super::output;
+use crate::config::TEAM_LEAD;
 use crate::store::Team;
 use crate::store::ids::RequestId;
 use crate::team::asking;
@@ -23,7 +24,7 @@ impl AnswerArguments {
         let (member, answer) = asking::answer_question(team, &RequestId(self.id), &read_text(&self.text)?)?;
         output::say(format_args!("Answered {member}: {}", text::one_line(&answer, 60)))?;
         if !crate::lead::is_running(team) {
-            text::warn("`team-lead run` goes on with the work.");
+            text::warn(format!("No lead is running. To go on with the work, run `{TEAM_LEAD} run`."));
         }
         Ok(())
     }

@@ -14,10 +14,13 @@ pub fn run(team: &Team, format: Format) -> Result<()> {
     let queue = approvals::open(team)?;
     let requests: Vec<&Approval> = queue.state().open_for(Boss::User).collect();
     if format.json {
-        let as_json = |Approval { id, member, kind, detail, options, .. }: &&Approval| {
+        let as_json = |Approval { id, member, kind, detail, options, review, .. }: &&Approval| {
             let mut value = json!({"id": id, "member": member, "kind": kind, "detail": detail});
             if *kind == ApprovalKind::Question {
                 value["options"] = json!(options);
+            }
+            if let Some(review) = review {
+                value["task"] = json!(review.task);
             }
             value
         };

@@ -3,10 +3,9 @@
 use anyhow::Result;
 
 use crate::cli::output;
-use crate::config::Boss;
 use crate::store::Team;
-use crate::store::approvals::{Approval, Verdict};
-use crate::store::ids::{ActionId, RequestId};
+use crate::store::approvals::Verdict;
+use crate::store::ids::RequestId;
 use crate::team::asking;
 
 #[derive(clap::Args)]
@@ -27,12 +26,13 @@ impl Answer {
     }
 
     fn give(self, team: &Team, approve: bool) -> Result<()> {
-        let verdict = Verdict { approve, feedback: self.reason.join(" "), answer_id: ActionId::random() };
-        let Approval { member, detail, .. } = asking::answer(team, Boss::User, &RequestId(self.id), verdict)?;
+        let request =
+            asking::answer(team, &RequestId(self.id), Verdict::of_user(approve, self.reason.join(" ")))?;
         output::say(format_args!(
-            "{} for {member}: {}",
+            "{} for {}: {}",
             if approve { "Approved" } else { "Denied" },
-            crate::text::one_line(&detail, 60)
+            request.member,
+            crate::text::one_line(&request.detail, 60)
         ))
     }
 }

@@ -6,14 +6,15 @@ use anyhow::Result;
 
 use super::wait::WaitResult;
 use super::{Code, console_verbs, trust};
-use crate::config::Name;
+use crate::config::{Name, TEAM_LEAD};
 use crate::lead::options::LeadOptions;
-use crate::lead::{self, background, stopping};
+use crate::lead::{background, stopping};
 use crate::os::signal;
 use crate::store::Team;
 use crate::store::roster::Roster;
-use crate::text;
-use crate::ui::console::{self, ConsoleEnd};
+use crate::ui::console;
+use crate::ui::console::ConsoleEnd;
+use crate::{lead, text};
 
 #[derive(clap::Args)]
 pub struct Attach {
@@ -41,12 +42,12 @@ pub async fn home(team: &Team, options: LeadOptions) -> Result<Code> {
         verbs: &console_verbs(),
     };
     match console::run(team, options).await? {
-        ConsoleEnd::Detach => {
-            text::warn("The team works on. `team-lead` brings you back, and `team-lead down` stops it.")
-        }
+        ConsoleEnd::Detach => text::warn(format!(
+            "The team works on. `{TEAM_LEAD}` brings you back, and `{TEAM_LEAD} down` stops it."
+        )),
         ConsoleEnd::StopTeam => {
             stopping::stop_team(team)?;
-            text::warn("The team is down. `team-lead` resumes it.");
+            text::warn(format!("The team is down. `{TEAM_LEAD}` resumes it."));
         }
         ConsoleEnd::Settled { outcome, stops_team } => {
             // A script leaves things as it found them.

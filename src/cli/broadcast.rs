@@ -4,12 +4,11 @@ use anyhow::Result;
 
 use crate::cli::output;
 use crate::cli::send::Text;
-use crate::config::invalid;
-use crate::store::Team;
-use crate::store::inbox;
+use crate::config::{TEAM_LEAD, invalid};
 use crate::store::inbox::Attempt;
 use crate::store::inbox::message::MessageKind;
 use crate::store::roster::Roster;
+use crate::store::{Team, inbox};
 use crate::team::view::MemberView;
 use crate::text;
 
@@ -18,7 +17,7 @@ pub fn run(team: &Team, text: Text) -> Result<()> {
     let roster = Roster::read(team)?;
     let message = text.message(MessageKind::Broadcast)?;
     if roster.members.is_empty() {
-        return Err(invalid("there are no teammates to mail. `team-lead spawn NAME` adds one"));
+        return Err(invalid(format!("there are no teammates to mail. `{TEAM_LEAD} spawn NAME` adds one")));
     }
     Roster::create(team)?;
     for entry in &roster.members {

@@ -3,16 +3,12 @@
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::Context;
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::cli::Code;
-use crate::config::Name;
-use crate::os::fs;
-use crate::os::process::Pid;
-use crate::os::process::Signal;
-use crate::os::sandbox;
-use crate::os::signal;
+use crate::config::{Name, TeamName};
+use crate::os::process::{Pid, Signal};
+use crate::os::{fs, sandbox, signal};
 use crate::store::Team;
 use crate::team::view::TeamView;
 use crate::text;
@@ -59,7 +55,7 @@ impl Demo {
         signal::catch_stop(Duration::from_secs(20), Code::Interrupted as i32)?;
         let mut child = run.spawn().context("cannot start the demo")?;
         let handle = Pid::of(&child).handle().context("cannot watch the demo")?;
-        let team = Team::find(Some(&project))?;
+        let team = Team::find(Some(&project), Some(TeamName::default()))?;
         let stop = signal::StopSignal::listen()?;
         tokio::select! {
             () = handle.exited() => {}

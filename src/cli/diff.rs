@@ -1,26 +1,27 @@
 //! `diff`.
 
-use std::io::BufRead;
-use std::io::BufReader;
 use std::io::IsTerminal;
+use std::path::PathBuf;
 use std::process::Stdio;
 
-use anyhow::Context;
-use anyhow::Result;
-use anyhow::ensure;
+use anyhow::{Context, Result, ensure};
 
-use crate::cli::merge::git;
 use crate::cli::output;
+use crate::lead::shipment::Shipment;
 use crate::store::Team;
-use crate::ui::style::BAD;
-use crate::ui::style::BOLD;
-use crate::ui::style::GOOD;
-use crate::ui::style::PLAIN;
-use crate::ui::style::span;
-use crate::workspace::git::repo::TEAM_BRANCH;
+use crate::store::archived::Archives;
+use crate::store::task::{TaskId, TaskStatus};
+use crate::team::changes::{ChangeReader, PatchSize};
+use crate::team::vanished;
+use crate::text;
+use crate::ui::style;
+use crate::ui::style::{BAD, GOOD, PLAIN, span};
 
 #[derive(clap::Args)]
 pub struct Diff {
+    /// Only this task's change
+    #[arg(value_name = "N")]
+    task: Option<TaskId>,
     /// Only the names of the files, and how much changed
     #[arg(long)]
     stat: bool,
@@ -28,30 +29,68 @@ pub struct Diff {
 
 impl Diff {
     pub async fn run(self, team: &Team) -> Result<()> {
-        let (mut git, _) = git(team).await?;
-        // A pipe gets a patch that applies. A terminal is kept safe from what members wrote.
-        let is_terminal = std::io::stdout().is_terminal();
-        git.args(["diff", "--no-color"])
-            .args(is_terminal.then_some("--submodule=diff"))
-            .args(self.stat.then_some("--stat"))
-            .arg(format!("HEAD...{TEAM_BRANCH}"));
-        let mut child = git.stdout(Stdio::piped()).spawn().context("cannot run git")?;
-        let patch = child.stdout.take().context("cannot read what git prints")?;
-        for line in BufReader::new(patch).split(b'\n') {
-            let line = line?;
-            if !is_terminal {
-                output::raw(&[&line[..], b"\n"].concat())?;
-                continue;
+        let changes = ChangeReader::open(team).await;
+        if let Some(id) = self.task {
+            let task = Archives::of(team).task(id)?;
+            let patch = changes.patch(&task).await?;
+            ensure!(
+                !patch.is_empty() || task.files.is_empty(),
+                "no snapshot or commit has what {id} did to {}",
+                list_paths(&task.files)
+            );
+            let unseen = changes.snapshots.edits_of(task.work());
+            let unseen: Vec<_> = task
+                .files
+                .iter()
+                .filter(|path| !unseen.is_empty() && !unseen.contains_key(&*path.to_string_lossy()))
+                .cloned()
+                .collect();
+            if !unseen.is_empty() {
+                text::warn(format_args!("note: no snapshot has what it did to {}", list_paths(&unseen)));
             }
-            let style = match line.first() {
-                Some(b'+') => GOOD,
-                Some(b'-') => BAD,
-                Some(b'd') => BOLD,
-                _ => PLAIN,
-            };
-            output::lines(&[span(String::from_utf8_lossy(&line), style).into()])?;
+            match task.undone_from {
+                Some(_) => text::warn(format_args!("note: {id} is undone")),
+                None if task.status == TaskStatus::InProgress => {
+                    text::warn(format_args!("note: {id} is in progress, and this may not be the latest"))
+                }
+                None if patch.is_empty() => text::warn(format_args!("{id} has changed no file.")),
+                None => {}
+            }
+            return self.show(&patch);
         }
-        ensure!(child.wait()?.success(), "git could not compare your branch with {TEAM_BRANCH}");
-        Ok(())
+        if changes.worktrees.is_some() || !changes.snapshots.exist() {
+            self.show_branch(team).await?;
+        }
+        changes.snapshots.why_off().into_iter().for_each(|why| text::warn(format_args!("warning: {why}")));
+        self.show(&changes.uncommitted(team).await?)
     }
+
+    fn show(&self, patch: &[u8]) -> Result<()> {
+        if !self.stat || patch.is_empty() {
+            return output::patch(patch);
+        }
+        let size = PatchSize::of(patch);
+        let row = |(file, (added, removed)): (&String, _)| {
+            vec![span(file, PLAIN), span(format!("+{added}"), GOOD), span(format!("-{removed}"), BAD)]
+        };
+        let rows: Vec<_> = size.0.iter().map(|(file, counts)| row((file, *counts))).collect();
+        output::lines(&style::table(&rows, output::look().columns))?;
+        output::say(size)
+    }
+
+    async fn show_branch(&self, team: &Team) -> Result<()> {
+        let shipment = Shipment::prepare(team).await?;
+        let mut git = shipment.git();
+        git.args(["diff", "--no-color"])
+            .args(std::io::stdout().is_terminal().then_some("--submodule=diff"))
+            .args(self.stat.then_some("--stat"))
+            .arg(format!("HEAD...{}", shipment.branch()));
+        let diffed = git.stderr(Stdio::inherit()).output().context("cannot run git")?;
+        ensure!(diffed.status.success(), "git could not compare your branch with {}", shipment.branch());
+        output::patch(&diffed.stdout)
+    }
+}
+
+fn list_paths(paths: &[PathBuf]) -> String {
+    vanished::first_few(paths.iter().map(|path| path.display().to_string()), 10, ", ")
 }

@@ -7,13 +7,14 @@ use crate::lead::tidying;
 use crate::store::roster::Roster;
 use crate::store::{Team, member_lock};
 use crate::team::archive::Archive;
-use crate::team::vanished;
+use crate::team::{goals, vanished};
 use crate::text;
 
 pub async fn run(team: &Team) -> Result<()> {
     let Some(_place) = tidying::hold_stopped_team(team, "gc")? else {
         return output::say("There is no team here.");
     };
+    goals::prepare_archive(team, false)?;
     let archive = Archive::new(team);
     let names = member_lock::names(team);
     let tasks = archive.finished_tasks()?;

@@ -1,9 +1,12 @@
 //! Text that a verb takes from its arguments or from stdin.
 
+use std::path::{Component, Path, PathBuf};
+
 use anyhow::{Context, Result};
 
 use crate::config::invalid;
 use crate::os::fs;
+use crate::store::Team;
 use crate::store::inbox::message::MAX_CONTENT_BYTES;
 use crate::text;
 
@@ -26,4 +29,20 @@ pub fn confirm(question: &str) -> Result<bool> {
     let mut answer = String::new();
     std::io::stdin().read_line(&mut answer)?;
     Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
+/// A path is from the current folder if that is in the project, and else from the project's root.
+pub fn path_from_root(team: &Team, given: &Path) -> Result<String> {
+    let here = std::env::current_dir().ok().filter(|here| here.starts_with(team.root()));
+    let mut path = PathBuf::new();
+    // By its text alone, since the file may be gone, or be a link.
+    for part in here.as_deref().unwrap_or(team.root()).join(given).components() {
+        match part {
+            Component::ParentDir => drop(path.pop()),
+            _ => path.push(part),
+        }
+    }
+    let inside = path.strip_prefix(team.root()).map(|path| path.to_string_lossy().into_owned());
+    inside
+        .map_err(|_| invalid(format!("{} is outside the project {}", given.display(), team.root().display())))
 }

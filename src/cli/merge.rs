@@ -7,47 +7,92 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use super::input;
-use crate::config::Keys;
+use crate::cli::output;
+use crate::lead::shipment::Shipment;
 use crate::store::Team;
-use crate::team::worktrees::Worktrees;
+use crate::team::vanished;
 use crate::text;
-use crate::workspace::Shell;
-use crate::workspace::git::repo::{Repo, TEAM_BRANCH};
+use crate::workspace::git::repo::Repo;
 
-/// The user's own git, with their hooks and settings. The team's branch is brought up to date first,
-/// or it would bring back commits that the user has rewritten since.
-pub async fn git(team: &Team) -> Result<(Command, Worktrees)> {
-    let worktrees = Worktrees::find(team, &Shell::plain(Keys::default())).await?;
-    worktrees.repo.team_tip().await?;
-    if let Some(problem) = worktrees.try_to_catch_up().await?.problem {
-        text::warn(format_args!("warning: {problem}"));
-    }
-    let mut git = Command::new("git");
-    git.current_dir(team.root());
-    if !worktrees.repo.has_identity().await? {
-        git.args(["-c", "user.name=team-lead", "-c", "user.email=team-lead@team-lead.invalid"]);
-    }
-    Ok((git, worktrees))
+#[derive(clap::Args)]
+pub struct Merge {
+    /// Make one commit of all the work
+    #[arg(long)]
+    squash: bool,
+    /// Put the work on this branch, and leave your checkout alone
+    #[arg(long, value_name = "NAME")]
+    branch: Option<String>,
 }
 
-pub async fn run(team: &Team) -> Result<()> {
-    let (mut git, worktrees) = git(team).await?;
-    if let Some(elsewhere) = worktrees.elsewhere().await? {
-        text::warn(format_args!("warning: {elsewhere}, whose commits this merge brings in too"));
-        if std::io::stdin().is_terminal() && std::io::stderr().is_terminal() {
-            ensure!(input::confirm("Merge all the same?")?, "nothing was merged");
+pub async fn warn_of_unlanded(shipment: &Shipment) -> Result<()> {
+    let unlanded = shipment.unlanded().await?;
+    if !unlanded.is_empty() {
+        let list = vanished::first_few(unlanded.into_iter(), 10, "\n  ");
+        text::warn(format_args!("warning: some work has not landed, and is not part of this:\n  {list}"));
+    }
+    Ok(())
+}
+
+impl Merge {
+    pub async fn run(self, team: &Team) -> Result<()> {
+        let shipment = Shipment::prepare(team).await?;
+        let (worktrees, branch) = (&shipment.worktrees, shipment.branch());
+        warn_of_unlanded(&shipment).await?;
+        if let Some(name) = &self.branch {
+            ensure!(
+                worktrees.repo.has_work_to_ship().await?,
+                "{branch} has no unmerged work, so no branch was made"
+            );
+            shipment.make_branch(name, self.squash).await?;
+            return output::say(format_args!(
+                "The work is on the branch {name}. Your checkout is as it was."
+            ));
         }
+        if let Some(elsewhere) = worktrees.elsewhere().await? {
+            text::warn(format_args!("warning: {elsewhere}, whose commits this merge brings in too"));
+            if std::io::stdin().is_terminal() && std::io::stderr().is_terminal() {
+                ensure!(input::confirm("Merge all the same?")?, "nothing was merged");
+            }
+        }
+        let submodules = worktrees.repo.unmerged_submodules().await?;
+        if self.squash {
+            squash(&shipment).await?;
+        } else {
+            run_git(&shipment, &["merge", "--no-edit", branch])?;
+        }
+        if team.exists() {
+            worktrees.catch_up().await?;
+        }
+        if submodules.is_empty() { Ok(()) } else { update_submodules(&worktrees.repo, &submodules).await }
     }
-    let submodules = worktrees.repo.unmerged_submodules().await?;
-    let status = git.args(["merge", "--no-edit", TEAM_BRANCH]).status().context("cannot run git")?;
+}
+
+fn run_git(shipment: &Shipment, arguments: &[&str]) -> Result<()> {
     ensure!(
-        status.success(),
-        "the merge of {TEAM_BRANCH} is not done. Do as git says above; the team's work is safe on its branch"
+        shipment.git().args(arguments).status().context("cannot run git")?.success(),
+        "the merge of {} is not done. Do as git says above; the team's work is safe on its branch",
+        shipment.branch()
     );
-    if team.dir().exists() {
-        worktrees.catch_up().await?;
+    Ok(())
+}
+
+async fn squash(shipment: &Shipment) -> Result<()> {
+    let repo = &shipment.worktrees.repo;
+    // First, so that what lands meanwhile is left for the next merge.
+    let (tip, message) = (repo.team_tip().await?, shipment.message().await?);
+    if repo.unmerged_files().await?.is_empty() {
+        return output::say("Already up to date.");
     }
-    if submodules.is_empty() { Ok(()) } else { update_submodules(&worktrees.repo, &submodules).await }
+    ensure!(
+        !repo.has_staged_changes().await?,
+        "you have staged changes, which would end up in the same commit. Commit them, or unstage them"
+    );
+    run_git(shipment, &["merge", "--quiet", "--squash", "--ff", &tip])?;
+    // If we die here, the work is staged as after `git merge --squash`, and the user commits it.
+    if repo.has_staged_changes().await? {
+        run_git(shipment, &["commit", "--cleanup=whitespace", "-m", &text::clip(&message, 100_000)])?;
+    }
+    repo.start_from_squash(&tip).await
 }
 
 /// `git merge` leaves them as they were, and the next `git commit -a` would undo the team's work in them.

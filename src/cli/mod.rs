@@ -14,6 +14,7 @@ mod diff;
 mod doctor;
 mod down;
 mod gc;
+mod history;
 mod import;
 mod inbox;
 mod init;
@@ -22,10 +23,13 @@ mod interrupt;
 mod logs;
 mod merge;
 mod output;
+mod pr;
 mod remove;
+mod report;
 mod reset;
 mod restart;
 mod restore;
+mod review;
 mod run;
 mod send;
 mod snapshots;
@@ -34,32 +38,30 @@ mod status;
 mod stop;
 mod task;
 mod teammate;
+mod teams;
 mod trust;
+mod undo;
 mod up;
 mod wait;
+mod why;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::CommandFactory;
-use clap::Parser;
-use clap::Subcommand;
-use clap::error::ContextKind;
-use clap::error::ContextValue;
+use clap::error::{ContextKind, ContextValue};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::config::Invalid;
-use crate::config::Name;
-use crate::config::Usd;
+use crate::config::{Invalid, Name, TEAM_LEAD, TeamName, Usd};
 use crate::lead::options::LeadOptions;
-use crate::os;
-use crate::os::keeper;
-use crate::os::memory;
 use crate::os::process::Signal;
-use crate::os::signal;
+use crate::os::{keeper, memory, signal};
 use crate::store::Team;
-use crate::text;
+use crate::store::task::TaskId;
+use crate::team::undo::Reversal;
 use crate::ui::Verbs;
+use crate::workspace::snapshots::Direction;
+use crate::{os, text};
 
 /// Run a team of coding agents as ordinary Unix processes.
 ///
@@ -74,6 +76,9 @@ struct Arguments {
     /// Use the project in DIR
     #[arg(short = 'C', value_name = "DIR", global = true)]
     dir: Option<PathBuf>,
+    /// Use the team with this name, which has its own lead, board and branch [env: TEAM_LEAD_TEAM]
+    #[arg(short, long, value_name = "NAME", global = true)]
+    team: Option<TeamName>,
     #[command(flatten)]
     lead: LeadOptions,
     #[command(subcommand)]
@@ -129,6 +134,9 @@ enum Verb {
     /// Show the roster
     #[command(after_help = "Example:\n  team-lead status --json")]
     Status(output::Format),
+    /// List the project's teams
+    #[command(after_help = "Example:\n  team-lead teams")]
+    Teams(output::Format),
     /// Watch the whole team on one screen
     #[command(after_help = "Example:\n  team-lead top")]
     Top,
@@ -153,21 +161,45 @@ enum Verb {
     /// Show what waits for your approval
     #[command(after_help = "Example:\n  team-lead approvals")]
     Approvals(output::Format),
-    /// Approve a plan or a tool call
+    /// Approve a plan, a tool call or a task under review
     #[command(after_help = "Example:\n  team-lead approve 3fa9c1d2")]
     Approve(approve::Answer),
-    /// Refuse a plan or a tool call
+    /// Refuse a plan, a tool call or a task under review
     #[command(after_help = "Example:\n  team-lead deny 3fa9c1d2 \"keep the old API\"")]
     Deny(approve::Answer),
     /// Answer a member's question
     #[command(after_help = "Example:\n  team-lead answer 3fa9c1d2 \"keep both, and deprecate the old one\"")]
     Answer(answer::AnswerArguments),
-    /// Show what merging the team's branch would bring
-    #[command(after_help = "Example:\n  team-lead diff --stat")]
+    /// List the goals that the team has had
+    #[command(after_help = "Example:\n  team-lead history")]
+    History(output::Format),
+    /// Show what a goal came to, and what needs you
+    #[command(after_help = "Examples:\n  team-lead report\n  team-lead report 3 --html night.html")]
+    Report(report::ReportArguments),
+    /// Name the goal, task and member behind a line
+    #[command(after_help = "Example:\n  team-lead why src/parse.rs:42")]
+    Why(why::Why),
+    /// Step through the unreviewed tasks: accept, reject or undo each
+    #[command(after_help = "Example:\n  team-lead review")]
+    Review(review::Review),
+    /// Take one task's change out again
+    #[command(after_help = "Example:\n  team-lead undo 3")]
+    Undo(undo::Undo),
+    /// Put back what `undo` took out
+    #[command(after_help = "Example:\n  team-lead redo 3")]
+    Redo {
+        #[arg(value_name = "N")]
+        id: TaskId,
+    },
+    /// Show the team's changes that you have not merged or committed, or one task's
+    #[command(after_help = "Examples:\n  team-lead diff --stat\n  team-lead diff 3")]
     Diff(diff::Diff),
     /// Merge the team's branch into yours
-    #[command(after_help = "Example:\n  team-lead merge")]
-    Merge,
+    #[command(after_help = "Examples:\n  team-lead merge --squash\n  team-lead merge --branch verbose-flag")]
+    Merge(merge::Merge),
+    /// Push the team's work on a branch, and open a pull request with gh
+    #[command(after_help = "Example:\n  team-lead pr --draft")]
+    Pr(pr::PullRequest),
     /// List the snapshots of the shared workspace
     #[command(after_help = "Example:\n  team-lead snapshots -n 10")]
     Snapshots(snapshots::SnapshotsArguments),
@@ -211,9 +243,16 @@ enum Code {
 
 pub fn team_lead() -> ExitCode {
     main("team-lead", async || {
-        let Arguments { dir, lead, verb } =
+        let Arguments { dir, team, lead, verb } =
             Arguments::try_parse().unwrap_or_else(|error| suggest_run(error).exit());
-        dispatch(dir, lead, verb).await
+        let team = teams::choose(dir.as_deref(), team, verb.as_ref())?;
+        TEAM_LEAD.serve(team.name());
+        let ended = dispatch(&team, lead, verb).await;
+        if team.name().own().is_some() {
+            // Only if it is empty: the name of a team that could not start is free again.
+            let _ = std::fs::remove_dir(team.home());
+        }
+        ended
     })
 }
 
@@ -250,8 +289,7 @@ fn main(program: &str, run: impl AsyncFnOnce() -> Result<Code>) -> ExitCode {
     ExitCode::from(code as u8)
 }
 
-async fn dispatch(dir: Option<PathBuf>, options: LeadOptions, verb: Option<Verb>) -> Result<Code> {
-    let team = &Team::find(dir.as_deref())?;
+async fn dispatch(team: &Team, options: LeadOptions, verb: Option<Verb>) -> Result<Code> {
     let Some(verb) = verb else { return attach::home(team, options).await };
     let done = match verb {
         Verb::Run(run) => return run.run(team, options).await,
@@ -275,9 +313,10 @@ async fn dispatch(dir: Option<PathBuf>, options: LeadOptions, verb: Option<Verb>
         Verb::Compact { name } => compact::run(team, &name),
         Verb::Inbox(inbox) => inbox.run(team),
         Verb::Status(format) => status::run(team, format).await,
+        Verb::Teams(format) => teams::run(team, format).await,
         Verb::Top => attach::top(team).await,
         Verb::Logs(logs) => logs.run(team).await,
-        Verb::Task(verb) => verb.run(team),
+        Verb::Task(verb) => verb.run(team).await,
         Verb::Cost(cost) => cost.run(team),
         Verb::Budget { usd } => budget::run(team, usd),
         Verb::Approvals(format) => approvals::run(team, format),
@@ -285,7 +324,14 @@ async fn dispatch(dir: Option<PathBuf>, options: LeadOptions, verb: Option<Verb>
         Verb::Deny(answer) => answer.deny(team),
         Verb::Answer(answer) => answer.run(team),
         Verb::Diff(diff) => diff.run(team).await,
-        Verb::Merge => merge::run(team).await,
+        Verb::History(format) => history::run(team, format),
+        Verb::Report(report) => report.run(team).await,
+        Verb::Why(why) => why.run(team).await,
+        Verb::Review(review) => review.run(team).await,
+        Verb::Undo(undo) => undo.run(team).await,
+        Verb::Redo { id } => undo::carry_out(Reversal::new(team, id, Direction::Redo)).await,
+        Verb::Merge(merge) => merge.run(team).await,
+        Verb::Pr(pr) => pr.run(team).await,
         Verb::Snapshots(snapshots) => snapshots.run(team),
         Verb::Restore(restore) => restore.run(team),
         Verb::Init => init::run(team),
@@ -299,8 +345,8 @@ async fn dispatch(dir: Option<PathBuf>, options: LeadOptions, verb: Option<Verb>
 
 /// The verbs that a console offers as slash commands.
 fn console_verbs() -> Verbs {
-    const OWN_TERMINAL: [&str; 10] =
-        ["run", "up", "attach", "top", "wait", "demo", "completions", "init", "gc", "reset"];
+    const OWN_TERMINAL: [&str; 11] =
+        ["review", "run", "up", "attach", "top", "wait", "demo", "completions", "init", "gc", "reset"];
     let command = Arguments::command();
     let verbs = command.get_subcommands().filter(|verb| !OWN_TERMINAL.contains(&verb.get_name()));
     Verbs(verbs.map(|verb| verb.get_name().to_owned()).collect())

@@ -33,6 +33,24 @@ pub fn lines(lines: &[Line]) -> Result<()> {
     raw(look().paint_all(lines).as_bytes())
 }
 
+/// Each label with its value, but for the empty ones.
+pub fn fields(fields: impl IntoIterator<Item = (&'static str, String)>) -> String {
+    let field = |(label, value): (&str, String)| {
+        format!("{:<12}{}", format!("{label}: "), value.trim_end().replace('\n', "\n            "))
+    };
+    text::join(fields.into_iter().filter(|(_, value)| !value.is_empty()).map(field), "\n")
+}
+
+/// A pipe gets a patch that applies. A terminal is kept safe from what members wrote.
+pub fn patch(patch: &[u8]) -> Result<()> {
+    let look = look();
+    if look.has_colour || io::IsTerminal::is_terminal(&io::stdout()) {
+        lines(&crate::ui::patch::lines(&String::from_utf8_lossy(patch)))
+    } else {
+        raw(patch)
+    }
+}
+
 /// One line. JSON leaves the C1 controls bare, and some terminals obey those.
 pub fn json(value: &impl serde::Serialize) -> Result<()> {
     let mut line = String::new();

@@ -5,11 +5,10 @@ use anyhow::Result;
 use crate::cli::output;
 use crate::config::Name;
 use crate::lead::tidying;
-use crate::store::Team;
-use crate::store::member_lock;
 use crate::store::roster::Roster;
+use crate::store::{Team, member_lock};
 use crate::team::archive::Archive;
-use crate::team::vanished;
+use crate::team::{asking, goals, vanished};
 
 pub async fn run(team: &Team) -> Result<()> {
     let Some(_place) = tidying::hold_stopped_team(team, "reset")? else {
@@ -19,6 +18,8 @@ pub async fn run(team: &Team) -> Result<()> {
         tidying::remove_checkouts(&worktrees, |_| true, output::say).await?;
         tidying::prune_branches(&worktrees, output::say).await?;
     }
+    goals::prepare_archive(team, true)?;
+    asking::require_plan_of_lead(team, false)?;
     let archive = Archive::new(team);
     archive.all_tasks()?;
     archive.logs()?;

@@ -3,16 +3,19 @@
 use anyhow::Result;
 
 use super::spawn::{START_PATIENCE, lead_for, report};
+use crate::cli::output;
 use crate::config::Name;
 use crate::lead::stopping;
+use crate::store::inbox::Attempt;
+use crate::store::inbox::message::{Message, MessageKind};
 use crate::store::roster::Roster;
-use crate::store::{Team, member_lock};
-use crate::team::spawn;
+use crate::store::{Team, inbox, member_lock};
+use crate::team::{asking, spawn};
 
 #[derive(clap::Args)]
 pub struct Restart {
     name: Name,
-    /// Start a new conversation
+    /// Start a new conversation. This also works for the lead, and keeps the board
     #[arg(long)]
     fresh: bool,
     /// Go on with another model, as PROVIDER:ID
@@ -23,6 +26,9 @@ pub struct Restart {
 impl Restart {
     pub async fn run(self, team: &Team) -> Result<()> {
         let name = &self.name;
+        if name.is_lead() && self.fresh && self.model.is_none() {
+            return start_lead_afresh(team);
+        }
         Roster::read(team)?.entry(name)?;
         let in_force = lead_for(team, self.model.as_deref()).await?;
         if let Some(model) = &self.model {
@@ -36,4 +42,15 @@ impl Restart {
         stopping::end(old.as_slice(), crate::os::signal::OBEY_ROSTER, grace)?;
         report(team, &entry, "Restarted", START_PATIENCE + grace).await
     }
+}
+
+/// Its process stays, since that is also the supervisor, and may be somebody's `run`.
+fn start_lead_afresh(team: &Team) -> Result<()> {
+    if !team.journal(&Name::lead()).exists() {
+        return output::say("The lead has no conversation yet.");
+    }
+    asking::lapse(team, &Name::lead())?;
+    let message = Message { fresh: true, ..Message::new(MessageKind::Interrupt, &Name::user(), "") };
+    inbox::send(team, &Name::lead(), &message, Attempt::First)?;
+    output::say("The lead's next message starts a new conversation. The board and the teammates stay.")
 }

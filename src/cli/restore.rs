@@ -1,15 +1,15 @@
 //! `restore`.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use super::output;
-use crate::config::{self, Flags, invalid};
+use super::{input, output};
+use crate::config::Flags;
 use crate::store::Team;
 use crate::team::vanished;
-use crate::text;
 use crate::workspace::snapshots::{Author, Restored};
+use crate::{config, text};
 
 const MAX_LISTED: usize = 20;
 
@@ -36,7 +36,8 @@ impl Restore {
             );
             return output::say(format_args!("Dropped the alert about snapshot {number}."));
         }
-        let paths = self.paths.iter().map(|path| from_root(team, path)).collect::<Result<Vec<_>>>()?;
+        let paths =
+            self.paths.iter().map(|path| input::path_from_root(team, path)).collect::<Result<Vec<_>>>()?;
         let store = vanished::snapshots(team);
         store.read(number)?;
         // A member's command may not write to the store. The member takes the snapshots around it.
@@ -109,20 +110,4 @@ fn restore_command(team: &Team, number: u64, work: &[(String, Author)]) -> Strin
         shlex::try_quote(&path).map_or_else(|_| path.clone(), Into::into)
     };
     format!("team-lead restore {number} {}", text::join(work.iter().take(MAX_LISTED).map(word), " "))
-}
-
-/// A path is from the current folder if that is in the project, and else from the project's root.
-fn from_root(team: &Team, given: &Path) -> Result<String> {
-    let here = std::env::current_dir().ok().filter(|here| here.starts_with(team.root()));
-    let mut path = PathBuf::new();
-    // By its text alone, since the file may be gone, or be a link.
-    for part in here.as_deref().unwrap_or(team.root()).join(given).components() {
-        match part {
-            Component::ParentDir => drop(path.pop()),
-            _ => path.push(part),
-        }
-    }
-    let inside = path.strip_prefix(team.root()).map(|path| path.to_string_lossy().into_owned());
-    inside
-        .map_err(|_| invalid(format!("{} is outside the project {}", given.display(), team.root().display())))
 }

@@ -1,6 +1,7 @@
 //! `run`: a goal from start to finish.
 
 use std::collections::BTreeSet;
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -9,23 +10,28 @@ use serde_json::json;
 
 use super::wait::WaitResult;
 use super::{Code, input, logs, output};
-use crate::config::{Keys, Name, Span, WorkspaceMode, invalid};
+use crate::config::{Name, Span, TEAM_LEAD, TeamName, WorkspaceMode, invalid};
 use crate::lead::options::LeadOptions;
-use crate::lead::running::GoalRun;
+use crate::lead::running;
+use crate::lead::running::{Assignment, GoalRun};
 use crate::os::clock::Timestamp;
 use crate::os::watch::Changes;
 use crate::store::events::EventKind;
 use crate::store::feed::{Feed, History};
 use crate::store::inbox::message::{Message, MessageKind};
 use crate::store::task::{TaskId, TaskStatus};
-use crate::store::{Team, inbox, lines};
+use crate::store::{Team, goal_log, inbox, lines};
 use crate::team::board_view::BoardView;
+use crate::team::changes::Unmerged;
+use crate::team::goals;
+use crate::team::report::Report;
 use crate::team::settle::Scope;
 use crate::team::view::TeamView;
-use crate::text;
-use crate::ui::listing::short_count;
-use crate::workspace::git::repo::{Repo, TEAM_BRANCH};
-use crate::workspace::{self, Shell};
+use crate::ui::report;
+use crate::ui::report::Length;
+use crate::ui::style::Look;
+use crate::workspace::git::branches::Branches;
+use crate::{text, workspace};
 
 /// In a larger team the tool calls would bury the news.
 const MAX_MEMBERS_SHOWN: usize = 16;
@@ -40,6 +46,12 @@ pub struct Run {
     /// Stop after this long, such as 90s or 2h
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Span>,
+    /// Have the lead's plan wait for your approval before anything is changed or spawned
+    #[arg(long)]
+    plan: bool,
+    /// Give the goal to a new team of its own, and print that team's name
+    #[arg(long, requires = "goal")]
+    pub new: bool,
     #[command(flatten)]
     options: LeadOptions,
 }
@@ -50,12 +62,24 @@ struct Progress {
 }
 
 impl Run {
+    pub fn suggested_name(&self) -> TeamName {
+        TeamName::suggested_by(&self.goal.join(" "))
+    }
+
     pub async fn run(self, team: &Team, options: LeadOptions) -> Result<Code> {
-        let (began, since) = (Instant::now(), Timestamp::now());
         let goal = (!self.goal.is_empty()).then(|| input::read_text(&self.goal)).transpose()?;
-        if goal.is_none() && !team.dir().exists() && !team.tasks_dir().exists() {
-            return Err(invalid("there is no team here to resume. Give a goal: team-lead run \"…\""));
+        if goal.is_none() && !team.exists() {
+            return Err(invalid(format!(
+                "there is no team here to resume. Give a goal: {TEAM_LEAD} run \"…\""
+            )));
         }
+        let deadline = self.timeout.map(|timeout| tokio::time::Instant::now() + timeout.0);
+        let turn = if goal.is_some() { running::await_turn(team, deadline).await? } else { None };
+        if goal.is_some() && turn.is_none() {
+            text::warn("team-lead: timed out behind the other run, so the goal was not given");
+            return Ok(Code::TimedOut);
+        }
+        let (began, since) = (Instant::now(), Timestamp::now());
         let mut progress = Progress { feed: Feed::default(), json: self.json };
         progress.feed.add_team(team, History::None);
         for name in crate::store::roster::Roster::read(team)?.names().take(progress.most_members()) {
@@ -65,9 +89,12 @@ impl Run {
         let scope = scope(team, goal.is_some(), since)?;
 
         let options = self.options.or(options);
-        let mut run = GoalRun::begin(team, &options, goal.as_deref(), Code::Interrupted as i32).await?;
-        let timeout = self.timeout.map(|timeout| timeout.0);
-        let waited = run.wait(&scope, timeout, |view, changes| progress.show(view, changes)).await;
+        let assignment = Assignment { goal: goal.as_deref(), needs_plan: self.plan };
+        let mut run = GoalRun::begin(team, &options, assignment, Code::Interrupted as i32).await?;
+        if self.new {
+            text::warn(format_args!("Team: {}", team.name()));
+        }
+        let waited = run.wait(&scope, deadline, |view, changes| progress.show(view, changes)).await;
         let workspace = run.workspace;
         run.finish()?;
         progress.show_last_warnings();
@@ -75,19 +102,22 @@ impl Run {
         view.refresh(&Changes::Everything)?;
 
         let ending = WaitResult::from(end);
-        let answer = last_answer(team, if goal.is_some() { first_new_mail } else { 0 })?;
+        if let Err(error) = goals::end(team, ending.outcome) {
+            text::warn(format_args!("warning: cannot record how the goal ended: {error:#}"));
+        }
+        let answer = last_answer(team, goal.is_some().then_some(first_new_mail))?;
         let summary = Summary {
             view: &view,
             old: &scope.old_tasks,
-            files: changed_files(team, workspace, since).await,
+            files: if self.json { changed_files(team, workspace, since).await } else { Vec::new() },
             in_branch: workspace == WorkspaceMode::Worktree,
             seconds: began.elapsed(),
         };
         let (answer_at, text) = answer.unzip();
         // The work is done, so a closed pipe must not change how it is reported to have ended.
-        let printed = if self.json { summary.print_json(&ending, text) } else { summary.print(text) };
+        let printed = if self.json { summary.print_json(&ending, text) } else { summary.print(text).await };
         if printed.is_ok() && mark_shown_mail(team, first_new_mail, answer_at).is_err() {
-            text::warn("You have other mail: `team-lead wait` shows it and marks it read.");
+            text::warn(format!("You have other mail: `{TEAM_LEAD} wait` shows it and marks it read."));
         }
         ending.show_alerts(team).await;
         Ok(ending.explain())
@@ -140,10 +170,14 @@ impl Progress {
     }
 }
 
-/// The lead's last unread answer from `offset` on, and where in the inbox it starts.
-fn last_answer(team: &Team, offset: u64) -> Result<Option<(u64, String)>> {
-    let unread = inbox::unread_by_user(team)?.map_while(Result::ok).filter(|line| line.start >= offset);
-    let answers = unread.filter_map(|line| {
+/// The lead's last answer, and where in the inbox it starts: from `offset` on, also if a console has
+/// shown it, or else among the unread.
+fn last_answer(team: &Team, offset: Option<u64>) -> Result<Option<(u64, String)>> {
+    let mail: Box<dyn Iterator<Item = _>> = match offset {
+        Some(offset) => Box::new(inbox::inbox_lines(lines::open(&team.inbox(&Name::user()))?, offset)?),
+        None => Box::new(inbox::unread_by_user(team)?),
+    };
+    let answers = mail.map_while(Result::ok).filter_map(|line| {
         let answer = line.message.ok().filter(Message::is_leads_answer)?;
         Some((line.start, answer.content))
     });
@@ -164,9 +198,7 @@ async fn changed_files(team: &Team, mode: WorkspaceMode, since: Timestamp) -> Ve
     if mode == WorkspaceMode::Shared {
         return workspace::changed_since(team.root(), since).take(10_000).collect();
     }
-    let shell = Shell::plain(Keys::default());
-    let unmerged = async { Repo::find(&shell, team.root()).await?.unmerged_files().await };
-    unmerged.await.unwrap_or_default()
+    Unmerged::read(team).await.map(|unmerged| unmerged.files).unwrap_or_default()
 }
 
 struct Summary<'a> {
@@ -186,36 +218,20 @@ impl Summary<'_> {
             .count()
     }
 
-    fn print(&self, answer: Option<String>) -> Result<()> {
+    /// The answer and what needs a person are printed whole, before the report and after it.
+    async fn print(&self, answer: Option<String>) -> Result<()> {
         let printed = answer.map(output::say).transpose();
-        let (spent, files) = (self.view.ledger.state().spent, &self.files);
-        let names = text::one_line(&text::join(files.iter().take(20).map(|path| path.display()), ", "), 200);
-        text::warn("");
-        if let all @ 1.. = self.tasks(|_| true) {
-            text::warn(format_args!(
-                "Tasks: {} of {all} completed",
-                self.tasks(|status| status == TaskStatus::Completed)
-            ));
-        }
-        text::warn(format_args!(
-            "Files: {} changed{}{names}",
-            files.len(),
-            if files.is_empty() { "" } else { ": " }
-        ));
-        let (input, cached, output) = (
-            short_count(spent.input_tokens),
-            short_count(spent.cached_tokens),
-            short_count(spent.output_tokens),
-        );
-        text::warn(format_args!(
-            "Cost:  {} for {input} tokens in ({cached} cached) and {output} out",
-            spent.price_in_full()
-        ));
-        text::warn(format_args!("Time:  {}", text::span(self.seconds)));
-        if self.in_branch && !files.is_empty() {
-            text::warn(format_args!(
-                "The work is on {TEAM_BRANCH}. `team-lead diff` shows it, and `team-lead merge` brings it in."
-            ));
+        let look = Look::of(std::io::stderr());
+        match Report::latest(self.view).await {
+            Ok(Some(mut report)) => {
+                report.goal.answer = None;
+                report.needs_user.clear();
+                let lines = report::lines(&report, look.width(), Length::Screen);
+                let _ = std::io::stderr().write_all(format!("\n{}", look.paint_all(&lines)).as_bytes());
+                report::mark_seen(&self.view.team);
+            }
+            Ok(None) => {}
+            Err(error) => text::warn(format_args!("warning: there is no report: {error:#}")),
         }
         printed.map(drop)
     }
@@ -226,12 +242,14 @@ impl Summary<'_> {
             "time": Timestamp::now(),
             "member": "lead",
             "event": "finished",
-            "exit_code": ending.code as u8,
+            "exit_code": ending.code() as u8,
+        "team": self.view.team.name().to_string(),
+            "goal": goal_log::open(&self.view.team).ok().map(|log| log.state().id).filter(|id| *id > 0),
             "answer": answer,
             "work_left": ending.reasons,
             "tasks": {"completed": count(TaskStatus::Completed), "failed": count(TaskStatus::Failed), "cancelled": count(TaskStatus::Cancelled), "open": self.tasks(TaskStatus::is_open)},
             "files": self.files.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
-            "branch": self.in_branch.then_some(TEAM_BRANCH),
+            "branch": self.in_branch.then(|| Branches::of(self.view.team.name()).main),
             "cost": self.view.ledger.state().spent,
             "seconds": self.seconds.as_secs_f64(),
         }))

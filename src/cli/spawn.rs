@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::output;
-use crate::config::{Boss, Name, Permissions, invalid};
+use crate::config::{Boss, Name, Permissions, TEAM_LEAD, invalid};
+use crate::lead::background;
 use crate::lead::options::LeadOptions;
-use crate::lead::{self, background};
 use crate::store::ids::ActionId;
 use crate::store::inbox::Attempt;
 use crate::store::inbox::message::{Message, MessageKind};
@@ -16,7 +16,7 @@ use crate::store::terms::{SettingsInForce, Terms};
 use crate::store::{Team, member_lock};
 use crate::team::spawn;
 use crate::team::view::MemberView;
-use crate::text;
+use crate::{lead, text};
 
 pub const START_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -79,7 +79,7 @@ pub async fn lead_for(team: &Team, model: Option<&str>) -> Result<SettingsInForc
         }
     }
     if background::ensure_lead(team, &options).await? {
-        text::warn("Started a lead in the background. `team-lead down` stops it.");
+        text::warn(format!("Started a lead in the background. `{TEAM_LEAD} down` stops it."));
     }
     LeadOptions::default().apply_to_running(team)
 }

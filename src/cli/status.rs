@@ -3,14 +3,16 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::output::{self, Format};
-use crate::config::Boss;
+use super::output;
+use super::output::Format;
+use crate::config::{Boss, TEAM_LEAD};
 use crate::store::Team;
 use crate::store::approvals::{Approval, ApprovalKind};
 use crate::team::view::TeamView;
 use crate::team::worktrees;
 use crate::text;
-use crate::ui::listing::{self, Row};
+use crate::ui::listing;
+use crate::ui::listing::Row;
 
 pub async fn run(team: &Team, format: Format) -> Result<()> {
     let view = TeamView::read(team)?;
@@ -25,9 +27,9 @@ pub async fn run(team: &Team, format: Format) -> Result<()> {
             &json!({"team": view.roster.team_name, "lead": rows.first(), "members": rows.get(1..), "alerts": alerts}),
         );
     }
-    if !team.dir().exists() {
+    if !team.exists() {
         return output::say(format_args!(
-            "There is no team in {} yet. `team-lead` starts one.",
+            "There is no team in {} yet. `{TEAM_LEAD}` starts one.",
             team.root().display()
         ));
     }
@@ -40,12 +42,14 @@ pub async fn run(team: &Team, format: Format) -> Result<()> {
     {
         let Approval { id, member, detail, .. } = request;
         output::say(format_args!(
-            "{member} asks (`team-lead answer {id} TEXT`): {}",
+            "{member} asks (`{TEAM_LEAD} answer {id} TEXT`): {}",
             text::one_line(detail, 200)
         ))?;
     }
     match view.approvals.state().open_for(Boss::User).count() {
         0 => Ok(()),
-        open => output::say(format_args!("{} for you: `team-lead approvals`", text::count(open, "request"))),
+        open => {
+            output::say(format_args!("{} for you: `{TEAM_LEAD} approvals`", text::count(open, "request")))
+        }
     }
 }

@@ -5,18 +5,23 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
-use super::output::{self, Format};
-use crate::config::{Name, invalid};
+use super::output;
+use super::output::Format;
+use crate::config::{Name, TEAM_LEAD, invalid};
+use crate::store::archived::Archives;
 use crate::store::ids::ActionId;
 use crate::store::inbox::Attempt;
-use crate::store::roster::Roster;
+use crate::store::ledger::Breakdown;
+use crate::store::roster::{Roster, Want};
 use crate::store::task::{Task, TaskId, TaskStatus};
 use crate::store::{Team, board};
 use crate::team::board_view::BoardView;
+use crate::team::changes::{ChangeReader, PatchSize};
 use crate::team::tasks;
-use crate::text::{self, unless_blank};
+use crate::text::unless_blank;
 use crate::ui::listing;
-use crate::workspace::git::repo::task_branch;
+use crate::workspace::git::branches::Branches;
+use crate::{lead, text};
 
 #[derive(clap::Subcommand)]
 pub enum TaskVerb {
@@ -73,6 +78,14 @@ pub enum TaskVerb {
         id: TaskId,
         #[command(flatten)]
         note: Note,
+    },
+    /// Send a completed task back to its author; what has landed stays
+    #[command(after_help = "Example:\n  team-lead task reject 3 \"it must also handle an empty file\"")]
+    Reject {
+        id: TaskId,
+        /// What has to change; `-` reads stdin
+        #[arg(required = true)]
+        reason: Vec<String>,
     },
     /// Add the tasks of a Markdown checklist or a JSON array, all or none
     #[command(after_help = "Example:\n  team-lead task import TODO.md")]
@@ -152,7 +165,7 @@ impl Fields {
 }
 
 impl TaskVerb {
-    pub fn run(self, team: &Team) -> Result<()> {
+    pub async fn run(self, team: &Team) -> Result<()> {
         let user = Name::user();
         let change = |id, edit: &mut dyn FnMut(&mut Task) -> Result<()>| {
             Task::read(team, id)?;
@@ -170,7 +183,8 @@ impl TaskVerb {
                 output::say(tasks::create(team, &user, task, Attempt::First)?.id.0)
             }
             Self::List(format) => list(team, format),
-            Self::Show { id, format } => show(team, &Task::read(team, id)?, format),
+            Self::Show { id, format } => show(team, &Archives::of(team).task(id)?, format).await,
+            Self::Reject { id, reason } => reject(team, id, &super::input::read_text(&reason)?).await,
             Self::Edit { id, subject: None, status: None, note: Note { note: None }, fields }
                 if fields == Fields::default() =>
             {
@@ -196,7 +210,7 @@ impl TaskVerb {
                 {
                     text::warn(format_args!(
                         "note: this lands nothing. What was done for {id} stays on the branch {}",
-                        task_branch(id.0)
+                        Branches::of(team.name()).task(id.0)
                     ));
                 }
                 task.result = result.take().or(task.result.take());
@@ -210,6 +224,28 @@ impl TaskVerb {
             }
             Self::Import { file } => super::import::run(team, &file),
         }
+    }
+}
+
+pub async fn reject(team: &Team, id: TaskId, reason: &str) -> Result<()> {
+    let to = match crate::team::undo::reject(team, id, reason).await? {
+        Some(author)
+            if Roster::read(team)?.find(&author).is_some_and(|entry| entry.want == Want::Stopped) =>
+        {
+            format!("{author}, who is stopped until `{TEAM_LEAD} restart {author}`")
+        }
+        Some(author) => author.to_string(),
+        None => "the board, since its author has left the team".into(),
+    };
+    output::say(format_args!("Sent task {id} back to {to}.{}", how_to_go_on(team)))
+}
+
+/// Empty if a lead runs.
+pub fn how_to_go_on(team: &Team) -> String {
+    if lead::is_running(team) {
+        String::new()
+    } else {
+        format!(" No lead is running: to go on, run `{TEAM_LEAD} run`.")
     }
 }
 
@@ -256,15 +292,27 @@ fn list(team: &Team, format: Format) -> Result<()> {
         (true, _) => {
             output::json(&tasks.iter().map(|task| as_json(task, view.is_ready(task.id))).collect::<Vec<_>>())
         }
-        (false, true) => output::say("There are no tasks. `team-lead task add SUBJECT` adds one."),
+        (false, true) => output::say(format!("There are no tasks. `{TEAM_LEAD} task add SUBJECT` adds one.")),
         (false, false) => output::lines(&listing::board(&tasks, &view, output::look().columns)),
     }
 }
 
-fn show(team: &Team, task: &Task, format: Format) -> Result<()> {
+async fn show(team: &Team, task: &Task, format: Format) -> Result<()> {
     let blockers = tasks::blockers_on_disk(team, task);
+    let changes = ChangeReader::open(team).await;
+    let commits = changes.commits(task).await?;
+    let size =
+        changes.patch(task).await.ok().filter(|patch| !patch.is_empty()).map(|patch| PatchSize::of(&patch));
+    let cost = Breakdown::between(team, 0, u64::MAX)?.tasks.remove(&task.id);
     if format.json {
-        return output::json(&as_json(task, task.status == TaskStatus::Pending && blockers.is_empty()));
+        let mut value = as_json(task, task.status == TaskStatus::Pending && blockers.is_empty());
+        value["commit"] = json!(commits.last());
+        value["size"] = json!(
+            size.map(|size| json!({"files": size.0.len(), "added": size.added(), "removed": size.removed()}))
+        );
+        value["cost"] = json!(cost);
+        value["seconds"] = json!(task.duration().map(|duration| duration.as_secs_f64()));
+        return output::json(&value);
     }
     let fields = [
         ("Status", task.status.to_string()),
@@ -275,16 +323,13 @@ fn show(team: &Team, task: &Task, format: Format) -> Result<()> {
         ("Check", text::join(&task.check, "")),
         ("Result", text::join(&task.result, "")),
         ("Files", text::join(task.files.iter().map(|path| path.display()), ", ")),
+        ("Commit", text::join(commits.iter().map(|commit| format!("{commit:.12}")), ", ")),
+        ("Size", text::join(size, "")),
+        ("Cost", text::join(cost.map(|cost| cost.price_in_full()), "")),
+        ("Time", text::join(task.duration().map(text::span), "")),
+        ("Accepted by", text::join(&task.accepted_by, "")),
     ];
-    let fields = fields
-        .into_iter()
-        .chain(task.notes.iter().map(|note| ("Note", note.clone())))
-        .filter(|(_, value)| !value.is_empty());
-    let fields = fields.map(|(label, value)| {
-        format!("{:<12}{}", format!("{label}:"), value.trim_end().replace('\n', "\n            "))
-    });
-    output::say(
-        format!("{} {}\n{}\n\n{}", task.id, task.subject, text::join(fields, "\n"), task.description)
-            .trim_end(),
-    )
+    let fields =
+        output::fields(fields.into_iter().chain(task.notes.iter().map(|note| ("Note", note.clone()))));
+    output::say(format!("{} {}\n{fields}\n\n{}", task.id, task.subject, task.description).trim_end())
 }

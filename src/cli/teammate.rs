@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 
 use super::Code;
-use crate::config::{Keys, Name};
+use crate::config::{Keys, Name, TEAM_LEAD, TeamName};
 use crate::lead::by_hand::HandStart;
 use crate::os::{children, signal};
 use crate::store::Team;
@@ -25,6 +25,9 @@ pub struct Teammate {
     /// Use the project in DIR
     #[arg(short = 'C', value_name = "DIR")]
     dir: Option<PathBuf>,
+    /// Join the team with this name
+    #[arg(short, long, value_name = "NAME")]
+    team: Option<TeamName>,
     /// Add it to the roster with this role, if it is not there
     #[arg(long)]
     role: Option<String>,
@@ -37,7 +40,8 @@ pub struct Teammate {
 
 impl Teammate {
     pub async fn run(self) -> Result<Code> {
-        let team = Team::find(self.dir.as_deref())?;
+        let team = Team::find(self.dir.as_deref(), self.team)?;
+        TEAM_LEAD.serve(team.name());
         let name = &self.name;
         let by_hand = HandStart { name, role: self.role.as_deref(), model: self.model.as_deref() };
         let (settings, keys) = if self.supervised {
@@ -62,7 +66,7 @@ impl Teammate {
         let Some(entry) = entry.filter(|entry| entry.want == Want::Running) else { return Ok(Code::Done) };
         if !self.supervised {
             text::warn(format_args!(
-                "{name} runs as pid {}. `team-lead attach {name}` follows it, and Ctrl-C stops it.",
+                "{name} runs as pid {}. `{TEAM_LEAD} attach {name}` follows it, and Ctrl-C stops it.",
                 std::process::id()
             ));
         }

@@ -2,20 +2,15 @@
 
 use anyhow::Result;
 
-use crate::cli::Code;
-use crate::cli::logs;
-use crate::cli::output;
-use crate::config::Name;
+use crate::cli::{Code, logs, output};
+use crate::config::{Name, TEAM_LEAD};
 use crate::lead;
-use crate::lead::PreparedLead;
-use crate::lead::background;
 use crate::lead::options::LeadOptions;
+use crate::lead::{PreparedLead, background};
 use crate::os::signal::StopSignal;
 use crate::os::watch::Watch;
-use crate::store::Team;
-use crate::store::feed::Feed;
-use crate::store::feed::History;
-use crate::store::member_lock;
+use crate::store::feed::{Feed, History};
+use crate::store::{Team, member_lock};
 
 #[derive(clap::Args)]
 pub struct Up {
@@ -41,7 +36,7 @@ impl Up {
             let pid = member_lock::holder(team, &Name::lead())
                 .map(|lead| format!(" (pid {})", lead.pid))
                 .unwrap_or_default();
-            return output::say(format_args!("{verb}{pid}. `team-lead down` stops it."));
+            return output::say(format_args!("{verb}{pid}. `{TEAM_LEAD} down` stops it."));
         }
         if let Some(holder) = member_lock::holder(team, &Name::lead()) {
             return Err(member_lock::AlreadyRunning(Name::lead(), holder).into());

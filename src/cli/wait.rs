@@ -3,9 +3,10 @@
 use anyhow::Result;
 
 use super::{Code, output};
-use crate::config::Span;
+use crate::config::{Span, TEAM_LEAD};
 use crate::lead::waiting::{WaitEnd, Waiter};
 use crate::os::signal;
+use crate::store::goal_log::GoalOutcome;
 use crate::store::{Team, inbox};
 use crate::team::settle::{Scope, Settlement};
 use crate::team::view::TeamView;
@@ -22,7 +23,7 @@ pub struct Wait {
 }
 
 pub struct WaitResult {
-    pub code: Code,
+    pub outcome: GoalOutcome,
     pub reasons: Vec<String>,
 }
 
@@ -49,29 +50,41 @@ impl Wait {
 
 impl From<WaitEnd> for WaitResult {
     fn from(end: WaitEnd) -> Self {
-        let (code, why) = match end {
+        let (outcome, why) = match end {
             WaitEnd::Settled(settlement) => return settlement.into(),
-            WaitEnd::TimedOut => (Code::TimedOut, "timed out"),
-            WaitEnd::Interrupted => (Code::Interrupted, "interrupted"),
-            WaitEnd::LeadDied => (Code::WorkLeft, "the lead has died"),
+            WaitEnd::TimedOut => (GoalOutcome::TimedOut, "timed out"),
+            WaitEnd::Interrupted => (GoalOutcome::Interrupted, "interrupted"),
+            WaitEnd::LeadDied => (GoalOutcome::WorkLeft, "the lead has died"),
         };
-        Self { code, reasons: vec![format!("{why}. Nothing is lost: `team-lead run` goes on with the work")] }
+        Self {
+            outcome,
+            reasons: vec![format!("{why}. Nothing is lost: `{TEAM_LEAD} run` goes on with the work")],
+        }
     }
 }
 
 impl From<Settlement> for WaitResult {
-    fn from(Settlement { lead_failure, budget_reached, work_left, .. }: Settlement) -> Self {
-        let (code, reasons) = match (lead_failure, budget_reached) {
-            (Some(failure), _) => (Code::Failed, vec![format!("the lead failed: {failure}")]),
-            (None, Some(budget)) => (Code::BudgetReached, vec![budget]),
-            (None, None) if work_left.is_empty() => (Code::Done, work_left),
-            (None, None) => (Code::WorkLeft, work_left),
-        };
-        Self { code, reasons }
+    fn from(settlement: Settlement) -> Self {
+        let outcome = settlement.outcome();
+        let failure = settlement.lead_failure.map(|failure| format!("the lead failed: {failure}"));
+        let reasons =
+            failure.or(settlement.budget_reached).map_or(settlement.work_left, |reason| vec![reason]);
+        Self { outcome, reasons }
     }
 }
 
 impl WaitResult {
+    pub fn code(&self) -> Code {
+        match self.outcome {
+            GoalOutcome::Done => Code::Done,
+            GoalOutcome::WorkLeft => Code::WorkLeft,
+            GoalOutcome::Failed => Code::Failed,
+            GoalOutcome::BudgetReached => Code::BudgetReached,
+            GoalOutcome::TimedOut => Code::TimedOut,
+            GoalOutcome::Interrupted => Code::Interrupted,
+        }
+    }
+
     /// Those that [`explain`](Self::explain) will not.
     pub async fn show_alerts(&self, team: &Team) {
         for alert in worktrees::standing_alerts(team).await.unwrap_or_default() {
@@ -83,13 +96,13 @@ impl WaitResult {
 
     /// Says on stderr why it is not 0.
     pub fn explain(self) -> Code {
-        match self.code {
+        match self.code() {
             Code::Done => {}
             Code::WorkLeft => {
                 text::warn(format_args!("team-lead: work is left:\n  {}", self.reasons.join("\n  ")))
             }
             _ => text::warn(format_args!("team-lead: {}", self.reasons.join("\n"))),
         }
-        self.code
+        self.code()
     }
 }

@@ -5,11 +5,13 @@ use std::path::{Component, Path};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::endpoints::{self, Redirect};
+use super::endpoints::Redirect;
 use super::environment::{DotEnv, variable, xdg_dir};
 use super::keys::Keys;
-use super::{Permissions, Settings, WorkspaceMode, agents, invalid, mcp, trust};
-use crate::os::fs::{self, MIB};
+use super::{Permissions, Settings, WorkspaceMode, agents, endpoints, invalid, mcp, trust};
+use crate::config::TeamName;
+use crate::os::fs;
+use crate::os::fs::MIB;
 use crate::text;
 
 /// The settings that can be given on the command line.
@@ -25,6 +27,13 @@ pub struct Flags {
     /// Give each member a git worktree, and land finished tasks on team/main
     #[arg(long)]
     pub worktrees: bool,
+}
+
+impl Flags {
+    /// A named team works in checkouts, so that it does not collide with another.
+    pub fn for_team(&self, team: &TeamName) -> Self {
+        Self { worktrees: self.worktrees || team.own().is_some(), ..self.clone() }
+    }
 }
 
 pub struct Loaded {

@@ -11,6 +11,7 @@ mod model_names;
 mod name;
 mod provider;
 mod settings;
+mod team_name;
 pub mod trust;
 
 pub use built_in::{BuiltIn, OPENROUTER};
@@ -22,6 +23,7 @@ pub use model_names::claude_named;
 pub use name::Name;
 pub use provider::{ModelId, Provider, Wire};
 pub use settings::*;
+pub use team_name::{TEAM_LEAD, TeamName};
 
 /// Wrong usage or settings: the person has something to correct, and the exit code is 2.
 #[derive(Debug)]

@@ -27,6 +27,7 @@ pub struct Settings {
     pub allow: Vec<String>,
     pub writable: Vec<PathBuf>,
     pub plan_approver: Boss,
+    pub review: Option<Reviewer>,
     pub workspace: WorkspaceMode,
     pub check: Option<String>,
     pub check_timeout: Span,
@@ -56,6 +57,7 @@ impl Default for Settings {
             allow: Vec::new(),
             writable: Vec::new(),
             plan_approver: Boss::Lead,
+            review: None,
             workspace: WorkspaceMode::Shared,
             check: None,
             check_timeout: seconds(600),
@@ -84,6 +86,10 @@ impl Settings {
         Some(format!(
             "no role '{role}' is defined, so it has no prompt and no limits. Did you mean '{nearest}'?"
         ))
+    }
+
+    pub fn is_reviewing_role(&self, role: &str) -> bool {
+        matches!(&self.review, Some(Reviewer::Role(reviewing)) if reviewing.to_lowercase() == role.to_lowercase())
     }
 
     /// What applies to one member: its own entry, over its role.
@@ -165,6 +171,37 @@ pub enum Effort {
     High,
     Xhigh,
     Max,
+}
+
+/// Whose yes a task needs after its checks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum Reviewer {
+    User,
+    Role(String),
+}
+
+impl TryFrom<String> for Reviewer {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        match text.trim().to_lowercase().as_str() {
+            "user" => Ok(Self::User),
+            "" | "none" | "off" | "false" | "no" => {
+                Err("review is \"user\" or a role. For no review, leave it out")
+            }
+            _ => Ok(Self::Role(text.trim().to_owned())),
+        }
+    }
+}
+
+impl From<Reviewer> for String {
+    fn from(reviewer: Reviewer) -> Self {
+        match reviewer {
+            Reviewer::User => "user".into(),
+            Reviewer::Role(role) => role,
+        }
+    }
 }
 
 /// Who gives work, hears its result and approves plans.

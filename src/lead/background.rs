@@ -37,19 +37,9 @@ pub async fn ensure_lead(team: &Team, options: &LeadOptions) -> Result<bool> {
         Roster::create(team)?;
         let stderr = std::fs::File::create(&log).map_err(|error| fs::write_error(&log, error))?;
         let mut command = Command::new(std::env::current_exe()?);
-        command
-            .arg0("team-lead")
-            .arg("up")
-            .arg("--quiet")
-            .arg("-C")
-            .arg(team.root())
-            .args(options.arguments());
-        command
-            .envs(config::launch_environment())
-            .current_dir(team.root())
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(stderr);
+        team.select_in(command.arg0("team-lead").envs(config::launch_environment()).args(["up", "--quiet"]));
+        command.args(options.arguments());
+        command.current_dir(team.root()).stdin(Stdio::null()).stdout(Stdio::null()).stderr(stderr);
         child = Some(children::spawn(&mut command, &[]).context("cannot start the lead")?);
     }
     let watch = Watch::new([team.journal(&Name::lead())]);

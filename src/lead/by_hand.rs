@@ -29,7 +29,7 @@ impl HandStart<'_> {
         if let Some(model) = self.model {
             flags.model = Some(model.to_owned());
         }
-        let mut loaded = config::load(team.root(), &flags)?;
+        let mut loaded = config::load(team.root(), &flags.for_team(team.name()))?;
         super::choose_model(team, &mut loaded).await?;
         let Loaded { settings, keys, .. } = loaded;
 

@@ -3,16 +3,16 @@
 use anyhow::{Result, anyhow, bail, ensure};
 use serde::Serialize;
 
-use crate::config::{self, Flags, Key, Loaded, WorkspaceMode, trust};
+use crate::config::{Flags, Key, Loaded, WorkspaceMode, trust};
 use crate::model::{Client, probe};
 use crate::os::sandbox;
 use crate::store::journal::Journal;
 use crate::store::roster::Roster;
 use crate::store::{Team, inbox};
 use crate::team::board_view::BoardView;
-use crate::workspace::git::repo::Repo;
+use crate::team::worktrees::Worktrees;
 use crate::workspace::{Git, Shell};
-use crate::{lead, supervisor, text, tools};
+use crate::{config, lead, supervisor, text, tools};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -44,7 +44,7 @@ impl Report {
 
 pub async fn run(team: &Team, flags: &Flags) -> Result<Vec<Finding>> {
     let mut report = Report::default();
-    let loaded = config::load_untrusted(team.root(), flags);
+    let loaded = config::load_untrusted(team.root(), &flags.for_team(team.name()));
     let needs_git = loaded.as_ref().is_ok_and(|loaded| loaded.settings.workspace == WorkspaceMode::Worktree);
     match loaded.and_then(|loaded| trusted(team, loaded)) {
         Ok(loaded) => {
@@ -188,7 +188,7 @@ async fn check_git(team: &Team, needs_git: bool) -> Result<String> {
     let numbers: Vec<u32> = version.split([' ', '.']).filter_map(|part| part.parse().ok()).collect();
     ensure!(numbers[..] >= [2, 38][..], "{version} is too old for worktrees. Install git 2.38 or later");
     if needs_git {
-        Repo::find(&shell, team.root()).await?;
+        Worktrees::find(team, &shell).await?;
         ensure!(git.commit_id("HEAD").await?.is_some(), "worktrees need a commit to start from. Make one");
     }
     Ok(version)

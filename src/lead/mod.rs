@@ -5,6 +5,7 @@ pub mod by_hand;
 pub mod checkup;
 pub mod options;
 pub mod running;
+pub mod shipment;
 pub mod stopping;
 pub mod tidying;
 pub mod waiting;
@@ -53,7 +54,7 @@ pub async fn choose_model(team: &Team, Loaded { settings, keys, .. }: &mut Loade
 
 /// Finds whatever would keep a team from working, before anything is started or written.
 pub async fn prepare(team: &Team, flags: &Flags, has_goal: bool) -> Result<Loaded> {
-    let mut loaded = config::load(team.root(), flags)?;
+    let mut loaded = config::load(team.root(), &flags.for_team(team.name()))?;
     choose_model(team, &mut loaded).await?;
     let Loaded { settings, keys, .. } = &loaded;
     tools::check_roles(settings)?;

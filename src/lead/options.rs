@@ -3,13 +3,13 @@
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
-use crate::config::{self, Flags, Usd, WorkspaceMode, invalid};
-use crate::store::Team;
-use crate::store::ledger::{self, LedgerRecord};
+use crate::config::{Flags, TEAM_LEAD, Usd, WorkspaceMode, invalid};
+use crate::store::ledger::LedgerRecord;
 use crate::store::roster::Roster;
 use crate::store::terms::SettingsInForce;
+use crate::store::{Team, ledger};
 use crate::team::view::TeamView;
-use crate::text;
+use crate::{config, text};
 
 #[derive(Clone, Default, PartialEq, clap::Args)]
 #[group(skip)]
@@ -36,7 +36,7 @@ impl LeadOptions {
     /// For a lead that takes over unfinished work, adds the flags that the work began under.
     /// Without them it would move from worktrees to the user's checkout, or from reading to writing.
     pub fn resuming(&self, team: &Team) -> Result<Self> {
-        if !team.dir().exists() {
+        if !team.exists() {
             return Ok(self.clone());
         }
         let in_force = SettingsInForce::read(team).ok().flatten().map(|in_force| in_force.flags);
@@ -68,7 +68,7 @@ impl LeadOptions {
         let is_in_doubt = view.lead.state().process.runs > 0 && view.has_unfinished_work();
         if is_in_doubt && self.flags.permissions.is_none() {
             return Err(invalid(format!(
-                "the flags that this work began under are not in {}, as after a move. Say what it may do: `team-lead run --permissions MODE`",
+                "the flags that this work began under are not in {}, as after a move. Say what it may do: `{TEAM_LEAD} run --permissions MODE`",
                 team.state_dir().display()
             )));
         }
@@ -99,7 +99,7 @@ impl LeadOptions {
         ];
         if let Some((flag, _)) = conflicts.iter().find(|(_, conflicts)| *conflicts) {
             return Err(invalid(format!(
-                "the running lead cannot take on {flag}. Run `team-lead down` first, or leave the flag out"
+                "the running lead cannot take on {flag}. Run `{TEAM_LEAD} down` first, or leave the flag out"
             )));
         }
         if self.budget.is_some() {

@@ -1,23 +1,47 @@
 //! Taking a goal to its end: as the lead, or beside the one that runs.
 
+use std::fs::File;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use tokio::time::Instant;
 
 use super::options::LeadOptions;
 use super::waiting::{WaitEnd, Waiter};
 use super::{Lead, PreparedLead, background};
 use crate::config::{Keys, Name, WorkspaceMode};
-use crate::os::signal;
 use crate::os::watch::Changes;
-use crate::store::Team;
+use crate::os::{lock, maybe, signal};
+use crate::store::inbox::Attempt;
 use crate::store::inbox::message::{Message, MessageKind};
-use crate::store::inbox::{self, Attempt};
-use crate::store::ledger::{self, LedgerRecord};
+use crate::store::ledger::LedgerRecord;
 use crate::store::member_lock::AlreadyRunning;
+use crate::store::{Team, inbox, ledger};
 use crate::team::settle::Scope;
 use crate::team::view::TeamView;
+use crate::team::{asking, goals};
 use crate::text;
+
+/// What `run` is asked for.
+#[derive(Clone, Copy)]
+pub struct Assignment<'a> {
+    /// With none, unfinished work goes on.
+    pub goal: Option<&'a str>,
+    pub needs_plan: bool,
+}
+
+/// One lead cannot keep two goals' answers and costs apart, so runs take turns. `None` at the deadline.
+pub async fn await_turn(team: &Team, deadline: Option<Instant>) -> Result<Option<File>> {
+    let path = team.run_lock()?;
+    if let Some(turn) = lock::hold_if_free(&path)? {
+        return Ok(Some(turn));
+    }
+    text::warn("Another run has this team. Your goal is given when that ends; `run --new` would not wait.");
+    tokio::select! {
+        turn = lock::hold_when_free(&path, Duration::MAX) => turn.map(Some),
+        () = maybe(deadline.map(tokio::time::sleep_until)) => Ok(None),
+    }
+}
 
 pub struct GoalRun<'a> {
     team: &'a Team,
@@ -34,27 +58,27 @@ impl<'a> GoalRun<'a> {
     pub async fn begin(
         team: &'a Team,
         options: &'a LeadOptions,
-        goal: Option<&str>,
+        assignment: Assignment<'_>,
         exit_code: i32,
     ) -> Result<Self> {
         let mut run = Self { team, options, exit_code, lead: None, workspace: WorkspaceMode::Shared };
-        if !super::is_running(team) && run.become_lead(goal).await? {
+        if !super::is_running(team) && run.become_lead(assignment).await? {
             return Ok(run);
         }
         let settings = options.apply_to_running(team)?.settings;
         run.workspace = settings.workspace;
         signal::catch_stop(Duration::from_secs(2), exit_code)?;
-        if let Some(goal) = goal {
+        if assignment.goal.is_some() {
             super::catch_up(team, &settings, &Keys::default(), true).await?;
             ledger::append_synced(team, &[LedgerRecord::Reset])?;
-            submit(team, goal)?;
         }
+        submit(team, assignment)?;
         Ok(run)
     }
 
     /// False if another process was quicker, and is the lead by now.
-    async fn become_lead(&mut self, goal: Option<&str>) -> Result<bool> {
-        let team = self.team;
+    async fn become_lead(&mut self, assignment: Assignment<'_>) -> Result<bool> {
+        let (team, goal) = (self.team, assignment.goal);
         let (options, new_count) = match goal {
             Some(_) => (self.options.clone(), vec![LedgerRecord::Reset, LedgerRecord::Limited { usd: None }]),
             None => (self.options.resuming(team)?, Vec::new()),
@@ -68,9 +92,7 @@ impl<'a> GoalRun<'a> {
             }
             prepared => prepared?,
         };
-        if let Some(goal) = goal {
-            submit(team, goal)?;
-        }
+        submit(team, assignment)?;
         self.lead = Some(prepared.start()?);
         self.workspace = workspace;
         Ok(true)
@@ -80,10 +102,9 @@ impl<'a> GoalRun<'a> {
     pub async fn wait(
         &mut self,
         scope: &Scope,
-        timeout: Option<Duration>,
+        deadline: Option<Instant>,
         mut look: impl FnMut(&TeamView, &Changes),
     ) -> Result<(TeamView, WaitEnd)> {
-        let deadline = timeout.map(|timeout| tokio::time::Instant::now() + timeout);
         loop {
             let mut view = TeamView::watch(self.team)?;
             let waiter = Waiter { scope, deadline, minds_dead_lead: self.lead.is_none() };
@@ -91,7 +112,9 @@ impl<'a> GoalRun<'a> {
             match (&end, &self.lead) {
                 (WaitEnd::LeadDied, _) => {
                     text::warn("The lead has died, so this run takes its place.");
-                    self.become_lead(None).await.context("cannot take over from the lead that died")?;
+                    self.become_lead(Assignment { goal: None, needs_plan: false })
+                        .await
+                        .context("cannot take over from the lead that died")?;
                     continue;
                 }
                 (WaitEnd::Settled(_), Some(lead)) => lead.settling.announce(&view),
@@ -108,7 +131,12 @@ impl<'a> GoalRun<'a> {
     }
 }
 
-fn submit(team: &Team, goal: &str) -> Result<()> {
+fn submit(team: &Team, Assignment { goal, needs_plan }: Assignment) -> Result<()> {
+    if goal.is_some() || needs_plan {
+        asking::require_plan_of_lead(team, needs_plan)?;
+    }
+    let Some(goal) = goal else { return Ok(()) };
+    goals::begin(team, goal)?;
     let message = Message { goal: true, ..Message::new(MessageKind::Message, &Name::user(), goal) };
     inbox::send(team, &Name::lead(), &message, Attempt::First)
 }

@@ -2,22 +2,24 @@
 
 use anyhow::{Result, bail};
 
-use crate::config::{Keys, Name};
-use crate::store::Team;
-use crate::store::alerts::{self, Alert, Concern};
-use crate::store::member_lock::{self, MemberLock};
+use crate::config::{Keys, Name, TEAM_LEAD};
+use crate::store::alerts::{Alert, Concern};
+use crate::store::member_lock::MemberLock;
 use crate::store::roster::Roster;
+use crate::store::{Team, alerts, member_lock};
 use crate::team::worktrees::Worktrees;
 use crate::workspace::Shell;
 
 /// Takes the lead's place, so that none starts meanwhile. `None` if there is no team.
 pub fn hold_stopped_team(team: &Team, verb: &str) -> Result<Option<MemberLock>> {
-    if !team.dir().exists() && !team.tasks_dir().exists() {
+    if !team.exists() {
         return Ok(None);
     }
     if let Some(name) = member_lock::names(team).iter().find(|name| member_lock::holder(team, name).is_some())
     {
-        bail!("{name} is running. Stop the team with `team-lead down`, then run `team-lead {verb}` again");
+        bail!(
+            "{name} is running. Stop the team with `{TEAM_LEAD} down`, then run `{TEAM_LEAD} {verb}` again"
+        );
     }
     Roster::create(team)?;
     MemberLock::take(team, &Name::lead()).map(Some)

@@ -39,7 +39,10 @@ impl Member {
 
     /// What follows from a claim. An approved plan was for other work, so it lapses.
     pub fn take_up(&self, task: &Task) -> Result<Effect> {
-        asking::lapse(&self.team, self.name())?;
+        // The lead's is for the whole goal.
+        if !self.name().is_lead() {
+            asking::lapse(&self.team, self.name())?;
+        }
         self.snapshot_in_background(format!("task {} starts", task.id));
         Ok(Effect::Claim { task: task.id, boss: task.on_behalf_of, brief: Some(Brief::of(task)) })
     }

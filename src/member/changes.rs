@@ -5,48 +5,70 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::Member;
+use crate::os::fs;
+use crate::os::fs::MIB;
 use crate::store::task::{Task, TaskStatus};
 use crate::team::board_view::BoardView;
+use crate::team::changes::ChangeReader;
 use crate::team::vanished;
 use crate::text;
-use crate::workspace::git::repo::task_branch;
+use crate::text::Digest;
 
 impl Member {
-    /// The commit with which a task landed. A task that changed nothing has none.
+    /// The last commit with which a task landed. A task that changed nothing has none.
     pub async fn commit_of(&self, task: &Task) -> Option<String> {
-        let (worktrees, _) = self.worktree().await.ok()?.filter(|_| !task.files.is_empty())?;
-        worktrees.repo.commit_of_task(task.id.0).await.ok()?
+        if task.completed_at.is_some() || task.files.is_empty() {
+            return task.commits.last().cloned();
+        }
+        ChangeReader::open(&self.team).await.commits(task).await.ok()?.pop()
     }
 
     pub async fn diff_of(&self, task: &Task) -> Result<String> {
-        let diff = match (self.worktree().await?, self.commit_of(task).await) {
-            (Some((worktrees, _)), Some(commit)) => worktrees.repo.diff_of_commit(&commit).await?,
-            (Some((worktrees, _)), None) if task.status != TaskStatus::Completed => {
-                let saved = worktrees.repo.diff_of_branch(&task_branch(task.id.0)).await?;
+        let changes = ChangeReader::open(&self.team).await;
+        let patch = String::from_utf8_lossy(&changes.patch(task).await?).into_owned();
+        Ok(match self.worktree().await? {
+            Some((worktrees, _)) if task.status != TaskStatus::Completed => {
                 let owner = task.owner.as_ref().filter(|_| task.status == TaskStatus::InProgress);
                 let checkout =
                     owner.map(|owner| format!(" The latest is in {}.", worktrees.of(owner).dir().display()));
                 format!(
-                    "It has not landed, and this is only what its branch has.{}\n{saved}",
+                    "It is not completed, and this is only what git has of it.{}\n{patch}",
                     checkout.unwrap_or_default()
                 )
             }
-            // It may have been done in a shared workspace.
-            _ => vanished::snapshots(&self.team).diff_of(&task.work_id.clone().unwrap_or_default().0),
-        };
-        Ok(match diff {
-            diff if !diff.is_empty() => diff,
+            _ if !patch.is_empty() => patch,
             _ if task.files.is_empty() => "It changed no file.".into(),
             _ => "No record of its changes is left.".into(),
         })
+    }
+
+    /// What a task has changed in the shared workspace, with a line for each of `files` that no snapshot has.
+    pub(super) fn shared_patch(&self, task: &Task, files: &[PathBuf]) -> Result<Vec<u8>> {
+        let snapshots = vanished::snapshots(&self.team);
+        let edits = snapshots.edits_of(task.work());
+        let mut patch = snapshots.patch(&edits)?;
+        for path in
+            files.iter().map(|path| path.to_string_lossy()).filter(|path| !edits.contains_key(&**path))
+        {
+            let content =
+                fs::read_bytes(&self.team.root().join(&*path), 256 * MIB).ok().flatten().unwrap_or_default();
+            patch.extend(
+                format!("{path} was changed too, and is not shown (content {}).\n", Digest::of(content))
+                    .bytes(),
+            );
+        }
+        patch.extend(
+            snapshots.why_off().map(|why| format!("This is not all: {why}\n")).unwrap_or_default().bytes(),
+        );
+        Ok(patch)
     }
 
     /// The files that the member has changed for a task that has not landed.
     pub async fn touched_files(&self, task: &Task) -> Vec<PathBuf> {
         let Ok(Some((_, worktree))) = self.worktree().await else { return self.task_files(task).await };
         let mut files = self.state().protocol.task.clone().map(|held| held.files).unwrap_or_default();
-        if worktree.last_place().is_some_and(|place| place.branch == task_branch(task.id.0)) {
-            files.extend(self.git_reader(&worktree.dir()).unlanded_files().await);
+        if worktree.last_place().is_some_and(|place| place.branch == worktree.repo.branches.task(task.id.0)) {
+            files.extend(self.git_reader(&worktree.dir()).unlanded_files(&worktree.repo.branches.main).await);
         }
         files.into_iter().collect()
     }

@@ -6,14 +6,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::Member;
-use crate::config::{self, Permissions, WorkspaceMode, invalid};
+use crate::config;
+use crate::config::{Permissions, WorkspaceMode, invalid};
 use crate::os::sandbox::Confinement;
-use crate::store::alerts::{self, Concern};
+use crate::store::alerts;
+use crate::store::alerts::Concern;
 use crate::store::ids::ActionId;
 use crate::store::task::Task;
 use crate::team::worktrees::Worktrees;
 use crate::workspace::git::follow::Tip;
-use crate::workspace::git::repo::task_branch;
 use crate::workspace::git::worktree::{OpenWorktree, Opening, Place, Worktree};
 use crate::workspace::{Bounds, CommandEnd, Host, ShellCommand, editable};
 
@@ -59,6 +60,9 @@ impl Member {
         let place = self.place(worktrees, worktree)?;
         let is_ready = self.checkout.is_prepared.get() && worktree.ready_place().as_ref() == Some(&place);
         let has_task = self.state().task_id().is_some();
+        // A task that was sent back finds the checkout as it was when it landed.
+        let is_sent_back = || worktree.unlanded_place().is_none() && self.held_task().is_some();
+        let is_ready = is_ready && !(has_task && is_sent_back());
         if is_ready && has_task {
             return Ok(worktree.dir());
         }
@@ -97,10 +101,11 @@ impl Member {
     fn place(&self, worktrees: &Worktrees, worktree: &Worktree) -> Result<Place> {
         let Some(id) = self.state().task_id() else { return Ok(worktrees.own_place(self.name())) };
         let held = Task::read(&self.team, id).ok().filter(|task| task.is_held_by(self.name()));
-        let present = worktree.last_place().filter(|place| place.branch == task_branch(id.0));
+        let present =
+            worktree.last_place().filter(|place| place.branch == worktrees.repo.branches.task(id.0));
         match (held, present) {
-            (Some(task), None) => Ok(Worktrees::task_place(&task)),
-            (Some(task), Some(_)) if task.work_id.is_some() => Ok(Worktrees::task_place(&task)),
+            (Some(task), None) => Ok(worktrees.task_place(&task)),
+            (Some(task), Some(_)) if task.work_id.is_some() => Ok(worktrees.task_place(&task)),
             (_, Some(present)) => Ok(present),
             (None, None) => bail!("task {id} is no longer yours. Do no more on it"),
         }
@@ -138,16 +143,19 @@ impl Member {
         // Before our own lock is taken, or two members that swap tasks would wait for each other.
         worktrees.collect(place, tip).await?;
         let has_task = task.is_some();
+        let is_rework =
+            task.and_then(|id| Task::read(&self.team, id).ok()).is_some_and(|task| !task.commits.is_empty());
         let has_begun = self.state().protocol.task.as_ref().is_some_and(|held| held.steps > 1);
         self.with_checkout(worktrees, worktree, async |open| {
         self.set_up(worktree, open).await?;
         if open.place() != Some(place) {
-            open.switch(place, tip).await?;
+// Where work outside a task cannot land, it goes into the task that the member takes up.
+let brings_own_work = self.settings.review.is_some() && has_task;
+open.switch(place, tip, brings_own_work).await?;
             alerts::clear(&self.team, |about| *about == Concern::Branch(place.branch.clone()))?;
         }
-        if !has_task {
-            open.follow(tip).await?;
-        }
+        if !has_task || (is_rework && !has_begun) { open.follow(tip).await?; }
+if self.held_task().is_some() { open.mark_unlanded()?; }
         if open.take_loss()? {
             self.warn(format_args!("the checkout of {} was gone, and with it any work that was not on a branch", self.name()));
             ensure!(!has_begun, "this call was not run: your checkout was gone, and had to be made again. Your changes may be lost, so look at the files before you go on");

@@ -5,14 +5,17 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::Member;
+use crate::os::clock::Timestamp;
 use crate::os::sandbox::Confinement;
+use crate::store::checks;
+use crate::store::checks::CheckRun;
 use crate::store::ids::ActionId;
 use crate::store::task::Task;
 use crate::workspace::snapshots::Activity;
 use crate::workspace::{CommandEnd, Host, ShellCommand};
 
 pub struct Check {
-    script: String,
+    pub script: String,
     confinement: Confinement,
 }
 
@@ -43,15 +46,25 @@ impl Member {
         host: &impl Host,
         action: &ActionId,
         checks: &[Check],
+        task: Option<&Task>,
         dir: &Path,
     ) -> Result<Option<String>> {
         for Check { script, confinement } in checks {
             let mut output = self.capture(&action.part("check"));
             let command = ShellCommand { script, dir, confinement, timeout: self.settings.check_timeout.0 };
             self.snapshot_before(Activity::Command, script).await;
+            let began = Timestamp::now();
             let end = host.run(&command, |bytes| output.push(bytes)).await?;
-            if end != CommandEnd::Code(0) {
-                return Ok(Some(format!("`{script}` failed ({end}):\n{}", output.finish())));
+            let (output, passed) = (output.finish(), end == CommandEnd::Code(0));
+            let complaint = format!("`{script}` failed ({end}):\n{output}");
+            let (member, task) = (self.name().clone(), task.map(|task| task.id));
+            let run =
+                CheckRun { member, task, command: self.shell.keys.redact(script), began, passed, output };
+            if let Err(error) = checks::append(&self.team, run) {
+                self.warn(error);
+            }
+            if !passed {
+                return Ok(Some(complaint));
             }
         }
         Ok(None)

@@ -6,17 +6,21 @@ use anyhow::{Result, bail, ensure};
 
 use super::Member;
 use super::checks::Check;
-use super::permissions::NEEDS_PLAN;
 use crate::config::Name;
 use crate::os::watch::Watch;
 use crate::os::{crash, lock};
-use crate::store::alerts::{self, Concern};
+use crate::store::alerts::Concern;
 use crate::store::brief::Brief;
 use crate::store::ids::ActionId;
+use crate::store::landings::OwnLanding;
 use crate::store::task::{Task, TaskId, TaskStatus};
+use crate::store::{alerts, landings};
+use crate::team::completion::Finished;
+use crate::team::reviews::Submission;
 use crate::team::worktrees::Worktrees;
 use crate::team::{completion, tasks};
-use crate::text::{self, unless_blank};
+use crate::text;
+use crate::text::{Digest, unless_blank};
 use crate::workspace::git::follow::Tip;
 use crate::workspace::git::worktree::{OpenWorktree, Refusal, TipMoved, Worktree};
 
@@ -30,13 +34,35 @@ pub enum NotLanded {
     Refused(Refusal),
     /// Only the user can clear this.
     Blocked(String),
-    /// Mail came while it waited for others' landings.
+    /// Mail came while it waited for others' landings, or for its review.
     Mailed,
+    /// Its reviewer said no, with these words.
+    Rejected(String),
 }
 
-/// Marks the work as done, with its files. It has to call its second argument, which moves the
+impl NotLanded {
+    /// `None` if only mail came first.
+    pub fn reason(self) -> Option<String> {
+        match self {
+            Self::Refused(Refusal::Conflict(why) | Refusal::Check(why))
+            | Self::Blocked(why)
+            | Self::Rejected(why) => Some(why),
+            Self::Mailed => None,
+        }
+    }
+}
+
+/// What is about to count as done.
+#[derive(Default)]
+struct Accepted<'a> {
+    files: &'a [PathBuf],
+    commit: Option<&'a str>,
+    by: Option<Name>,
+}
+
+/// Marks the work as done. It has to call its second argument, which moves the
 /// team's branch, at the last moment before that shows.
-type Conclude<'a> = &'a dyn Fn(&[PathBuf], &dyn Fn() -> Result<()>) -> Result<()>;
+type Conclude<'a> = &'a dyn Fn(Accepted, &dyn Fn() -> Result<()>) -> Result<()>;
 
 struct Landing<'a> {
     action: &'a ActionId,
@@ -55,22 +81,30 @@ impl Member {
         result: Option<&str>,
     ) -> Result<Result<String, NotLanded>> {
         let (team, name) = (&self.team, self.name());
-        let conclude = |files: &[PathBuf], publish: &dyn Fn() -> Result<()>| {
+        let conclude = |Accepted { files, commit, by }: Accepted, publish: &dyn Fn() -> Result<()>| {
             let edit = |now: &mut Task| {
                 completion::check_may_complete(team, now, name)?;
                 ensure!(Brief::of(now) == Brief::of(task), "{} {WAS_CHANGED}", task.id);
                 now.change_ids.insert(name.clone(), action.clone());
-                completion::complete(now, name, result, files);
+                completion::complete(now, name, &Finished { result, files, commit });
+                now.accepted_by = by;
                 Ok(())
             };
             tasks::change_with(team, name, action, task.id, edit, publish)?;
             self.jobs.outlive(task.id);
             Ok(())
         };
-        if let Some(files) = self.earlier_landing(task).await? {
+        if let Some(not_landed) = self.hear_review().await? {
+            return Ok(Err(not_landed));
+        }
+        if let Some((commit, files)) = self.earlier_landing(task).await? {
             tasks::change(team, name, action, task.id, |now| {
                 now.change_ids.insert(name.clone(), action.clone());
-                completion::complete_landed(now, name, result, &files)
+                completion::complete_landed(
+                    now,
+                    name,
+                    &Finished { result, files: &files, commit: Some(&commit) },
+                )
             })?;
             return Ok(Ok(String::new()));
         }
@@ -81,14 +115,27 @@ impl Member {
             "{} {WAS_CHANGED}",
             task.id
         );
-        ensure!(!self.awaits_plan()?, NEEDS_PLAN);
+        self.check_plan_approved()?;
         let Some((worktrees, worktree)) = self.worktree().await? else {
             let checks = self.permit_checks(action, Some(task)).await?;
-            if let Some(complaint) = self.run_checks(&self.shell, action, &checks, team.root()).await? {
+            if let Some(complaint) =
+                self.run_checks(&self.shell, action, &checks, Some(task), team.root()).await?
+            {
                 return Ok(Err(NotLanded::Refused(self.blame(task, complaint).await?)));
             }
             let files = self.task_files(task).await;
-            return conclude(&files, &|| Ok(())).map(|()| Ok(String::new()));
+            let mut accepted = Accepted { files: &files, ..Accepted::default() };
+            if self.settings.review.is_some() {
+                let patch = self.shared_patch(task, &files)?;
+                match self
+                    .pass_review(Submission { task, author: name, result, patch: &patch, dir: team.root() })
+                    .await?
+                {
+                    Ok(reviewer) => accepted.by = Some(reviewer),
+                    Err(not_landed) => return Ok(Err(not_landed)),
+                }
+            }
+            return conclude(accepted, &|| Ok(())).map(|()| Ok(String::new()));
         };
         if self.state().task_id() != Some(task.id) {
             self.check_nothing_stranded(worktrees, task).await?;
@@ -141,8 +188,8 @@ impl Member {
         )))
     }
 
-    /// The task's files, if a process that then died has landed it.
-    async fn earlier_landing(&self, task: &Task) -> Result<Option<Vec<PathBuf>>> {
+    /// The task's commit and files, if a process that then died has landed it.
+    async fn earlier_landing(&self, task: &Task) -> Result<Option<(String, Vec<PathBuf>)>> {
         let Some((worktrees, worktree)) = self.worktree().await? else { return Ok(None) };
         if self.state().task_id() != Some(task.id) || task.status == TaskStatus::Completed {
             return Ok(None);
@@ -150,18 +197,20 @@ impl Member {
         self.workspace().await?;
         let tip = worktrees.catch_up().await?;
         self.with_checkout(worktrees, worktree, async |open| {
-            let files = open.earlier_landing(&tip).await?;
-            if files.is_some() {
+            // One that the task knows of is from before it was sent back.
+            let landed =
+                open.earlier_landing(&tip).await?.filter(|(commit, _)| !task.commits.contains(commit));
+            if landed.is_some() {
                 open.mark_landed()?;
             }
-            Ok(files)
+            Ok(landed)
         })
         .await
     }
 
     /// Fails if completing another's task from here would leave its work behind, or land ours in its name.
     async fn check_nothing_stranded(&self, worktrees: &Worktrees, task: &Task) -> Result<()> {
-        let (id, place) = (task.id, Worktrees::task_place(task));
+        let (id, place) = (task.id, worktrees.task_place(task));
         if let Some(own) = self.state().task_id() {
             bail!("your checkout holds the work on {own}. Complete or release that before {id}");
         }
@@ -190,17 +239,25 @@ impl Member {
             Ok((open.has_unlanded_work(&tip).await?, open.own_subject(&tip).await?))
         };
         let (has_work, own_subject) = self.with_checkout(worktrees, worktree, look).await?;
+        if has_work && self.settings.review.is_some() {
+            let why = "Only reviewed work lands, so it needs a task: call task_create, claim_task and complete_task. Your changes go with you.";
+            return Ok(Err(NotLanded::Refused(Refusal::Conflict(why.into()))));
+        }
         if has_work {
+            let conclude = |accepted: Accepted, publish: &dyn Fn() -> Result<()>| {
+                publish()?;
+                let landing = accepted
+                    .commit
+                    .map(|commit| OwnLanding { member: self.name().clone(), commit: commit.into() });
+                // It has landed, and only the report is short of it.
+                let _ = landing.map(|landing| landings::append(&self.team, landing));
+                Ok(())
+            };
             let subject = own_subject
                 .or_else(|| self.last_instruction())
                 .unwrap_or_else(|| format!("Work of {}", self.name()));
-            let landing = Landing {
-                action,
-                task: None,
-                subject: &subject,
-                body: report,
-                conclude: &|_, publish| publish(),
-            };
+            let landing =
+                Landing { action, task: None, subject: &subject, body: report, conclude: &conclude };
             // Its own check may take as long as others', and no call is waiting for it.
             match self.unless_mailed(Box::pin(self.land(worktrees, worktree, &landing))).await.transpose()? {
                 Some(Ok(_)) => {}
@@ -298,12 +355,21 @@ impl Member {
         crash::point("land.combined");
 
         let (mut complaint, mut stayed) = (None, candidate.stayed.clone());
-        if !checks.is_empty() {
+        let patch =
+            if self.settings.review.is_some() { Some(open.patch_of(&candidate).await?) } else { None };
+        let scripts = text::join(checks.iter().map(|check| &check.script), "\0");
+        let checked_state = patch.as_ref().map(|patch| {
+            Digest::of(
+                [landing.action.0.as_bytes(), tip.commit.as_bytes(), scripts.as_bytes(), patch].concat(),
+            )
+        });
+        if !checks.is_empty() && (checked_state.is_none() || checked_state != self.last_passed.get()) {
             if let Some(doubt) = open.objection_to_checked_files(&tip).await? {
                 return Ok(Err(NotLanded::Refused(doubt)));
             }
-            let checked =
-                open.check(async |shell| self.run_checks(shell, landing.action, checks, dir).await).await?;
+            let checked = open
+                .check(async |shell| self.run_checks(shell, landing.action, checks, landing.task, dir).await)
+                .await?;
             complaint = checked.0;
             stayed.extend(checked.1);
         }
@@ -327,12 +393,21 @@ impl Member {
             return Ok(Err(NotLanded::Refused(doubt)));
         }
         crash::point("land.checked");
+        let mut accepted = Accepted { files: &candidate.files, ..Accepted::default() };
+        if let (Some(task), Some(patch)) = (landing.task, &patch) {
+            self.last_passed.set(checked_state);
+            let result = Some(landing.body).filter(|result| !result.is_empty());
+            match self.pass_review(Submission { task, author: self.name(), result, patch, dir }).await? {
+                Ok(reviewer) => accepted.by = Some(reviewer),
+                Err(not_landed) => return Ok(Err(not_landed)),
+            }
+        }
 
         let publication = match open.deliver(&candidate).await? {
             Ok(publication) => publication,
             Err(problem) => return Ok(Err(NotLanded::Blocked(problem))),
         };
-        (landing.conclude)(&candidate.files, &|| publication.publish())?;
+        (landing.conclude)(Accepted { commit: publication.commit(), ..accepted }, &|| publication.publish())?;
         if landing.task.is_some_and(|task| self.state().task_id() == Some(task.id)) {
             // It has landed whatever happens here, and that must be said.
             let _ = open.mark_landed();
@@ -342,9 +417,13 @@ impl Member {
 
     fn commit_message(&self, landing: &Landing) -> String {
         let task = landing.task.map(|task| format!("Task: {}\n", task.id.0)).unwrap_or_default();
+        let team = self.team.name().own().map(|team| format!("Team: {team}\n")).unwrap_or_default();
         let body = text::printable(&text::clip(landing.body.trim(), 20_000));
-        let message =
-            format!("{}\n\n{body}\n\n{task}Member: {}\n", text::one_line(landing.subject, 200), self.name());
+        let message = format!(
+            "{}\n\n{body}\n\n{task}Member: {}\n{team}",
+            text::one_line(landing.subject, 200),
+            self.name()
+        );
         self.shell.keys.redact(&message)
     }
 }

@@ -95,9 +95,13 @@ impl Member {
         let has_waking_mail = delivery.messages.iter().any(|message| message.wakes(name));
         let mut mail =
             IncomingMail { messages: Vec::new(), effects: Vec::new(), has_waking_mail, is_interrupt: false };
+        let mut starts_afresh = false;
         for (message, offset) in delivery.messages.iter().zip(offsets) {
             match &message.kind {
-                MessageKind::Interrupt if message.boss().is_some() => mail.is_interrupt = true,
+                MessageKind::Interrupt if message.boss().is_some() => {
+                    mail.is_interrupt = true;
+                    starts_afresh = message.fresh && message.boss() == Some(Boss::User);
+                }
                 MessageKind::Compact if message.boss().is_some() => {
                     mail.effects.push(Effect::Compact { focus: message.content.clone() })
                 }
@@ -132,6 +136,9 @@ impl Member {
         // One that finds the member idle has no turn to end.
         if mail.is_interrupt && state.is_working() {
             mail.effects.push(Effect::Interrupt);
+        }
+        if starts_afresh {
+            mail.effects.push(Effect::StartAfresh);
         }
         Ok(mail)
     }

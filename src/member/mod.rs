@@ -13,6 +13,7 @@ pub mod mcp;
 mod mcp_client;
 pub mod permissions;
 mod questions;
+mod review;
 mod snapshots;
 
 use std::cell::{Cell, Ref, RefCell};
@@ -23,26 +24,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-
-use crate::config::{Keys, Name, Role, Settings};
-use crate::os::fs::{self, Durability, Obstacle};
-use crate::os::signal::{self, StopSignal};
-use crate::store::ids::ActionId;
-use crate::store::journal::{self, ExitCause, Journal, MemberExit, MemberState, Record};
-use crate::store::member_lock::MemberLock;
-use crate::store::roster::{Roster, RosterEntry, Want};
-use crate::store::task::TaskId;
-use crate::store::{Team, events};
-use crate::team::folders::{self, Folders};
-use crate::team::next_step::{self, Step};
-use crate::team::{exit, profile};
-use crate::text::{self, Digest};
-use crate::workspace::{Capture, Shell};
 use checkout::Checkout;
 use jobs::Jobs;
 use mailbox::Mailbox;
 use mcp::McpServers;
 use snapshots::SnapshotMemory;
+
+use crate::config::{Keys, Name, Role, Settings, TeamName};
+use crate::os::fs::{Durability, Obstacle};
+use crate::os::signal::StopSignal;
+use crate::os::{fs, signal};
+use crate::store::ids::ActionId;
+use crate::store::journal::{ExitCause, Journal, MemberExit, MemberState, Record};
+use crate::store::member_lock::MemberLock;
+use crate::store::roster::{Roster, RosterEntry, Want};
+use crate::store::task::TaskId;
+use crate::store::{Team, events, journal};
+use crate::team::folders::Folders;
+use crate::team::next_step::Step;
+use crate::team::{exit, folders, next_step, profile};
+use crate::text;
+use crate::text::Digest;
+use crate::workspace::{Capture, Shell};
 
 const MAX_OUTPUT_BYTES: usize = 30_000;
 const MAX_MAIL_BYTES: usize = 100_000;
@@ -64,6 +67,8 @@ pub struct Member {
     /// `None` if the model takes no images.
     pub max_image_bytes: Cell<Option<usize>>,
     pub seen: SeenFiles,
+    /// The last work that passed its checks in a checkout, which a review's yes need not have checked again.
+    last_passed: Cell<Option<Digest>>,
     /// An auto-claim that is not on disk yet.
     unsynced_claim: Cell<Option<TaskId>>,
     pub mailbox: Mailbox,
@@ -89,7 +94,8 @@ impl Member {
             keys.withhold_key_of(&model.provider);
         }
         let shell = Shell::of_member(name.clone(), keys, team.temp_dir(name), lock.commands.try_clone()?);
-        shell.set_variable("TEAM_SLOT", entry.slot.to_string());
+        shell.set_variable("TEAM_SLOT", entry.slot.saturating_add(team.first_slot()).to_string());
+        shell.set_variable(TeamName::VARIABLE, team.name().to_string());
         Ok(Self {
             profile,
             shell,
@@ -98,6 +104,7 @@ impl Member {
             folders: Folders::record(&team, settings.workspace),
             max_image_bytes: Cell::default(),
             seen: RefCell::default(),
+            last_passed: Cell::default(),
             unsynced_claim: Cell::default(),
             mailbox: Mailbox::open(&team, name),
             jobs: Jobs::default(),

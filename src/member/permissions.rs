@@ -2,25 +2,41 @@
 
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::Member;
 use crate::config::{Boss, Permissions};
-use crate::os::sandbox::{self, Confinement};
+use crate::os::sandbox;
+use crate::os::sandbox::Confinement;
 use crate::os::watch::Watch;
-use crate::store::approvals::{self, Approval, ApprovalKind};
+use crate::store::approvals;
+use crate::store::approvals::{Approval, ApprovalKind};
 use crate::store::ids::{ActionId, RequestId};
 use crate::store::journal::{Effect, Record, Waiting};
 use crate::team::asking;
 use crate::text::Digest;
 
-pub const NEEDS_PLAN: &str = "you may only read until your plan is approved. Submit one with plan_approval";
-
 impl Member {
     pub fn awaits_plan(&self) -> Result<bool> {
-        Ok(self.profile.require_plan
-            && !self.name().is_lead()
-            && !approvals::open(&self.team)?.state().has_approved_plan(self.name()))
+        if !self.profile.require_plan && !self.name().is_lead() {
+            return Ok(false);
+        }
+        let queue = approvals::open(&self.team)?;
+        let is_asked_of_lead = self.name().is_lead() && queue.state().is_lead_to_plan();
+        Ok(is_asked_of_lead || (self.profile.require_plan && !queue.state().has_approved_plan(self.name())))
+    }
+
+    pub fn check_plan_approved(&self) -> Result<()> {
+        ensure!(
+            !self.awaits_plan()?,
+            "you may only read until your plan is approved. Submit one with {}",
+            self.plan_tool()
+        );
+        Ok(())
+    }
+
+    pub fn plan_tool(&self) -> &'static str {
+        if self.name().is_lead() { "submit_plan" } else { "plan_approval" }
     }
 
     pub fn base_permissions(&self) -> Permissions {
@@ -31,9 +47,14 @@ impl Member {
         Ok(if self.awaits_plan()? { Permissions::ReadOnly } else { self.base_permissions() })
     }
 
-    /// Whether the running call has asked the user. Their verdict binds, even if the mode has changed since.
+    /// Whether the running call waits for a verdict, and so has done nothing yet.
     pub fn awaits_approval(&self) -> bool {
         self.state().protocol.waiting.as_ref().and_then(Waiting::request).is_some()
+    }
+
+    /// Whether it has asked the user for leave. Their verdict binds, even if the mode has changed since.
+    fn awaits_permission(&self) -> bool {
+        matches!(self.state().protocol.waiting, Some(Waiting::Approval(_)))
     }
 
     pub fn may_ask_user(&self) -> bool {
@@ -46,9 +67,7 @@ impl Member {
     }
 
     fn refuse_change(&self) -> Result<()> {
-        if self.awaits_plan()? {
-            bail!(NEEDS_PLAN);
-        }
+        self.check_plan_approved()?;
         bail!("your permissions are read-only")
     }
 
@@ -62,7 +81,7 @@ impl Member {
         }
         let is_listed = permissions != Permissions::ReadOnly && is_allowed(command, &self.settings.allow);
         let needs_asking = (cannot_confine || permissions == Permissions::Ask) && !is_listed;
-        if needs_asking || self.awaits_approval() {
+        if needs_asking || self.awaits_permission() {
             self.ask_user(action, format!("run: {command}")).await?;
         }
         Ok(confinement)
@@ -83,7 +102,7 @@ impl Member {
             self.warn(format_args!("a write was refused: {refusal}"));
             return Err(refusal);
         }
-        if permissions == Permissions::Ask || self.awaits_approval() {
+        if permissions == Permissions::Ask || self.awaits_permission() {
             self.ask_user(action, format!("write {}\n{}", real.display(), change())).await?;
         }
         Ok(())
@@ -99,7 +118,7 @@ impl Member {
         match self.permissions()? {
             Permissions::ReadOnly if !only_reads => self.refuse_change(),
             Permissions::Ask => self.ask_user(action, description).await,
-            _ if self.awaits_approval() => self.ask_user(action, description).await,
+            _ if self.awaits_permission() => self.ask_user(action, description).await,
             _ => Ok(()),
         }
     }
@@ -120,6 +139,7 @@ impl Member {
             detail: self.shell.keys.redact(&detail),
             options: Vec::new(),
             approver: Boss::User,
+            review: None,
             verdict: None,
         };
         // Journalled first: after a crash this says that the tool had not begun.

@@ -32,6 +32,7 @@ impl Member {
             detail: redact(question) + &numbered,
             options,
             approver: Boss::User,
+            review: None,
             verdict: None,
         };
         let task_file = self.state().task_id().map(|task| task.path(&self.team));

@@ -27,7 +27,13 @@ impl Timestamp {
         Self(self.0 + duration.as_secs_f64())
     }
 
-    fn since(self, earlier: Self) -> Duration {
+    /// In the local time zone, in a format of `strftime`'s.
+    pub fn local(self, format: &str) -> String {
+        let time = jiff::Timestamp::from_second(self.0 as i64).unwrap_or_default();
+        time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime(format).to_string()
+    }
+
+    pub fn since(self, earlier: Self) -> Duration {
         Duration::try_from_secs_f64(self.0 - earlier.0).unwrap_or_default()
     }
 }

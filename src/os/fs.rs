@@ -1,14 +1,16 @@
 //! Reading files with a limit, and replacing them in one step.
 
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, ErrorKind, Read};
+use std::fs::{File, OpenOptions};
+use std::io::{ErrorKind, Read};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
+use std::{fs, io};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::os::clock::Timestamp;
 use crate::text::Digest;
 
 pub const MIB: usize = 1 << 20;
@@ -29,6 +31,13 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
         kind if kind.is_dir() => Err(io::Error::other("it is a folder")),
         _ => Err(io::Error::other("it is not a regular file")),
     }
+}
+
+/// The clock that stamps files runs up to one tick behind the real one.
+pub fn was_written_since(path: &Path, time: Timestamp) -> bool {
+    const TICK_SECONDS: f64 = 0.01;
+    let modified = path.symlink_metadata().and_then(|meta| meta.modified());
+    modified.is_ok_and(|at| Timestamp::from(at).0 >= time.0 - TICK_SECONDS)
 }
 
 /// Turns "no such file" into `None`.

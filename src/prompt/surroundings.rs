@@ -63,10 +63,12 @@ impl Surroundings {
         let folder = bounds.workspace.display();
         let mut lines = vec![match own {
             Some((worktrees, _)) => format!(
-                "Folder: {folder}, your own git worktree; commands start there. Task N has the branch team/work/task-N, which starts clean \
-                 from team/main: the user's {} with all work that has landed. Completing a task, or ending a turn without \
-                 one, commits your changes and lands them on team/main. Do not switch branches.",
-                worktrees.repo.followed_branch().unwrap_or_else(|| "branch".into())
+                "Folder: {folder}, your own git worktree; commands start there. Task N has the branch {work}task-N, which starts clean \
+                 from {main}: the user's {} with all work that has landed. Completing a task, or ending a turn without \
+                 one, commits your changes and lands them on {main}. Do not switch branches.",
+                worktrees.repo.followed_branch().unwrap_or_else(|| "branch".into()),
+                work = worktrees.repo.branches.work_prefix(),
+                main = worktrees.repo.branches.main,
             ),
             None => format!(
                 "Folder: {folder}; commands start there. It is shared with the user and the whole team, so {}.",
@@ -83,6 +85,13 @@ impl Surroundings {
         lines.extend(
             check.map(|check| format!("Every task must pass this check, which complete_task runs: {check}")),
         );
+        lines.extend(member.settings.review.clone().map(|reviewer| {
+    format!(
+        "Review: complete_task also gets a yes from the {}, and waits for that at no cost; nobody has to arrange it. \
+         So change files only in a task that you hold.",
+        String::from(reviewer)
+    )
+}));
         Ok(self.0.get_or_init(|| Lasting { text: lines.join("\n"), head }))
     }
 }

@@ -64,8 +64,12 @@ pub fn identity(member: &Member, surroundings: &str) -> Prompt {
     let mut lines =
         vec![format!("You are '{name}', role: {}, team: {}.", member.entry.role, roster.team_name)];
     lines.extend(member.profile.prompt.clone());
-    if member.profile.require_plan && !name.is_lead() {
-        lines.push("For each piece of work you may only read until a plan that you submit with plan_approval is approved.".into());
+    if member.profile.require_plan {
+        let work = if name.is_lead() { "goal" } else { "piece of work" };
+        lines.push(format!(
+            "For each {work} you may only read until a plan that you submit with {} is approved.",
+            member.plan_tool()
+        ));
     }
     if member.base_permissions() == Permissions::ReadOnly {
         lines.push("Your permissions are read-only.".into());

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::{Team, events};
 use crate::config::Name;
 use crate::os::clock::Timestamp;
-use crate::os::fs::{self, Durability, MIB};
-use crate::os::lock;
+use crate::os::fs::{Durability, MIB};
+use crate::os::{fs, lock};
+use crate::store::task::TaskId;
 
 const MAX_ALERTS: usize = 200;
 
@@ -37,6 +38,8 @@ pub enum Concern {
     Unlanded(Name),
     /// This snapshot of the shared workspace found that work had vanished.
     Vanished(u64),
+    /// An undo or a redo of this task has begun, and not ended.
+    Undoing(TaskId),
 }
 
 impl Alert {
@@ -69,6 +72,14 @@ pub fn raise(team: &Team, by: &Name, alert: Alert) -> Result<()> {
         alerts.retain(|old| old.about != alert.about);
         alerts.push(alert);
         alerts.drain(..alerts.len().saturating_sub(MAX_ALERTS));
+    })
+}
+
+/// For what is only true if we die before we clear it.
+pub fn raise_quietly(team: &Team, alert: Alert) -> Result<()> {
+    update(team, |alerts| {
+        alerts.retain(|old| old.about != alert.about);
+        alerts.push(alert);
     })
 }
 

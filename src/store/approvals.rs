@@ -12,6 +12,8 @@ use super::Team;
 use super::ids::{ActionId, RequestId};
 use super::log::{Fold, Log, Timed};
 use crate::config::{Boss, Name};
+use crate::store::task::TaskId;
+use crate::text;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Approval {
@@ -24,7 +26,35 @@ pub struct Approval {
     pub options: Vec<String>,
     pub approver: Boss,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub review: Option<ReviewRequest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verdict: Option<Verdict>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReviewRequest {
+    pub task: TaskId,
+    /// A member, or the user.
+    pub reviewer: Name,
+}
+
+impl Approval {
+    pub fn title(&self) -> String {
+        text::one_line(self.detail.lines().next().unwrap_or_default(), 120)
+    }
+
+    /// The user can stand in for a reviewer that does not answer.
+    pub fn may_be_decided_by(&self, name: &Name) -> bool {
+        match &self.review {
+            Some(review) => name.is_user() || review.reviewer == *name,
+            None => self.approver.name() == *name,
+        }
+    }
+
+    /// Who is asked.
+    pub fn addressee(&self) -> Name {
+        self.review.as_ref().map_or_else(|| self.approver.name(), |review| review.reviewer.clone())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,6 +63,7 @@ pub enum ApprovalKind {
     Plan,
     Tool,
     Question,
+    Review,
 }
 
 impl std::fmt::Display for ApprovalKind {
@@ -46,6 +77,14 @@ pub struct Verdict {
     pub approve: bool,
     pub feedback: String,
     pub answer_id: ActionId,
+    #[serde(default = "Name::user")]
+    pub by: Name,
+}
+
+impl Verdict {
+    pub fn of_user(approve: bool, feedback: impl Into<String>) -> Self {
+        Self { approve, feedback: feedback.into(), answer_id: ActionId::random(), by: Name::user() }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -63,6 +102,10 @@ pub enum ApprovalRecord {
     Lapsed {
         member: Name,
     },
+    /// Whether the lead may only read until the user approves a plan. Any earlier approval ends.
+    LeadToPlan {
+        is_required: bool,
+    },
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -71,6 +114,7 @@ pub struct ApprovalQueue {
     /// Each member's latest request of each kind.
     requests: Vec<Approval>,
     approved: BTreeSet<Name>,
+    is_lead_to_plan: bool,
 }
 
 impl Fold for ApprovalQueue {
@@ -90,10 +134,17 @@ impl Fold for ApprovalQueue {
                     request.verdict = Some(verdict.clone());
                     if request.kind == ApprovalKind::Plan && verdict.approve {
                         self.approved.insert(request.member.clone());
+                        self.is_lead_to_plan &= !request.member.is_lead();
                     }
                 }
             }
             ApprovalRecord::Withdrawn { id } => self.requests.retain(|request| request.id != *id),
+            ApprovalRecord::LeadToPlan { is_required } => {
+                self.requests
+                    .retain(|request| !request.member.is_lead() || request.kind != ApprovalKind::Plan);
+                self.approved.remove(&Name::lead());
+                self.is_lead_to_plan = *is_required;
+            }
             ApprovalRecord::Lapsed { member } => {
                 self.requests.retain(|request| request.member != *member);
                 self.approved.remove(member);
@@ -112,7 +163,21 @@ impl ApprovalQueue {
     }
 
     pub fn open_for(&self, approver: Boss) -> impl Iterator<Item = &Approval> {
-        self.requests.iter().filter(move |request| request.verdict.is_none() && request.approver == approver)
+        self.open().filter(move |request| request.addressee() == approver.name())
+    }
+
+    pub fn open(&self) -> impl Iterator<Item = &Approval> {
+        self.requests.iter().filter(|request| request.verdict.is_none())
+    }
+
+    /// Those that wait for a member, each with that member.
+    pub fn open_reviews(&self) -> impl Iterator<Item = (&Name, &Approval)> {
+        let reviews = self.open().filter_map(|request| Some((&request.review.as_ref()?.reviewer, request)));
+        reviews.filter(|(reviewer, _)| !reviewer.is_user())
+    }
+
+    pub fn is_lead_to_plan(&self) -> bool {
+        self.is_lead_to_plan
     }
 
     /// Whether its last plan went to the user and has not been approved.

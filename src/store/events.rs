@@ -22,6 +22,9 @@ pub struct Event {
     pub member: Name,
     #[serde(flatten)]
     pub what: EventKind,
+    /// The task that it is about, or that its member held.
+    #[serde(skip)]
+    pub task_at_hand: Option<TaskId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -120,7 +123,7 @@ pub fn publish(team: &Team, member: &Name, what: EventKind) {
     if !team.roster().exists() {
         return;
     }
-    let event = Event { time: Timestamp::now(), member: member.clone(), what };
+    let event = Event { time: Timestamp::now(), member: member.clone(), what, task_at_hand: None };
     let _ = lines::encode(&event).and_then(|line| lines::append_without_waiting(&team.events(), &line));
 }
 
@@ -141,6 +144,18 @@ impl EventKind {
             }
             TaskStatus::Failed => Self::TaskFailed { task, subject, reason },
             TaskStatus::Cancelled => Self::TaskCancelled { task, subject },
+        }
+    }
+
+    pub fn task(&self) -> Option<TaskId> {
+        match self {
+            Self::TaskCreated { task, .. }
+            | Self::TaskClaimed { task, .. }
+            | Self::TaskCompleted { task, .. }
+            | Self::TaskReleased { task, .. }
+            | Self::TaskFailed { task, .. }
+            | Self::TaskCancelled { task, .. } => Some(*task),
+            _ => None,
         }
     }
 

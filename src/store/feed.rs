@@ -5,14 +5,15 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::Team;
 use super::events::{Event, EventKind};
 use super::journal::{CallRecord, Effect, Record};
-use super::lines::{self, Line, Lines};
-use super::log::{self, Timed};
+use super::lines::{Line, Lines};
+use super::log::Timed;
+use super::{Team, lines, log};
 use crate::config::Name;
 use crate::os::fs::MIB;
 use crate::os::watch::Changes;
+use crate::store::task::TaskId;
 
 /// How much of each file a new feed goes back over.
 #[derive(Clone, Copy)]
@@ -41,6 +42,7 @@ struct FollowedFile {
     /// The calls of the last reply that have not begun.
     calls: VecDeque<CallRecord>,
     is_in_call: bool,
+    task: Option<TaskId>,
 }
 
 impl Feed {
@@ -59,7 +61,8 @@ impl Feed {
         names.into_iter().for_each(|name| self.add_journal(team, &name, history));
     }
 
-    fn add(&mut self, path: PathBuf, member: Option<Name>, history: History) {
+    /// The journal of `member`, or else a file of events.
+    pub fn add(&mut self, path: PathBuf, member: Option<Name>, history: History) {
         // Starting inside a line is harmless: the fragment does not parse.
         let offset = match history {
             History::None => lines::len(&path),
@@ -74,6 +77,7 @@ impl Feed {
             may_have_more: true,
             calls: VecDeque::new(),
             is_in_call: false,
+            task: None,
         });
     }
 
@@ -140,9 +144,8 @@ impl FollowedFile {
 
     fn parse(&mut self, line: &Line) {
         let Some(member) = &self.member else {
-            return self
-                .queue
-                .extend(line.bytes.as_ref().and_then(|bytes| serde_json::from_slice::<Event>(bytes).ok()));
+            let event = line.bytes.as_ref().and_then(|bytes| serde_json::from_slice::<Event>(bytes).ok());
+            return self.queue.extend(event.map(|event| Event { task_at_hand: event.what.task(), ..event }));
         };
         let Some(Timed { time, mut event }) = Timed::<Record>::parse(line) else { return };
         let mut begun = None;
@@ -156,7 +159,16 @@ impl FollowedFile {
         }
         self.is_in_call = matches!(event, Record::Call { .. })
             || self.is_in_call && !matches!(event, Record::Result { .. });
+        let mut task_at_hand = self.task;
+        for effect in event.effects() {
+            match effect {
+                Effect::Claim { task, .. } => self.task = Some(*task),
+                Effect::Complete | Effect::Drop => self.task = None,
+                _ => {}
+            }
+        }
+        task_at_hand = task_at_hand.or(self.task);
         let events = begun.map(EventKind::of_call).into_iter().chain(EventKind::of_record(event));
-        self.queue.extend(events.map(|what| Event { time, member: member.clone(), what }));
+        self.queue.extend(events.map(|what| Event { time, member: member.clone(), what, task_at_hand }));
     }
 }

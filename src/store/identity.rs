@@ -22,6 +22,7 @@ const ROOT_FILE: &str = "root";
 /// In a path's state folder, with the trust.
 const KNOWN_FILE: &str = "team.json";
 const LOCK_FILE: &str = "team.lock";
+pub(super) const RUN_LOCK_FILE: &str = "run.lock";
 pub(super) const CHECKOUTS_DIR: &str = "checkouts";
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -183,7 +184,8 @@ fn team_files(dir: &Path) -> impl Iterator<Item = std::fs::DirEntry> + use<> {
     entries.filter(|entry| {
         let name = entry.file_name();
         let is_draft = name.as_encoded_bytes().starts_with(b".");
-        !is_draft && ![trust::FILE, KNOWN_FILE, LOCK_FILE].iter().any(|of_path| name == *of_path)
+        !is_draft
+            && ![trust::FILE, KNOWN_FILE, LOCK_FILE, RUN_LOCK_FILE].iter().any(|of_path| name == *of_path)
     })
 }
 

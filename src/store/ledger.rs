@@ -280,6 +280,7 @@ pub fn append_synced(team: &Team, records: &[LedgerRecord]) -> Result<()> {
 /// The present count by member and by task. It is kept out of [`Account`], which has to stay small.
 #[derive(Default)]
 pub struct Breakdown {
+    pub total: Cost,
     pub members: BTreeMap<Name, Cost>,
     pub tasks: BTreeMap<TaskId, Cost>,
     pub unpriced_models: BTreeSet<String>,
@@ -296,16 +297,31 @@ impl Breakdown {
             let (entry, end) = entry?;
             self.offset = end;
             match entry.event {
-                LedgerRecord::Spent { member, task, model, cost, is_price_assumed, .. } => {
-                    self.models_at_assumed_price.extend(is_price_assumed.then(|| model.clone()));
-                    *self.members.entry(member).or_default() += cost;
-                    task.into_iter().for_each(|task| *self.tasks.entry(task).or_default() += cost);
-                    self.unpriced_models.extend((cost.unpriced_requests > 0).then_some(model));
-                }
                 LedgerRecord::Reset => *self = Self { offset: end, ..Self::default() },
-                _ => {}
+                record => self.add(record),
             }
         }
         Ok(())
+    }
+
+    /// Of a stretch of the ledger, whatever resets it holds.
+    pub fn between(team: &Team, start: u64, end: u64) -> Result<Self> {
+        let mut breakdown = Self::default();
+        for entry in log::entries(&team.ledger(), start)? {
+            match entry? {
+                (entry, after) if after <= end => breakdown.add(entry.event),
+                _ => break,
+            }
+        }
+        Ok(breakdown)
+    }
+
+    fn add(&mut self, record: LedgerRecord) {
+        let LedgerRecord::Spent { member, task, model, cost, is_price_assumed, .. } = record else { return };
+        self.models_at_assumed_price.extend(is_price_assumed.then(|| model.clone()));
+        self.total += cost;
+        *self.members.entry(member).or_default() += cost;
+        task.into_iter().for_each(|task| *self.tasks.entry(task).or_default() += cost);
+        self.unpriced_models.extend((cost.unpriced_requests > 0).then_some(model));
     }
 }

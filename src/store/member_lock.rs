@@ -7,8 +7,9 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::Team;
-use crate::config::Name;
-use crate::os::lock::{self, LifeLock};
+use crate::config::{Name, TEAM_LEAD};
+use crate::os::lock;
+use crate::os::lock::LifeLock;
 use crate::os::process::Process;
 
 pub struct MemberLock {
@@ -26,7 +27,7 @@ impl std::error::Error for AlreadyRunning {}
 impl std::fmt::Display for AlreadyRunning {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         let Self(name, holder) = self;
-        write!(f, "{name} is already running as pid {}. `team-lead attach {name}` follows it", holder.pid)
+        write!(f, "{name} is already running as pid {}. `{TEAM_LEAD} attach {name}` follows it", holder.pid)
     }
 }
 

@@ -2,20 +2,25 @@
 
 pub mod alerts;
 pub mod approvals;
+pub mod archived;
 pub mod board;
 pub mod brief;
+pub mod checks;
 pub mod events;
 pub mod feed;
+pub mod goal_log;
 mod identity;
 pub mod ids;
 pub mod images;
 pub mod import;
 pub mod inbox;
 pub mod journal;
+pub mod landings;
 pub mod ledger;
 pub mod lines;
 pub mod log;
 pub mod member_lock;
+mod named_teams;
 mod paths;
 pub mod ready_list;
 pub mod roster;

@@ -3,24 +3,32 @@
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::Result;
 
-use super::identity::{self, Identity};
+use super::identity;
+use super::identity::Identity;
 use super::ids::ActionId;
-use crate::config::{self, Name, invalid};
-use crate::os::fs::{self, write_error};
+use super::named_teams::{NAMED_TEAMS, split_home};
+use crate::config;
+use crate::config::{Name, TeamName, invalid};
+use crate::os::fs;
+use crate::os::fs::write_error;
 use crate::text::Digest;
 
 #[derive(Clone, Debug)]
 pub struct Team {
     root: PathBuf,
+    name: TeamName,
+    /// Holds `.team`, `.tasks` and `.worktrees`. It is the root, unless the team has a name.
+    home: PathBuf,
     state: PathBuf,
 }
 
 impl Team {
     /// The project in `dir`, else the nearest one at or above the current folder. Creates nothing.
-    pub fn find(dir: Option<&Path>) -> Result<Self> {
+    pub fn find(dir: Option<&Path>, name: Option<TeamName>) -> Result<Self> {
         let start = dir.unwrap_or(Path::new("."));
         let here = start.canonicalize().and_then(|here| here.join(".").metadata().map(|_| here));
         let here = here.map_err(|error| {
@@ -35,18 +43,48 @@ impl Team {
         let root = of_checkout
             .as_deref()
             .or_else(|| if dir.is_some() { None } else { above_worktree.or_else(nearest) });
-        let root = root.unwrap_or(&here).to_owned();
-        let state = Identity::new(&root, config::state_dir(&root)?).state_dir()?;
-        Ok(Self { root, state })
+        let (root, found) = split_home(root.unwrap_or(&here));
+        let from_environment = || config::variable(TeamName::VARIABLE).map(|name| name.parse());
+        let name = name.map(Ok).or_else(from_environment).transpose();
+        let name = name.map_err(|problem| invalid(format!("{}: {problem}", TeamName::VARIABLE)))?;
+        Self::in_project(root, name.unwrap_or(found))
     }
 
-    /// The same team, after its project has moved.
-    pub fn at(&self, root: &Path) -> Self {
-        Self { root: root.to_owned(), state: self.state.clone() }
+    pub fn in_project(root: &Path, name: TeamName) -> Result<Self> {
+        let home = name.own().map_or(root.to_owned(), |name| root.join(NAMED_TEAMS).join(name.as_str()));
+        let state = Identity::new(&home, config::state_dir(&home)?).state_dir()?;
+        Ok(Self { root: root.to_owned(), name, home, state })
+    }
+
+    /// The same team, after the folder that holds its `.team` has moved.
+    pub fn at(&self, home: &Path) -> Self {
+        Self { root: split_home(home).0.to_owned(), home: home.to_owned(), ..self.clone() }
+    }
+
+    pub fn name(&self) -> &TeamName {
+        &self.name
+    }
+
+    pub fn home(&self) -> &Path {
+        &self.home
+    }
+
+    /// Whether anything was ever done in it. The default team's folder also holds the named ones.
+    pub fn exists(&self) -> bool {
+        self.roster().exists() || self.inbox_dir().exists() || self.tasks_dir().exists()
+    }
+
+    /// Has another process of ours serve this team.
+    pub fn select_in(&self, command: &mut Command) {
+        command.arg("-C").arg(&self.root).env_remove(TeamName::VARIABLE);
+        command.args(self.name.own().into_iter().flat_map(|name| ["-t", name.as_str()]));
     }
 
     /// Makes whatever is missing of the team's folders.
     pub fn create(&self) -> Result<()> {
+        if self.name.own().is_some() {
+            self.make_home()?;
+        }
         fs::create_private_dir(&self.dir())?;
         self.identity().register(&self.state)?;
         fs::create_private_dir(&self.ready_dir())?;
@@ -79,27 +117,27 @@ impl Team {
     }
 
     pub fn dir(&self) -> PathBuf {
-        self.root.join(".team")
+        self.home.join(".team")
     }
 
     pub fn roster(&self) -> PathBuf {
-        self.root.join(".team/config.json")
+        self.home.join(".team/config.json")
     }
 
     pub fn events(&self) -> PathBuf {
-        self.root.join(".team/events.jsonl")
+        self.home.join(".team/events.jsonl")
     }
 
     pub fn inbox_dir(&self) -> PathBuf {
-        self.root.join(".team/inbox")
+        self.home.join(".team/inbox")
     }
 
     pub fn inbox(&self, name: &Name) -> PathBuf {
-        self.root.join(format!(".team/inbox/{name}.jsonl"))
+        self.home.join(format!(".team/inbox/{name}.jsonl"))
     }
 
     pub fn member_dir(&self, name: &Name) -> PathBuf {
-        self.root.join(format!(".team/members/{name}"))
+        self.home.join(format!(".team/members/{name}"))
     }
 
     pub fn journal(&self, name: &Name) -> PathBuf {
@@ -124,12 +162,16 @@ impl Team {
         self.member_dir(name).join(format!("subagent-{}.jsonl", Digest::of(&call.0)))
     }
 
+    pub fn archive_dir(&self) -> PathBuf {
+        self.dir().join("archive")
+    }
+
     pub fn ready_dir(&self) -> PathBuf {
-        self.root.join(".team/ready")
+        self.home.join(".team/ready")
     }
 
     pub fn lookout_lock(&self) -> PathBuf {
-        self.root.join(".team/lookout.lock")
+        self.home.join(".team/lookout.lock")
     }
 
     pub fn output_dir(&self, name: &Name) -> PathBuf {
@@ -142,16 +184,22 @@ impl Team {
     }
 
     pub fn tasks_dir(&self) -> PathBuf {
-        self.root.join(".tasks")
+        self.home.join(".tasks")
     }
 
     pub fn worktrees_dir(&self) -> PathBuf {
-        self.root.join(".worktrees")
+        self.home.join(".worktrees")
     }
 
     /// Where the members' checkouts are. `.worktrees/` only has links to them.
     pub fn checkouts_dir(&self) -> PathBuf {
         self.state.join(identity::CHECKOUTS_DIR)
+    }
+
+    /// From the project's root.
+    pub fn checkout_link(&self, name: &Name) -> PathBuf {
+        let link = self.worktrees_dir().join(name.as_str());
+        link.strip_prefix(&self.root).unwrap_or(&link).to_owned()
     }
 
     /// Those of the teams that were last seen at this path before this one.
@@ -169,12 +217,19 @@ impl Team {
     }
 
     fn identity(&self) -> Identity<'_> {
-        let of_path = Digest::of(self.root.as_os_str().as_encoded_bytes());
-        Identity::new(&self.root, self.state.with_file_name(of_path.to_string()))
+        let of_path = Digest::of(self.home.as_os_str().as_encoded_bytes());
+        Identity::new(&self.home, self.state.with_file_name(of_path.to_string()))
     }
 
     pub fn state_dir(&self) -> &Path {
         &self.state
+    }
+
+    /// Held by the `run` whose goal the team has. It is needed before the team exists, and goes by its path.
+    pub fn run_lock(&self) -> Result<PathBuf> {
+        let dir = config::state_dir(&self.home)?;
+        fs::create_private_dir(&dir)?;
+        Ok(dir.join(identity::RUN_LOCK_FILE))
     }
 
     pub fn ledger(&self) -> PathBuf {
@@ -188,7 +243,7 @@ impl Team {
     /// What no file tool may write, whatever the permissions.
     pub fn protected(&self) -> Vec<PathBuf> {
         let states = self.state.parent().unwrap_or(&self.state).to_owned();
-        vec![self.dir(), self.tasks_dir(), self.root.join("team.toml"), states]
+        [".team", ".tasks", "team.toml"].iter().map(|name| self.root.join(name)).chain([states]).collect()
     }
 }
 
@@ -198,6 +253,8 @@ impl Team {
         let dir = tempfile::tempdir().unwrap();
         let team = Self {
             root: dir.path().join("project"),
+            name: TeamName::default(),
+            home: dir.path().join("project"),
             state: dir.path().join("state").join(Digest::of("test").to_string()),
         };
         team.create().unwrap();

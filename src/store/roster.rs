@@ -9,9 +9,9 @@ use serde_json::{Map, Value};
 use super::ids::ActionId;
 use super::terms::Terms;
 use super::{Team, is_default};
-use crate::config::{Flags, Name, invalid};
-use crate::os::fs::{self, Durability, MIB};
-use crate::os::lock;
+use crate::config::{Flags, Name, TEAM_LEAD, invalid};
+use crate::os::fs::{Durability, MIB};
+use crate::os::{fs, lock};
 use crate::text;
 
 /// The version of everything under `.team/`.
@@ -64,6 +64,9 @@ pub struct RosterEntry {
     pub fresh_generation: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub spawn_id: Option<ActionId>,
+    /// It has the role that reviews, and so is handed only the tasks that are meant for it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub only_reviews: bool,
     /// A small number of its own, for `TEAM_SLOT`. The lead's is 0.
     #[serde(default)]
     pub slot: u32,
@@ -103,6 +106,7 @@ impl RosterEntry {
             role: role.into(),
             status: RosterStatus::Idle,
             terms: None,
+            only_reviews: false,
             slot: 0,
             want: Want::Running,
             generation: 0,
@@ -133,7 +137,9 @@ impl RosterEntry {
 impl Roster {
     pub fn read(team: &Team) -> Result<Self> {
         let path = team.roster();
-        let Some(text) = fs::read_text(&path, 16 * MIB)? else { return Ok(Self::default()) };
+        let Some(text) = fs::read_text(&path, 16 * MIB)? else {
+            return Ok(Self { team_name: team.name().to_string(), ..Self::default() });
+        };
         let mut roster: Self = serde_json::from_str(&text).map_err(|error| {
             anyhow!("cannot read the roster {}: {error}. Correct it, or move it away", path.display())
         })?;
@@ -234,9 +240,9 @@ impl Roster {
 
     fn unknown(&self, name: &Name) -> anyhow::Error {
         if name.is_lead() {
-            return invalid(
-                "that is for teammates only. `team-lead down` stops the lead, and `team-lead up` starts it",
-            );
+            return invalid(format!(
+                "that is for teammates only. `{TEAM_LEAD} down` stops the lead, and `{TEAM_LEAD} up` starts it"
+            ));
         }
         let names: Vec<Name> = self.names().collect();
         let suggestion = text::suggestion(name.as_str(), names.iter().map(Name::as_str));

@@ -2,27 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::time::Duration;
 
-use anyhow::Result;
-use anyhow::anyhow;
-use anyhow::ensure;
-use serde::Deserialize;
-use serde::Deserializer;
-use serde::Serialize;
-use serde::Serializer;
-use serde_json::Map;
-use serde_json::Value;
+use anyhow::{Result, anyhow, ensure};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::{Map, Value};
 
-use crate::config::Boss;
-use crate::config::Name;
-use crate::config::invalid;
+use crate::config::{Boss, Name, invalid};
+use crate::os::clock::Timestamp;
 use crate::os::fs;
 use crate::os::fs::MIB;
-use crate::store::Team;
 use crate::store::ids::ActionId;
-use crate::store::is_default;
+use crate::store::{Team, is_default};
 
 pub const MAX_FILE_BYTES: usize = MIB;
 const MAX_NOTES: usize = 20;
@@ -177,6 +170,22 @@ pub struct Task {
     /// What happened to it so far, for its next owner.
     #[serde(deserialize_with = "one_or_many", skip_serializing_if = "is_default")]
     pub notes: Vec<String>,
+    /// Those with which it landed: more than one if it was sent back.
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "is_default")]
+    pub commits: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub claimed_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub completed_at: Option<Timestamp>,
+    /// Who has said yes to it as it was completed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub accepted_by: Option<Name>,
+    /// How often its reviewer has said no.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rejections: u32,
+    /// Set while its change is undone: the status that it had.
+    #[serde(skip_serializing_if = "is_default")]
+    pub undone_from: Option<TaskStatus>,
     #[serde(skip_serializing_if = "is_default")]
     pub check_failures: u32,
     #[serde(skip_serializing_if = "is_default")]
@@ -202,8 +211,11 @@ pub struct Task {
 impl Task {
     /// `None` if there is no such file.
     pub fn find(team: &Team, id: TaskId) -> Result<Option<Self>> {
-        let path = id.path(team);
-        let Some(text) = fs::read_text(&path, MAX_FILE_BYTES)? else { return Ok(None) };
+        Self::find_at(&id.path(team), id)
+    }
+
+    pub(super) fn find_at(path: &Path, id: TaskId) -> Result<Option<Self>> {
+        let Some(text) = fs::read_text(path, MAX_FILE_BYTES)? else { return Ok(None) };
         let task: Self = serde_json::from_str(&text).map_err(|error| {
             anyhow!("{}:{}: not a task: {error}. Correct the file or remove it", path.display(), error.line())
         })?;
@@ -238,6 +250,16 @@ impl Task {
         Ok(bytes)
     }
 
+    /// What snapshots know its work by. Empty before its first claim.
+    pub fn work(&self) -> &str {
+        self.work_id.as_ref().map_or("", |id| &id.0)
+    }
+
+    /// From its first claim to its completion.
+    pub fn duration(&self) -> Option<Duration> {
+        Some(self.completed_at?.since(self.claimed_at?))
+    }
+
     pub fn is_held_by(&self, name: &Name) -> bool {
         self.status == TaskStatus::InProgress && self.owner.as_ref() == Some(name)
     }
@@ -257,7 +279,16 @@ impl Task {
         if !self.status.is_open() {
             self.check_failures = 0;
             self.owner_failures = 0;
+            self.rejections = 0;
             self.result = None;
+            self.accepted_by = None;
+            self.completed_at = None;
+        }
+        // It starts over, and a later undo must not take the old change out twice.
+        if self.undone_from.take().is_some() {
+            self.commits.clear();
+            self.files.clear();
+            self.work_id = None;
         }
         self.status = TaskStatus::Pending;
         self.owner = None;

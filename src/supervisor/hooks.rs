@@ -7,13 +7,13 @@ use anyhow::Result;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use crate::config::{Hook, Keys, Name};
+use crate::config::{Hook, Keys, Name, TeamName};
 use crate::os::sandbox::Confinement;
 use crate::os::watch::Changes;
 use crate::os::{fs, signal};
-use crate::store::events::{self, Event};
+use crate::store::events::Event;
 use crate::store::feed::{Feed, History};
-use crate::store::{Team, lines};
+use crate::store::{Team, events, lines};
 use crate::text;
 use crate::workspace::{Capture, CommandEnd, Shell};
 
@@ -90,6 +90,7 @@ impl Hooks {
 async fn run(team: &Team, shell: &Shell, script: &str, event: &Event) -> Result<()> {
     let mut command = shell.bash(script, team.root())?;
     command.stdin(fs::anonymous(&lines::encode(event)?)?).env("TEAM_MEMBER", event.member.as_str());
+    command.env(TeamName::VARIABLE, team.name().to_string());
     let mut output = Capture::new(400, None, &shell.keys);
     let exit = shell
         .start_piped(command, &Confinement::FullAccess)?

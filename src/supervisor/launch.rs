@@ -50,7 +50,7 @@ impl Launcher {
         let log = team.stderr_log(name);
         let stderr = std::fs::File::create(&log).map_err(|error| fs::write_error(&log, error))?;
         let mut command = Command::new(&self.program);
-        command.arg(name.as_str()).arg("--supervised").arg("-C").arg(team.root()).current_dir(team.root());
+        team.select_in(command.arg(name.as_str()).arg("--supervised").current_dir(team.root()));
         for variable in self.keys.variables() {
             command.env_remove(variable);
         }

@@ -4,7 +4,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::config::Name;
 use crate::os::clock::Timestamp;
-use crate::store::events::{self, EventKind};
+use crate::store::events;
+use crate::store::events::EventKind;
+use crate::team::goals;
 use crate::team::settle::{Scope, Settlement};
 use crate::team::view::TeamView;
 
@@ -27,6 +29,9 @@ impl Settling {
         let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if has_worked_since(view, *last) {
             *last = Timestamp::now();
+            if let Err(error) = goals::end_settled(view) {
+                events::warn(&view.team, &Name::lead(), error.context("cannot record how the goal ended"));
+            }
             let Settlement { lead_failure, budget_reached, work_left, needs_approval } =
                 view.judge(&Scope::default());
             let work_left = lead_failure.into_iter().chain(budget_reached).chain(work_left).collect();

@@ -25,7 +25,7 @@ pub struct Archive<'a> {
 impl<'a> Archive<'a> {
     pub fn new(team: &'a Team) -> Self {
         let now = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ").to_string();
-        Self { team, dir: team.dir().join("archive").join(now) }
+        Self { team, dir: team.archive_dir().join(now) }
     }
 
     fn place(&self, folder: &str, path: &Path) -> Result<PathBuf> {

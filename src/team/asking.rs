@@ -2,14 +2,16 @@
 
 use anyhow::Result;
 
-use crate::config::{Boss, Name, invalid};
+use crate::config::{Boss, Name, TEAM_LEAD, invalid};
+use crate::os::crash;
 use crate::os::fs::Durability;
-use crate::store::Team;
-use crate::store::approvals::{self, Approval, ApprovalKind, ApprovalQueue, ApprovalRecord, Verdict};
-use crate::store::events::{self, EventKind};
+use crate::store::approvals::{Approval, ApprovalKind, ApprovalQueue, ApprovalRecord, Verdict};
+use crate::store::events::EventKind;
 use crate::store::ids::{ActionId, RequestId};
+use crate::store::inbox::Attempt;
 use crate::store::inbox::message::{MAX_CONTENT_BYTES, Message, MessageKind};
-use crate::store::inbox::{self, Attempt};
+use crate::store::{Team, approvals, events, inbox};
+use crate::team::reviews;
 use crate::text;
 
 /// Queues a request and announces it. Asking twice with one id is asking once.
@@ -19,12 +21,21 @@ pub fn ask(team: &Team, request: &Approval) -> Result<()> {
         let is_new = queue.find(id).is_none();
         // Before the request can make the team settle, or `run` might end with the event unsent.
         if is_new && *approver == Boss::User {
-            let reason = if *kind == ApprovalKind::Plan { format!("plan: {detail}") } else { detail.clone() };
+            let reason = match kind {
+                ApprovalKind::Plan => format!("plan: {detail}"),
+                ApprovalKind::Review => format!("review: {}", request.title()),
+                ApprovalKind::Tool | ApprovalKind::Question => detail.clone(),
+            };
             events::publish(
                 team,
                 member,
                 EventKind::NeedsUser { id: Some(id.clone()), kind: Some(*kind), reason },
             );
+        }
+        // Under the lock, which a verdict needs too. If we die after it, it is only sent twice.
+        if let Some(mail) = reviews::mail_to_reviewer(request).filter(|_| is_new) {
+            inbox::send(team, &request.addressee(), &mail, Attempt::First)?;
+            crash::point("review.mailed");
         }
         Ok((is_new.then(|| ApprovalRecord::Asked(request.clone())), is_new))
     })?;
@@ -38,13 +49,13 @@ pub fn ask(team: &Team, request: &Approval) -> Result<()> {
 }
 
 /// Approves or denies. A question can only be denied.
-pub fn answer(team: &Team, by: Boss, id: &RequestId, verdict: Verdict) -> Result<Approval> {
+pub fn answer(team: &Team, id: &RequestId, verdict: Verdict) -> Result<Approval> {
     let is_question =
         approvals::open(team)?.state().find(id).is_some_and(|request| request.kind == ApprovalKind::Question);
-    if is_question && verdict.approve && by == Boss::User {
-        return Err(invalid(format!("{id} is a question. Use `team-lead answer {id} TEXT`")));
+    if is_question && verdict.approve && verdict.by.is_user() {
+        return Err(invalid(format!("{id} is a question. Use `{TEAM_LEAD} answer {id} TEXT`")));
     }
-    decide(team, by, id, verdict)
+    decide(team, id, verdict)
 }
 
 /// Returns who asked, and the answer, for which the number of an option may stand.
@@ -53,7 +64,7 @@ pub fn answer_question(team: &Team, id: &RequestId, text: &str) -> Result<(Name,
     if let Some(kind) =
         request.as_ref().map(|request| request.kind).filter(|kind| *kind != ApprovalKind::Question)
     {
-        return Err(invalid(format!("{id} is a {kind}. Use `team-lead approve {id}` or `deny {id}`")));
+        return Err(invalid(format!("{id} is a {kind}. Use `{TEAM_LEAD} approve {id}` or `deny {id}`")));
     }
     if text.is_empty() || text.len() > MAX_CONTENT_BYTES / 2 {
         return Err(invalid("an answer must have some text, and at most 512 KiB"));
@@ -69,18 +80,22 @@ pub fn answer_question(team: &Team, id: &RequestId, text: &str) -> Result<(Name,
         text.parse::<usize>().ok().and_then(|number| options?.into_iter().nth(number.checked_sub(1)?));
     if chosen.is_none() && has_only_words && text.parse::<u8>().is_ok_and(|number| number < 10) {
         return Err(invalid(format!(
-            "{id} has no option {text}. `team-lead approvals` lists them; or answer in words"
+            "{id} has no option {text}. `{TEAM_LEAD} approvals` lists them; or answer in words"
         )));
     }
     let feedback = chosen.unwrap_or_else(|| text.into());
-    let verdict = Verdict { approve: true, feedback: feedback.clone(), answer_id: ActionId::random() };
-    Ok((decide(team, Boss::User, id, verdict)?.member, feedback))
+    Ok((decide(team, id, Verdict::of_user(true, &feedback))?.member, feedback))
 }
 
-/// Records a verdict, if `by` is the request's approver and it is still open.
-fn decide(team: &Team, by: Boss, id: &RequestId, verdict: Verdict) -> Result<Approval> {
+/// Records a verdict, if it is its giver's to give and the request is still open.
+fn decide(team: &Team, id: &RequestId, verdict: Verdict) -> Result<Approval> {
+    let by = verdict.by.clone();
     let unknown = |queue: &ApprovalQueue| {
-        let open: Vec<&str> = queue.open_for(by).map(|request| request.id.0.as_str()).collect();
+        let open: Vec<&str> = queue
+            .open()
+            .filter(|request| request.may_be_decided_by(&by))
+            .map(|request| request.id.0.as_str())
+            .collect();
         let waiting = if open.is_empty() {
             "Nothing waits for you".into()
         } else {
@@ -95,22 +110,17 @@ fn decide(team: &Team, by: Boss, id: &RequestId, verdict: Verdict) -> Result<App
     let request = queue.update(Durability::Synced, |queue| {
         let request = queue.find(id).ok_or_else(|| unknown(queue))?.clone();
         anyhow::ensure!(
-            request.approver == by,
+            request.may_be_decided_by(&by),
             "request {id} is for the {} to answer",
-            request.approver.name()
+            request.addressee()
         );
         match &request.verdict {
             None => {
                 // As the user's mail it speaks for them, and outlasts a compaction. It goes first, to
                 // be there when the verdict wakes the member.
                 if request.kind == ApprovalKind::Question && verdict.approve {
-                    let content = format!(
-                        "{}\n(In answer to: {})",
-                        verdict.feedback,
-                        text::one_line(request.detail.lines().next().unwrap_or_default(), 120)
-                    );
-                    let message =
-                        Message { quiet: true, ..Message::new(MessageKind::Message, &by.name(), content) };
+                    let content = format!("{}\n(In answer to: {})", verdict.feedback, request.title());
+                    let message = Message { quiet: true, ..Message::new(MessageKind::Message, &by, content) };
                     inbox::send(team, &request.member, &message, Attempt::First)?;
                 }
                 Ok((Some(ApprovalRecord::Answered { id: id.clone(), verdict: verdict.clone() }), request))
@@ -127,7 +137,7 @@ fn decide(team: &Team, by: Boss, id: &RequestId, verdict: Verdict) -> Result<App
         }
     })?;
     if request.kind == ApprovalKind::Plan {
-        let message = Message::new(MessageKind::PlanApprovalResponse, &by.name(), &verdict.feedback)
+        let message = Message::new(MessageKind::PlanApprovalResponse, &by, &verdict.feedback)
             .with_id(verdict.answer_id);
         let message = Message {
             request_id: Some(id.clone()),
@@ -150,4 +160,26 @@ pub fn lapse(team: &Team, member: &Name) -> Result<()> {
         queue.append(&ApprovalRecord::Lapsed { member: member.clone() }, Durability::Synced)?;
     }
     Ok(())
+}
+
+/// Opens or closes the lead's gate, and ends the approval of any earlier plan of its.
+pub fn require_plan_of_lead(team: &Team, is_required: bool) -> Result<()> {
+    let mut queue = approvals::open(team)?;
+    let was_required = queue.state().is_lead_to_plan();
+    if is_required || was_required || queue.state().knows(&Name::lead()) {
+        queue.append(&ApprovalRecord::LeadToPlan { is_required }, Durability::Synced)?;
+    }
+    let content = match is_required {
+        true => {
+            "The user wants to approve your plan first. Look, then call submit_plan with your split into tasks and teammates. Until it is approved you can change and start nothing."
+        }
+        false if was_required => "The user no longer wants a plan first.",
+        false => return Ok(()),
+    };
+    inbox::send(
+        team,
+        &Name::lead(),
+        &Message { quiet: true, ..Message::notice(ActionId::random(), content) },
+        Attempt::First,
+    )
 }

@@ -1,7 +1,7 @@
 //! The budget rule. A request reserves its worst case before it is sent, so that racing members
 //! cannot overshoot.
 
-use crate::config::{Budget, Name, Usd};
+use crate::config::{Budget, Name, TEAM_LEAD, Usd};
 use crate::os::clock::Timestamp;
 use crate::store::ledger::{Account, Amount};
 use crate::text;
@@ -51,7 +51,7 @@ pub fn decide(account: &Account, intent: &Intent, now: Timestamp) -> Decision {
     let mut reply_tokens = intent.reply_tokens;
     if let Some((budget, spent)) = intent.own_budget {
         let Some(longest) = longest_reply(spent, budget) else {
-            let remedy = "Raise it in team.toml, or run `team-lead cost --reset`";
+            let remedy = format!("Raise it in team.toml, or run `{TEAM_LEAD} cost --reset`");
             let reason = format!("the budget of {member} is reached ({}). {remedy}", describe(spent, budget));
             return Decision::Exhausted { reason };
         };
@@ -59,7 +59,7 @@ pub fn decide(account: &Account, intent: &Intent, now: Timestamp) -> Decision {
     }
     let spent = account.spent.amount();
     let Some(longest) = longest_reply(spent, team_budget) else {
-        let remedy = "`team-lead budget USD` raises it";
+        let remedy = format!("`{TEAM_LEAD} budget USD` raises it");
         let reason = format!("the team's budget is reached ({}). {remedy}", describe(spent, team_budget));
         return Decision::Exhausted { reason };
     };

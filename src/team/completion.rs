@@ -1,16 +1,19 @@
 //! Who may complete a task, and what a passed or a failed check does to it.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 
 use super::tasks;
 use crate::config::Name;
+use crate::os::clock::Timestamp;
 use crate::store::Team;
 use crate::store::task::{Task, TaskStatus};
 use crate::text;
 
 pub const MAX_CHECK_FAILURES: u32 = 3;
+pub const MAX_REJECTIONS: u32 = 3;
 
 pub fn check_may_complete(team: &Team, task: &Task, name: &Name) -> Result<()> {
     let id = task.id;
@@ -25,25 +28,38 @@ pub fn check_may_complete(team: &Team, task: &Task, name: &Name) -> Result<()> {
     let blockers = tasks::blockers_on_disk(team, task);
     ensure!(
         blockers.is_empty(),
-        "{id} is blocked by {}. It can be completed after that, or once task_update has changed its blockedBy",
+        "{id} is blocked by {}. To wait for that at no cost, call complete_task again with wait_for. task_update changes its blockedBy",
         blockers.join(", ")
     );
     Ok(())
 }
 
-pub fn complete(task: &mut Task, name: &Name, result: Option<&str>, files: &[PathBuf]) {
+/// What a member hands in.
+pub struct Finished<'a> {
+    pub result: Option<&'a str>,
+    pub files: &'a [PathBuf],
+    pub commit: Option<&'a str>,
+}
+
+pub fn complete(task: &mut Task, name: &Name, finished: &Finished) {
     task.status = TaskStatus::Completed;
+    task.completed_at = Some(Timestamp::now());
     task.owner.get_or_insert_with(|| name.clone());
-    task.result = result.map(|result| text::clip(result, 20_000).into_owned());
-    task.files = files.iter().take(1000).map(|path| path.to_string_lossy().as_ref().into()).collect();
+    task.result = finished.result.map(|result| text::clip(result, 20_000).into_owned());
+    // Work that was sent back adds to what has landed.
+    let earlier = if task.commits.is_empty() { Vec::new() } else { std::mem::take(&mut task.files) };
+    let files = finished.files.iter().map(|path| path.to_string_lossy().as_ref().into());
+    task.files = files.chain(earlier).collect::<BTreeSet<PathBuf>>().into_iter().take(1000).collect();
+    let commit = finished.commit.map(str::to_owned).filter(|commit| !task.commits.contains(commit));
+    task.commits.extend(commit);
 }
 
 /// For work that landed just before its process died. What has landed is completed, whatever was decided since.
-pub fn complete_landed(task: &mut Task, name: &Name, result: Option<&str>, files: &[PathBuf]) -> Result<()> {
+pub fn complete_landed(task: &mut Task, name: &Name, finished: &Finished) -> Result<()> {
     if !task.status.is_open() {
         task.add_note(&format!("It had landed already when it was marked {}.", task.status));
     }
-    complete(task, name, result, files);
+    complete(task, name, finished);
     Ok(())
 }
 
@@ -53,5 +69,14 @@ pub fn count_failed_check(task: &mut Task, complaint: &str) {
         task.fail(&format!("its check failed {MAX_CHECK_FAILURES} times. {complaint}"));
     } else {
         task.add_note(complaint);
+    }
+}
+
+pub fn count_rejection(task: &mut Task, rejection: &str) {
+    task.rejections = task.rejections.saturating_add(1);
+    if task.rejections >= MAX_REJECTIONS {
+        task.fail(&format!("its review said no {MAX_REJECTIONS} times. {rejection}"));
+    } else {
+        task.add_note(rejection);
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 
-use crate::config::{Name, WorkspaceMode};
+use crate::config::{Name, TEAM_LEAD, WorkspaceMode};
 use crate::os::fs::FileId;
 use crate::store::{Team, events, member_lock};
 
@@ -44,11 +44,11 @@ impl Folders {
         let Some((lost, _)) = self.known.iter().find(|(path, id)| FileId::of(path) != Some(*id)) else {
             return Ok(());
         };
-        if let Some(root) = self.new_root() {
+        if let Some(home) = self.new_home() {
             bail!(
-                "{} was moved to {} under the running team, so it has stopped. `team-lead run` there goes on with the work",
+                "{} was moved to {} under the running team, so it has stopped. `{TEAM_LEAD} run` there goes on with the work",
                 self.team.root().display(),
-                root.display()
+                self.team.at(&home).root().display()
             );
         }
         Err(gone(&self.team, lost))
@@ -57,13 +57,13 @@ impl Folders {
     /// Puts the reason for a stop among the team's events, wherever those are now. That is the
     /// lead's job, if there is one.
     pub fn report(&self, member: &Name, error: &anyhow::Error) {
-        let team = self.new_root().map_or_else(|| self.team.clone(), |root| self.team.at(&root));
+        let team = self.new_home().map_or_else(|| self.team.clone(), |home| self.team.at(&home));
         if member.is_lead() || member_lock::holder(&team, &Name::lead()).is_none() {
             events::warn(&team, member, error);
         }
     }
 
-    fn new_root(&self) -> Option<PathBuf> {
+    fn new_home(&self) -> Option<PathBuf> {
         let now =
             std::fs::read_link(format!("/proc/self/fd/{}", self.team_dir.as_ref()?.as_raw_fd())).ok()?;
         let has_moved = now.ends_with(".team") && now != self.team.dir();

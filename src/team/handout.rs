@@ -39,7 +39,7 @@ impl Claimants {
     }
 
     pub fn is_meant_for(&self, entry: &RosterEntry) -> bool {
-        self.reserved_for.as_ref().is_none_or(|assignee| entry.answers_to(assignee))
+        self.reserved_for.as_ref().map_or(!entry.only_reviews, |assignee| entry.answers_to(assignee))
     }
 
     /// Not one that has released it, unless it was assigned to that member by name since.

@@ -10,11 +10,12 @@ use super::pending_mail::Pending;
 use super::status::StartWhen;
 use super::tasks;
 use super::view::{MemberView, TeamView};
-use crate::config::Boss;
+use crate::config::{Boss, TEAM_LEAD};
 use crate::os::clock::Timestamp;
 use crate::os::watch::Changes;
 use crate::store::alerts;
 use crate::store::approvals::{Approval, ApprovalKind};
+use crate::store::goal_log::GoalOutcome;
 use crate::store::ids::ActionId;
 use crate::store::inbox::message::Message;
 use crate::store::journal::{Halt, MemberState, Waiting};
@@ -30,6 +31,17 @@ pub struct Settlement {
     pub work_left: Vec<String>,
     /// Whether some of that is a request to the user.
     pub needs_approval: bool,
+}
+
+impl Settlement {
+    pub fn outcome(&self) -> GoalOutcome {
+        match self {
+            Self { lead_failure: Some(_), .. } => GoalOutcome::Failed,
+            Self { budget_reached: Some(_), .. } => GoalOutcome::BudgetReached,
+            Self { work_left, .. } if work_left.is_empty() => GoalOutcome::Done,
+            _ => GoalOutcome::WorkLeft,
+        }
+    }
 }
 
 /// What a verdict is about. The default is everything.
@@ -83,6 +95,10 @@ impl TeamView {
         self.board.summaries().any(|(_, task)| task.status.is_open())
             || self.members().any(is_at_work)
             || self.lead_has_results_to_answer()
+    }
+
+    pub fn has_turn_open(&self) -> bool {
+        self.members().any(|member| member.state().conversation.turn.is_some())
     }
 
     fn lead_has_results_to_answer(&self) -> bool {
@@ -180,12 +196,34 @@ impl TeamView {
             let Approval { member, kind, .. } = request;
             settlement.work_left.push(match kind {
                 ApprovalKind::Question => {
-                    format!("{member} waits for `team-lead answer {id} TEXT`:\n{}", request.detail)
+                    format!("{member} waits for `{TEAM_LEAD} answer {id} TEXT`:\n{}", request.detail)
+                }
+                ApprovalKind::Plan if member.is_lead() => {
+                    format!(
+                        "the lead's plan waits for `{TEAM_LEAD} approve {id}` or `deny {id} REASON`:\n{}",
+                        request.detail
+                    )
+                }
+                ApprovalKind::Review => {
+                    format!("{member} waits for `{TEAM_LEAD} review`, or `approve {id}`: {}", request.title())
                 }
                 ApprovalKind::Plan | ApprovalKind::Tool => {
-                    format!("{member} waits for `team-lead approve {id}` ({kind}: {detail})")
+                    format!("{member} waits for `{TEAM_LEAD} approve {id}` ({kind}: {detail})")
                 }
             });
+        }
+        for (reviewer, request @ Approval { id, .. }) in self.approvals.state().open_reviews() {
+            settlement.work_left.push(format!(
+        "{reviewer} has not reviewed {}. `{TEAM_LEAD} review`, or `approve {id}`, decides in its place", request.title()
+    ));
+        }
+        if self.approvals.state().is_lead_to_plan()
+            && self.lead.state().protocol.plan.is_none()
+            && scope.wants_answer
+        {
+            settlement
+                .work_left
+                .push("the lead was to submit a plan, and none is approved, so nothing was changed".into());
         }
         let is_recent = |member: &MemberView| {
             let last_mail = self.team.inbox(member.name()).metadata().and_then(|meta| meta.modified());
@@ -249,7 +287,7 @@ impl TeamView {
         if !self.lead_runs() && (lacks_answer || !settlement.work_left.is_empty()) {
             settlement
                 .work_left
-                .push("no lead is running. `team-lead run` starts one, and goes on with the work".into());
+                .push(format!("no lead is running. `{TEAM_LEAD} run` starts one, and goes on with the work"));
         }
         settlement
     }

@@ -3,16 +3,16 @@
 use anyhow::{Result, bail};
 
 use super::{asking, profile};
-use crate::config::{Boss, Flags, Name, Settings, invalid};
+use crate::config::{Boss, Flags, Name, Settings, TEAM_LEAD, invalid};
 use crate::os::{crash, fs};
-use crate::store::events::{self, EventKind};
+use crate::store::events::EventKind;
 use crate::store::ids::ActionId;
+use crate::store::inbox::Attempt;
 use crate::store::inbox::message::Message;
-use crate::store::inbox::{self, Attempt};
 use crate::store::journal::Journal;
 use crate::store::roster::{Roster, RosterEntry, Want};
 use crate::store::terms::Terms;
-use crate::store::{Team, member_lock};
+use crate::store::{Team, events, inbox, member_lock};
 use crate::text;
 
 pub struct SpawnRequest {
@@ -70,6 +70,7 @@ pub fn spawn(
         } else {
             entry.ask_for_restart();
         }
+        entry.only_reviews = settings.is_reviewing_role(&terms.role);
         entry.role = terms.role;
         entry.spawn_id = Some(id.clone());
         if old.is_some() {
@@ -158,7 +159,7 @@ pub fn add_declared_members(team: &Team, settings: &Settings, flags: &Flags) -> 
             if profile::has_lost_terms(team, entry)? {
                 let name = &entry.name;
                 let problem = format!(
-                    "the terms that {name} was spawned with are not in {}, so it is read-only. `team-lead spawn {name} --permissions MODE` gives it new ones",
+                    "the terms that {name} was spawned with are not in {}, so it is read-only. `{TEAM_LEAD} spawn {name} --permissions MODE` gives it new ones",
                     team.state_dir().display()
                 );
                 events::warn(team, name, problem);
@@ -183,6 +184,7 @@ pub fn add_declared_members(team: &Team, settings: &Settings, flags: &Flags) -> 
         }
         for entry in &mut roster.members {
             fs::create_private_dir(&team.member_dir(&entry.name))?;
+            entry.only_reviews = settings.is_reviewing_role(&entry.role);
             if entry.want == Want::Paused {
                 entry.want = Want::Running;
             }

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::view::{MemberView, TeamView};
-use crate::config::Name;
+use crate::config::{Name, TEAM_LEAD};
 use crate::os::clock;
 use crate::os::process::Process;
 use crate::os::watch::Watch;
@@ -155,7 +155,7 @@ impl MemberView {
                 _ => {}
             }
             if tokio::time::timeout_at(deadline, watch.changed()).await.is_err() {
-                bail!("{name} has not started after {}; see `team-lead logs {name}`", text::span(patience));
+                bail!("{name} has not started after {}; see `{TEAM_LEAD} logs {name}`", text::span(patience));
             }
             member.refresh(team)?;
         }
@@ -199,6 +199,9 @@ impl MemberView {
             (_, Some(Waiting::Question(id)), _) => {
                 (MemberStatus::Waiting, format!("needs an answer to question {id}"))
             }
+            (_, Some(Waiting::Review(id)), _) => {
+                (MemberStatus::Waiting, format!("its work needs review {id}"))
+            }
             (.., Some(tool)) => busy_with(tool),
             _ if state.is_working() => busy_with("thinking"),
             _ => match &state.protocol.plan {
@@ -219,7 +222,7 @@ impl MemberView {
         let cause = state.process.exit.as_ref().map(|exit| exit.cause);
         match (self.start_when(), cause, &state.protocol.halt) {
             (.., Some(Halt::Failed(reason))) => (MemberStatus::Failed, reason.clone()),
-            _ if self.name().is_lead() => (MemberStatus::Shutdown, "`team-lead up` starts it".into()),
+            _ if self.name().is_lead() => (MemberStatus::Shutdown, format!("`{TEAM_LEAD} up` starts it")),
             (StartWhen::Asked, Some(ExitCause::Failed), _) => (MemberStatus::Failed, detail("")),
             (StartWhen::Asked, ..) => (MemberStatus::Shutdown, detail("stopped")),
             (StartWhen::ThereIsWork, ..) => (MemberStatus::Shutdown, detail("idled out")),

@@ -6,16 +6,17 @@ use anyhow::{Result, bail};
 
 use super::handout::Claimants;
 use crate::config::{Name, invalid};
-use crate::os::crash;
-use crate::os::fs::{self, Draft, Durability};
-use crate::store::events::{self, EventKind};
+use crate::os::clock::Timestamp;
+use crate::os::fs::{Draft, Durability};
+use crate::os::{crash, fs};
+use crate::store::events::EventKind;
 use crate::store::ids::ActionId;
+use crate::store::inbox::Attempt;
 use crate::store::inbox::message::Message;
-use crate::store::inbox::{self, Attempt};
 use crate::store::ready_list::Listed;
 use crate::store::roster::{Roster, RosterEntry, Want};
 use crate::store::task::{Task, TaskId, TaskStatus};
-use crate::store::{Team, board};
+use crate::store::{Team, board, events, inbox};
 use crate::text;
 
 pub const MAX_RELEASES: u32 = 3;
@@ -234,6 +235,7 @@ pub fn claim_first(team: &Team, entry: &RosterEntry, listed: &Listed) -> Result<
 fn take(team: &Team, name: &Name, mut task: Task, durability: Durability) -> Result<Task> {
     if !task.is_held_by(name) || task.work_id.is_none() {
         task.work_id.get_or_insert_with(ActionId::random);
+        task.claimed_at.get_or_insert_with(Timestamp::now);
         task.status = TaskStatus::InProgress;
         task.owner = Some(name.clone());
         fs::replace(&task.id.path(team), &task.encode()?, durability)?;

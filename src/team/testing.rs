@@ -110,6 +110,7 @@ impl TestTeam {
         let id = RequestId(id.into());
         let detail = String::new();
         self.approvals(ApprovalRecord::Asked(Approval {
+            review: None,
             id,
             member: name(member),
             kind,

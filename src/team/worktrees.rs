@@ -7,18 +7,19 @@ use anyhow::Result;
 
 use super::board_view::{BoardView, TaskSummary};
 use super::tasks;
-use crate::config::{Keys, Name, invalid};
+use crate::config::{Keys, Name, TEAM_LEAD, invalid};
 use crate::os::process::Process;
 use crate::os::sandbox::Confinement;
-use crate::store::alerts::{self, Alert, Concern};
+use crate::store::alerts::{Alert, Concern};
 use crate::store::ids::ActionId;
 use crate::store::roster::Roster;
 use crate::store::task::{Task, TaskId, TaskStatus};
-use crate::store::{Team, board, member_lock};
+use crate::store::{Team, alerts, board, member_lock};
 use crate::text;
 use crate::workspace::Shell;
+use crate::workspace::git::branches::Branches;
 use crate::workspace::git::follow::{CaughtUp, Tip};
-use crate::workspace::git::repo::{BranchOwner, Repo, SetAside, own_branch, task_branch, task_of_branch};
+use crate::workspace::git::repo::{BranchOwner, Repo, SetAside};
 use crate::workspace::git::worktree::{OpenWorktree, Opening, Place, Worktree};
 
 pub struct Worktrees {
@@ -29,7 +30,26 @@ pub struct Worktrees {
 
 impl Worktrees {
     pub async fn find(team: &Team, shell: &Shell) -> Result<Self> {
-        Ok(Self { team: team.clone(), repo: Repo::find(shell, team.root()).await?, shell: shell.clone() })
+        Ok(Self {
+            team: team.clone(),
+            repo: Repo::find(shell, team.root(), Branches::of(team.name())).await?,
+            shell: shell.clone(),
+        })
+    }
+
+    /// `None` unless the team has a branch. It runs no git for a team that has only worked in the shared folder.
+    pub async fn with_branch(team: &Team) -> Option<Self> {
+        if team.exists() && !team.worktrees_dir().exists() && !team.checkouts_dir().exists() {
+            return None;
+        }
+        let worktrees = Self::find(team, &Shell::plain(Keys::default())).await.ok()?;
+        worktrees.repo.team_tip().await.is_ok().then_some(worktrees)
+    }
+
+    /// Unless the branch of that name holds other work.
+    pub fn branch_of(&self, task: &Task) -> Option<String> {
+        let Place { branch, work } = self.task_place(task);
+        self.repo.owner_of(&branch).is_some_and(|owner| owner.work == work).then_some(branch)
     }
 
     pub fn of(&self, member: &Name) -> Worktree {
@@ -44,12 +64,12 @@ impl Worktrees {
         names.filter(|name| self.of(name).exists()).collect()
     }
 
-    pub fn task_place(task: &Task) -> Place {
-        Place { branch: task_branch(task.id.0), work: task.work_id.clone().unwrap_or_default().0 }
+    pub fn task_place(&self, task: &Task) -> Place {
+        Place { branch: self.repo.branches.task(task.id.0), work: task.work_id.clone().unwrap_or_default().0 }
     }
 
     pub fn own_place(&self, member: &Name) -> Place {
-        Place { branch: own_branch(member), work: self.team.id() }
+        Place { branch: self.repo.branches.own(member), work: self.team.id() }
     }
 
     /// Brings in the user's commits. If they cannot be had, the team goes on without, and says so.
@@ -112,7 +132,7 @@ impl Worktrees {
                 format!("work is kept in {}: {why}", folder.display()),
             ),
         };
-        if !self.team.dir().exists() {
+        if !self.team.exists() {
             text::warn(format_args!("warning: {}", alert.text));
             return Ok(());
         }
@@ -123,10 +143,12 @@ impl Worktrees {
     fn left_in_checkouts(&self) -> Vec<Alert> {
         let left_by = |member: Name| {
             let place = self.of(&member).unlanded_place()?;
-            let task = Task::read(&self.team, TaskId(task_of_branch(&place.branch)?)).ok()?;
+            let task = Task::read(&self.team, TaskId(self.repo.branches.task_of(&place.branch)?)).ok()?;
             let text = format!(
-                "task {} is {}, and whatever {member} did on it is in .worktrees/{member}",
-                task.id, task.status
+                "task {} is {}, and whatever {member} did on it is in {}",
+                task.id,
+                task.status,
+                self.team.checkout_link(&member).display()
             );
             matches!(task.status, TaskStatus::Cancelled | TaskStatus::Failed)
                 .then(|| Alert::new(Concern::Branch(place.branch), text))
@@ -209,7 +231,7 @@ impl Worktrees {
                     task.work_id.get_or_insert_with(ActionId::random);
                     Ok(())
                 })?;
-                places.push(Self::task_place(&task));
+                places.push(self.task_place(&task));
             }
         }
         for Place { branch, work } in places {
@@ -223,7 +245,7 @@ impl Worktrees {
                 && Some(process) != Process::current().ok()
             {
                 return Err(invalid(format!(
-                    "{member} still runs an older team-lead. Run `team-lead down` first"
+                    "{member} still runs an older team-lead. Run `{TEAM_LEAD} down` first"
                 )));
             }
             self.with_open(&self.of(&member), &member, async |_| Ok(())).await?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -15,9 +15,9 @@ use crate::store::journal::Effect;
 use crate::store::roster::Roster;
 use crate::store::terms::Terms;
 use crate::store::{inbox, member_lock};
-use crate::team::asking;
-use crate::team::spawn::{self, SpawnRequest};
+use crate::team::spawn::SpawnRequest;
 use crate::team::view::{MemberView, TeamView};
+use crate::team::{asking, spawn};
 use crate::text;
 
 fn parse_name(text: &str) -> Result<Name> {
@@ -163,6 +163,25 @@ impl Tool for ShutdownState {
     }
 }
 
+/// When the user wants a plan first: your split into tasks and teammates. Your turn ends, and the verdict wakes you.
+#[derive(Deserialize, JsonSchema)]
+pub struct SubmitSplit {
+    plan: String,
+}
+
+impl Tool for SubmitSplit {
+    const NAME: &str = "submit_plan";
+    const REACH: Reach = Reach::Team;
+
+    async fn run(self, call: &Invocation<'_>) -> Result<String> {
+        ensure!(
+            call.member.awaits_plan()? || call.attempt == inbox::Attempt::Replay,
+            "no plan is wanted now; go ahead"
+        );
+        super::turn::SubmitPlan { plan: self.plan }.run(call).await
+    }
+}
+
 /// Approve or reject a teammate's plan.
 #[derive(Deserialize, JsonSchema)]
 pub struct AnswerPlan {
@@ -177,8 +196,13 @@ impl Tool for AnswerPlan {
     const REACH: Reach = Reach::Team;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        let verdict = Verdict { approve: self.approve, feedback: self.feedback, answer_id: call.id.clone() };
-        let request = asking::answer(&call.member.team, Boss::Lead, &RequestId(self.request_id), verdict)?;
+        let verdict = Verdict {
+            approve: self.approve,
+            feedback: self.feedback,
+            answer_id: call.id.clone(),
+            by: Name::lead(),
+        };
+        let request = asking::answer(&call.member.team, &RequestId(self.request_id), verdict)?;
         Ok(format!("{} the plan of {}.", if self.approve { "Approved" } else { "Rejected" }, request.member))
     }
 }

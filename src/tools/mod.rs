@@ -146,13 +146,22 @@ const LEAD: &[BuiltInTool] = &[
     entry::<lead::ShutdownRequest>(),
     entry::<lead::ShutdownState>(),
     entry::<lead::AnswerPlan>(),
+    entry::<lead::SubmitSplit>(),
 ];
+const REVIEWER: &[BuiltInTool] = &[entry::<completion::ReviewTask>()];
+/// Of the tools that change the team's files, those that the lead has before its plan is approved.
+const BEFORE_PLAN: [&str; 4] =
+    [lead::SubmitSplit::NAME, lead::AnswerPlan::NAME, completion::ReviewTask::NAME, ASK_USER];
 const TEAMMATE: &[BuiltInTool] = &[entry::<turn::ShutdownResponse>(), entry::<turn::SubmitPlan>()];
 
 /// Refuses a role that names a tool which does not exist.
 pub fn check_roles(settings: &Settings) -> Result<()> {
-    let known =
-        || [WORKSPACE, LONG_WORK, TEAMWORK, LEAD, TEAMMATE].into_iter().flatten().map(|entry| entry.name);
+    let known = || {
+        [WORKSPACE, LONG_WORK, TEAMWORK, LEAD, TEAMMATE, REVIEWER]
+            .into_iter()
+            .flatten()
+            .map(|entry| entry.name)
+    };
     let roles = settings.roles.values().chain(&settings.members);
     let mut listed = roles.flat_map(|role| role.tools.iter().flatten().chain(&role.disallowed_tools));
     match listed.find(|tool| !tool.starts_with(mcp::PREFIX) && !known().any(|name| name == *tool)) {
@@ -167,7 +176,9 @@ pub fn check_roles(settings: &Settings) -> Result<()> {
 impl Member {
     fn entries(&self, for_subagent: bool) -> impl Iterator<Item = &'static BuiltInTool> {
         let own = if self.name().is_lead() { LEAD } else { TEAMMATE };
-        let families = [(WORKSPACE, false), (LONG_WORK, false), (TEAMWORK, true), (own, true)];
+        let reviewing = if self.reviews() { REVIEWER } else { &[] };
+        let families =
+            [(WORKSPACE, false), (LONG_WORK, false), (TEAMWORK, true), (own, true), (reviewing, true)];
         let families = families.into_iter().take(if for_subagent { 1 } else { usize::MAX });
         families.flat_map(move |(family, is_teamwork)| {
             let may_use =
@@ -274,6 +285,10 @@ impl<'a> Invocation<'a> {
         let entries = || self.member.entries(self.subagent.is_none());
         match entries().find(|entry| entry.name == tool) {
             Some(entry) => {
+                if self.member.name().is_lead() && entry.reach == Reach::Team && !BEFORE_PLAN.contains(&tool)
+                {
+                    self.member.check_plan_approved()?;
+                }
                 let unknown = arguments::conform(&mut arguments, &entry.describe().1["properties"]);
                 let result = (entry.run)(arguments.into(), self).await?;
                 if unknown.is_empty() {

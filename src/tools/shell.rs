@@ -9,11 +9,9 @@ use serde::Deserialize;
 use super::{Invocation, Reach, Tool};
 use crate::config::{Permissions, Span};
 use crate::member::Member;
-use crate::member::permissions::NEEDS_PLAN;
 use crate::text;
-use crate::workspace::Host;
 use crate::workspace::snapshots::Activity;
-use crate::workspace::{CommandEnd, ShellCommand};
+use crate::workspace::{CommandEnd, Host, ShellCommand};
 
 /// Run a shell command in your workspace, with no stdin. Each call is a new shell, and whatever
 /// it leaves running is ended.
@@ -68,8 +66,8 @@ impl Member {
         let Some(line) = output.lines().find(is_denial) else {
             return Ok(String::new());
         };
-        if self.awaits_plan()? {
-            return Ok(format!("\nIf the sandbox denied this: {NEEDS_PLAN}."));
+        if let Err(refusal) = self.check_plan_approved() {
+            return Ok(format!("\nIf the sandbox denied this: {refusal}."));
         }
         let (rule, remedy) = match self.base_permissions() {
             Permissions::ReadOnly => (

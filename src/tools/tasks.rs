@@ -7,7 +7,6 @@ use serde::Deserialize;
 use super::completion::CompleteTask;
 use super::{Invocation, Reach, Tool};
 use crate::config::Name;
-use crate::member::landing::NotLanded;
 use crate::prompt;
 use crate::store::brief::Brief;
 use crate::store::journal::Effect;
@@ -17,7 +16,6 @@ use crate::store::task::{Task, TaskId, TaskStatus};
 use crate::team::board_view::BoardView;
 use crate::team::{exit, tasks};
 use crate::text::unless_blank;
-use crate::workspace::git::worktree::Refusal;
 
 /// Put a task on the board. An idle teammate claims it as soon as its dependencies are completed.
 #[derive(Deserialize, JsonSchema)]
@@ -72,7 +70,9 @@ impl Tool for TaskCreate {
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
         let member = call.member;
-        let note = call.share_own_work().await?;
+        // Under review the giver's edits cannot land, and this may be the task that is to carry them.
+        let note =
+            if member.settings.review.is_some() { String::new() } else { call.share_own_work().await? };
         let Self { subject, description, blocked_by, assignee, check } = self;
         let (assignee, check) = (assignee.and_then(unless_blank), check.and_then(unless_blank));
         let blocked_by =
@@ -114,10 +114,9 @@ impl Invocation<'_> {
     pub(super) async fn share_own_work(&self) -> Result<String> {
         let why = match self.member.land_own_work(&self.id, "").await? {
             Ok(()) => return Ok(String::new()),
-            Err(
-                NotLanded::Refused(Refusal::Conflict(why) | Refusal::Check(why)) | NotLanded::Blocked(why),
-            ) => why,
-            Err(NotLanded::Mailed) => "mail came first. They land when you end your turn.".into(),
+            Err(not_landed) => not_landed
+                .reason()
+                .unwrap_or_else(|| "mail came first. They land when you end your turn.".into()),
         };
         Ok(format!(" Your own edits have not landed, so others cannot see them yet: {why}"))
     }
@@ -157,7 +156,14 @@ impl Tool for TaskGet {
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
         let task = Task::read(&call.member.team, self.task_id)?;
         let diff = if self.diff { format!("\n{}", call.member.diff_of(&task).await?) } else { String::new() };
-        let shown = Task { create_id: None, work_id: None, change_ids: Default::default(), ..task };
+        let shown = Task {
+            create_id: None,
+            work_id: None,
+            change_ids: Default::default(),
+            claimed_at: None,
+            completed_at: None,
+            ..task
+        };
         Ok(serde_json::to_string_pretty(&shown)? + &diff)
     }
 }

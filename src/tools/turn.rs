@@ -127,7 +127,7 @@ impl Tool for ShutdownResponse {
 /// Submit your plan for approval. Your turn ends, and the verdict wakes you.
 #[derive(Deserialize, JsonSchema)]
 pub struct SubmitPlan {
-    plan: String,
+    pub(super) plan: String,
 }
 
 impl Tool for SubmitPlan {
@@ -150,7 +150,11 @@ impl Tool for SubmitPlan {
             state.protocol.task.as_ref().map_or_else(without_task, |held| held.boss == Boss::User)
         };
         let was_users = approvals::open(&member.team)?.state().owes_user_a_plan(member.name());
-        let approver = if is_users || was_users { Boss::User } else { member.settings.plan_approver };
+        let approver = if is_users || was_users || member.name().is_lead() {
+            Boss::User
+        } else {
+            member.settings.plan_approver
+        };
         let id = RequestId::from(&call.id);
         let request = Approval {
             id: id.clone(),
@@ -159,6 +163,7 @@ impl Tool for SubmitPlan {
             detail: self.plan,
             options: Vec::new(),
             approver,
+            review: None,
             verdict: None,
         };
         asking::ask(&member.team, &request)?;

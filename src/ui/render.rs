@@ -6,13 +6,15 @@ use serde_json::Value;
 use similar::ChangeTag;
 
 use super::markdown::Markdown;
-use super::style::{self, BAD, BOLD, DIM, GOOD, Look, NOTICE, PLAIN, span};
-use crate::config::Name;
+use super::style;
+use super::style::{BAD, BOLD, DIM, GOOD, Look, NOTICE, PLAIN, span};
+use crate::config::{Name, TEAM_LEAD};
 use crate::store::approvals::ApprovalKind;
 use crate::store::events::{Event, EventKind};
 use crate::store::inbox::message::{Message, MessageKind};
 use crate::store::journal::ExitCause;
-use crate::text::{self, one_line};
+use crate::text;
+use crate::text::one_line;
 
 const MAX_DIFF_LINES: usize = 12;
 const MAX_ERROR_LINES: usize = 5;
@@ -29,13 +31,10 @@ pub fn for_console(event: &Event, focus: &Name, look: Look) -> Vec<Line<'static>
 }
 
 /// An event in a log of the whole team.
-pub fn for_log(event: &Event, name_width: usize, look: Look) -> Vec<Line<'static>> {
-    let time = jiff::Timestamp::from_second(event.time.0 as i64)
-        .unwrap_or_default()
-        .to_zoned_datetime(jiff::tz::TimeZone::system());
+pub fn for_log(event: &Event, time_format: &str, name_width: usize, look: Look) -> Vec<Line<'static>> {
     let padding = " ".repeat(name_width.saturating_sub(event.member.as_str().len()) + 2);
     let prefix = vec![
-        span(time.strftime("%H:%M:%S ").to_string(), DIM),
+        span(event.time.local(time_format), DIM),
         style::member(event.member.as_str()),
         span(padding, PLAIN),
     ];
@@ -92,13 +91,13 @@ fn news(what: &EventKind, room: usize) -> Option<Vec<Line<'static>>> {
         EventKind::NeedsUser { id: None, reason, .. } => whole("needs you:", NOTICE.bold(), reason),
         EventKind::NeedsUser { id: Some(id), kind: Some(ApprovalKind::Question), reason } => [
             whole("asks you:", NOTICE.bold(), reason),
-            vec![span(format!("/answer TEXT; in a shell, team-lead answer {id} TEXT"), NOTICE).into()],
+            vec![span(format!("/answer TEXT; in a shell, {TEAM_LEAD} answer {id} TEXT"), NOTICE).into()],
         ]
         .concat(),
         EventKind::NeedsUser { id: Some(id), reason, .. } => [
             whole("needs you:", NOTICE.bold(), reason),
             vec![
-                span(format!("/approve {id} or /deny {id}; in a shell, team-lead approve {id}"), NOTICE)
+                span(format!("/approve {id} or /deny {id}; in a shell, {TEAM_LEAD} approve {id}"), NOTICE)
                     .into(),
             ],
         ]

@@ -19,13 +19,9 @@ pub struct Verbs(pub Vec<String>);
 /// Runs `team-lead ARGUMENTS`, and gives all that it printed.
 pub(super) fn start(team: &Team, arguments: Vec<String>, look: Look) -> JoinHandle<String> {
     let mut command = Command::new("/proc/self/exe");
-    command
-        .arg0("team-lead")
-        .arg("-C")
-        .arg(team.root())
-        .args(arguments)
-        .envs(launch_environment())
-        .stdin(Stdio::null());
+    command.arg0("team-lead").envs(launch_environment()).stdin(Stdio::null());
+    team.select_in(&mut command);
+    command.args(arguments);
     if let Some(columns) = look.columns {
         command.env("CLICOLOR_FORCE", "1").env("COLUMNS", columns.to_string());
     }

@@ -10,16 +10,16 @@ pub mod search;
 mod shell;
 pub mod snapshots;
 
-use std::path::Path;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use crate::os::clock::Timestamp;
+use crate::os::fs;
 
 pub use bounds::Bounds;
 pub use capture::Capture;
 pub use git::Git;
 pub use job::Job;
 pub use shell::{CommandEnd, Host, Running, Shell, ShellCommand};
-
-use crate::os::clock::Timestamp;
 
 /// A project's files as git would see them: hidden ones too, but none that is ignored.
 pub fn walk(dir: &Path) -> impl Iterator<Item = ignore::DirEntry> + use<> {
@@ -45,10 +45,6 @@ fn walker(dir: &Path, left_out: Option<PathBuf>) -> ignore::WalkBuilder {
 
 /// The files under `dir` that were written since `time`, by whatever means.
 pub fn changed_since(dir: &Path, time: Timestamp) -> impl Iterator<Item = PathBuf> {
-    /// The clock that stamps files runs up to one tick behind the real one.
-    const TICK_SECONDS: f64 = 0.01;
-    let modified = |entry: &ignore::DirEntry| Some(Timestamp::from(entry.metadata().ok()?.modified().ok()?));
-    let changed =
-        walk(dir).filter(move |entry| modified(entry).is_some_and(|at| at.0 >= time.0 - TICK_SECONDS));
+    let changed = walk(dir).filter(move |entry| fs::was_written_since(entry.path(), time));
     changed.filter_map(move |entry| entry.path().strip_prefix(dir).ok().map(Path::to_owned))
 }

@@ -288,3 +288,14 @@ fn piped_lines_are_obeyed_and_the_team_is_waited_for() {
     assert!(!output.stdout.contains('\x1b'));
     assert!(project.processes().is_empty());
 }
+
+#[test]
+fn the_console_opens_with_the_report_only_if_there_is_news() {
+    let project = Project::new(worker);
+    project.begin("overnight job");
+    project.settle();
+    let mut terminal = Terminal::open(&project, "");
+    terminal.shows("Tasks: 1 of 1 completed").type_in("/detach\r");
+    terminal.exits_with(0);
+    lacks(&Terminal::open(&project, "").shows("lead>").text(), "Tasks:");
+}

@@ -22,6 +22,7 @@ mod keys;
 mod layers;
 mod lifecycle;
 mod mail;
+mod morning;
 mod moves;
 mod notices;
 mod permissions;

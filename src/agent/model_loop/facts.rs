@@ -4,13 +4,14 @@ use anyhow::Result;
 
 use super::ModelLoop;
 use crate::config::Boss;
-use crate::prompt::{self, Prompt};
+use crate::prompt::Prompt;
+use crate::store::approvals::ApprovalKind;
 use crate::store::inbox::message::Message;
 use crate::store::journal::{Journal, MemberState};
 use crate::store::task::{Task, TaskStatus};
 use crate::store::{approvals, inbox, lines, member_lock};
 use crate::team::board_view::BoardView;
-use crate::text;
+use crate::{prompt, text};
 
 const SHORT_MESSAGE_BYTES: usize = 2000;
 
@@ -132,7 +133,19 @@ impl ModelLoop<'_> {
         let is_running = |teammate| member_lock::holder(&self.member.team, teammate).is_some();
         let asked = state.protocol.shutdown_requests.iter().filter(|(teammate, _)| is_running(teammate));
         open.extend(asked.map(|(teammate, id)| format!("you sent {teammate} shutdown request {id}")));
-        let plans = queue.open_for(Boss::Lead).filter(|_| name.is_lead());
+        let to_plan = name.is_lead() && queue.is_lead_to_plan();
+        open.extend(
+            to_plan.then(|| "you may only read until the user approves a plan; use submit_plan".into()),
+        );
+        for review in self.member.owed_reviews()? {
+            open.push(format!(
+                "review {} waits for your review_task: {}",
+                review.id,
+                text::clip(&review.detail, room / 2)
+            ));
+        }
+        let plans =
+            queue.open_for(Boss::Lead).filter(|plan| name.is_lead() && plan.kind == ApprovalKind::Plan);
         open.extend(plans.map(|plan| {
             format!(
                 "plan {} of {} waits for your plan_approval: {}",

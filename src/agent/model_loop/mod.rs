@@ -56,6 +56,7 @@ impl TurnRunner for ModelLoop<'_> {
     async fn tell(&self, mut input: Prompt, mut effects: Vec<Effect>) -> Result<()> {
         if !input.is_empty() {
             if self.member.state().conversation.head.is_none() {
+                self.member.seen.borrow_mut().clear();
                 self.begin_conversation(Prompt::default()).await?;
             }
             if self.member.state().conversation.head.as_ref().is_some_and(|head| head.is_empty) {

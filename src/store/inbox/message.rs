@@ -77,6 +77,9 @@ pub struct Message {
     /// The team's goal, which outlasts compaction.
     #[serde(skip_serializing_if = "is_default")]
     pub goal: bool,
+    /// With an interrupt from the user: the reader also starts a new conversation.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fresh: bool,
     /// Whose work the sender was doing.
     #[serde(skip_serializing_if = "is_default")]
     pub on_behalf_of: Option<Boss>,

@@ -38,6 +38,8 @@ pub struct ConversationState {
     pub calls: Option<PendingCalls>,
     /// Whether the last turn ended with its work unfinished.
     pub cut_off: bool,
+    /// It is to be forgotten once no turn is open.
+    pub is_ending: bool,
 }
 
 /// Where the present conversation begins, and how large it is.
@@ -267,6 +269,7 @@ impl ConversationState {
             Effect::Overtake => self.calls.iter_mut().for_each(|calls| calls.is_overtaken = true),
             Effect::Warn => self.calls.iter_mut().for_each(|calls| calls.has_warning = true),
             Effect::SkipCompaction => self.compaction = None,
+            Effect::StartAfresh => self.is_ending = true,
             Effect::Interrupt => self.cancel_calls(),
             Effect::Hole { .. } => {
                 if let Some(calls) = &mut self.calls {

@@ -202,6 +202,8 @@ pub enum Effect {
     FailOn(Cursor),
     /// Ends what the member was doing. Mail that came meanwhile still gets its answer.
     Interrupt,
+    /// The conversation ends with the turn, and the next starts with nothing.
+    StartAfresh,
     /// Results were read between turns, and have not woken it yet.
     TakeResults,
     Compact {
@@ -266,13 +268,14 @@ pub enum Waiting {
     },
     Approval(RequestId),
     Question(RequestId),
+    Review(RequestId),
 }
 
 impl Waiting {
-    /// What the running call has put to the user.
+    /// What the running call waits for a verdict on.
     pub fn request(&self) -> Option<&RequestId> {
         match self {
-            Self::Approval(id) | Self::Question(id) => Some(id),
+            Self::Approval(id) | Self::Question(id) | Self::Review(id) => Some(id),
             Self::Retry { .. } | Self::Budget { .. } => None,
         }
     }

@@ -89,6 +89,18 @@ impl Fold for MemberState {
         self.process.apply(record, *time);
         self.conversation.apply(record, at);
         self.protocol.apply(record);
+        if self.conversation.is_ending && !self.is_working() {
+            let (process, old) = (self.process.clone(), self.protocol.clone());
+            self.start_afresh();
+            self.process = process;
+            self.protocol = ProtocolState {
+                jobs: old.jobs,
+                servers: old.servers,
+                last_job: old.last_job,
+                told_of: old.told_of,
+                ..ProtocolState::default()
+            };
+        }
     }
 }
 

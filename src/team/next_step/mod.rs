@@ -40,7 +40,7 @@ pub enum Step {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum WaitFor {
-    /// The user's verdict on a tool call, or their answer to a question.
+    /// The verdict on a tool call or on its work, or the answer to a question.
     Approval,
     Budget,
     /// A background job, which ends by itself within its timeout.
@@ -95,10 +95,12 @@ pub trait Board {
 pub fn next_step(situation: &Situation, board: &impl Board) -> Step {
     let MemberState { conversation, protocol, .. } = situation.state;
     let name = &situation.entry.name;
-    let is_question_moot = || {
-        matches!(protocol.waiting, Some(Waiting::Question(_))) && board.has_news_for(name, situation.state)
+    let is_moot = || match (&protocol.waiting, &protocol.task) {
+        (Some(Waiting::Review(_)), Some(held)) if !board.leaves_with(name, held.id) => true,
+        (Some(Waiting::Question(_) | Waiting::Review(_)), _) => board.has_news_for(name, situation.state),
+        _ => false,
     };
-    if let Some(reason) = situation.held_up().filter(|_| !is_question_moot()) {
+    if let Some(reason) = situation.held_up().filter(|_| !is_moot()) {
         return Step::Wait(reason);
     }
     // Without new mail, whatever it failed at would only fail again.
@@ -188,7 +190,10 @@ impl Situation<'_> {
         }
         match protocol.waiting.as_ref()? {
             Waiting::Question(_) if self.mail.has(Pending::WakingFromUser) => None,
-            Waiting::Approval(id) | Waiting::Question(id) if self.approvals.is_open(id) => {
+            Waiting::Review(_) if self.mail.has(Pending::WakingFromBoss) => None,
+            Waiting::Approval(id) | Waiting::Question(id) | Waiting::Review(id)
+                if self.approvals.is_open(id) =>
+            {
                 Some(WaitFor::Approval)
             }
             Waiting::Budget { revision, .. } if *revision == self.budget_revision => Some(WaitFor::Budget),

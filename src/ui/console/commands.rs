@@ -3,19 +3,22 @@
 use ratatui::text::Line;
 
 use super::{Console, ConsoleEnd};
-use crate::config::{Boss, Name};
+use crate::config::{Boss, Name, TEAM_LEAD};
 use crate::os::watch::Changes;
 use crate::store::approvals::ApprovalKind;
 use crate::store::ids::RequestId;
+use crate::store::inbox;
+use crate::store::inbox::Attempt;
 use crate::store::inbox::message::{Message, MessageKind};
-use crate::store::inbox::{self, Attempt};
+use crate::team::asking;
 use crate::team::view::MemberView;
 use crate::text;
 use crate::ui::follow::Follower;
-use crate::ui::style::{self, BAD, BOLD, DIM, NOTICE, PLAIN, span};
-use crate::ui::verbs;
+use crate::ui::style::{BAD, BOLD, DIM, NOTICE, PLAIN, span};
+use crate::ui::{style, verbs};
 
-const OWN_COMMANDS: [(&str, &str); 6] = [
+const OWN_COMMANDS: [(&str, &str); 7] = [
+    ("plan", "Have the lead's plan wait for your approval: /plan GOAL, /plan for the next one, or /plan off"),
     ("team", "Show who is on the team and what each is doing"),
     ("tasks", "Show the board"),
     ("attach", "Follow another member"),
@@ -60,7 +63,10 @@ impl Console<'_> {
             {
                 self.complain("this attachment is read-only");
             }
-            (Some("top"), _) => self.complain("run `team-lead top` in another terminal"),
+            (Some("plan"), _) => self.plan(rest),
+            (Some(verb @ ("top" | "review")), _) => {
+                self.complain(format!("run `{TEAM_LEAD} {verb}` in another terminal"))
+            }
             (Some("logs"), _) if rest.split(' ').any(is_follow_flag) => {
                 self.complain("to follow a member, use /attach NAME");
             }
@@ -142,6 +148,23 @@ impl Console<'_> {
             }
             Ok(None) => {}
             Err(error) => self.complain(error),
+        }
+    }
+
+    fn plan(&mut self, goal: &str) {
+        if let Err(error) = asking::require_plan_of_lead(&self.view.team, goal != "off") {
+            return self.complain(error);
+        }
+        match goal {
+            "off" => {
+                self.screen.print([span("The lead needs no plan, unless the settings say so.", DIM).into()])
+            }
+            "" => self.screen.print([span(
+                "The lead changes and starts nothing until you approve a plan.",
+                DIM,
+            )
+            .into()]),
+            _ => self.send(&Name::lead(), MessageKind::Message, goal),
         }
     }
 

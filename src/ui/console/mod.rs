@@ -7,43 +7,27 @@ mod input;
 use std::time::Duration;
 
 use anyhow::Result;
-use ratatui::crossterm::event::Event;
-use ratatui::crossterm::event::KeyCode;
-use ratatui::crossterm::event::KeyEvent;
-use ratatui::crossterm::event::KeyModifiers;
+use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 use ratatui::text::Line;
 use tokio::task::JoinHandle;
 
-use crate::config::Boss;
-use crate::config::Name;
+use crate::config::{Boss, Name, TEAM_LEAD};
 use crate::os::maybe;
 use crate::os::signal::StopSignal;
 use crate::os::watch::Changes;
-use crate::store::Team;
-use crate::store::inbox;
-use crate::store::inbox::message::Message;
-use crate::store::inbox::message::MessageKind;
+use crate::store::inbox::message::{Message, MessageKind};
+use crate::store::{Team, inbox};
 use crate::team::settle::Settlement;
-use crate::team::view::MemberView;
-use crate::team::view::TeamView;
+use crate::team::view::{MemberView, TeamView};
 use crate::text;
-use crate::ui::Verbs;
-use crate::ui::console::input::Input;
-use crate::ui::console::input::Typed;
+use crate::ui::console::input::{Input, Typed};
 use crate::ui::editor::Editor;
 use crate::ui::follow::Follower;
 use crate::ui::listing::Row;
-use crate::ui::render;
-use crate::ui::screen::Live;
-use crate::ui::screen::Screen;
-use crate::ui::style;
-use crate::ui::style::BOLD;
-use crate::ui::style::DIM;
-use crate::ui::style::NOTICE;
-use crate::ui::style::PLAIN;
-use crate::ui::style::span;
-use crate::ui::terminal;
+use crate::ui::screen::{Live, Screen};
+use crate::ui::style::{BOLD, DIM, NOTICE, PLAIN, span};
 use crate::ui::terminal::Terminal;
+use crate::ui::{Verbs, render, report, style, terminal};
 
 const SPINNER: [char; 4] = ['◐', '◓', '◑', '◒'];
 const TICK: Duration = Duration::from_millis(250);
@@ -81,7 +65,17 @@ struct Console<'a> {
 
 pub async fn run(team: &Team, options: ConsoleOptions<'_>) -> Result<ConsoleEnd> {
     if terminal::is_interactive() {
-        return run_on(&mut Terminal::open()?, team, options).await;
+        let is_home = options.home.is_some();
+        let mut console = Console::new(team, options, true)?;
+        let mut terminal = Terminal::open()?;
+        if is_home {
+            console.screen.print(report::if_news(&console.view, console.screen.look.width()).await);
+        }
+        let end = console.serve(Input::Keys(&mut terminal)).await;
+        if is_home {
+            report::mark_seen(team);
+        }
+        return end;
     }
     Console::new(team, options, false)?.serve(Input::piped()).await
 }
@@ -201,9 +195,9 @@ impl<'a> Console<'a> {
             && lead.state().process.exit.is_none()
         {
             let remedy = if self.options.home.is_some() {
-                "Your next message starts a new one"
+                "Your next message starts a new one".into()
             } else {
-                "`team-lead up` starts a new one"
+                format!("`{TEAM_LEAD} up` starts a new one")
             };
             self.screen.print([span(
                 format!("The lead has died; its teammates work on. {remedy}."),

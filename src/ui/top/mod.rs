@@ -14,9 +14,9 @@ use tokio::task::JoinSet;
 use super::editor::Editor;
 use super::follow::Follower;
 use super::style::Look;
-use super::terminal::{self, Terminal};
-use super::{Verbs, console, listing, verbs};
-use crate::config::{Boss, Name, invalid};
+use super::terminal::Terminal;
+use super::{Verbs, console, listing, terminal, verbs};
+use crate::config::{Boss, Name, TEAM_LEAD, invalid};
 use crate::os::signal::StopSignal;
 use crate::os::watch::Changes;
 use crate::store::Team;
@@ -86,7 +86,7 @@ enum Next {
 
 pub async fn run(team: &Team, verbs: &Verbs) -> Result<()> {
     if !terminal::is_interactive() {
-        return Err(invalid("top needs a terminal; in a script, use `team-lead status --json`"));
+        return Err(invalid(format!("top needs a terminal; in a script, use `{TEAM_LEAD} status --json`")));
     }
     let mut top = Top::new(team)?;
     let stop = StopSignal::listen()?;

@@ -139,7 +139,7 @@ impl Borrower<'_> {
         let before = fs::read_text(&git_dir.join(REFS_FILE), 256 * MIB)?.unwrap_or_default();
         let checked_out = self.git.branch().await?.map(|branch| format!("refs/heads/{branch}"));
         let is_copied = |name: &str| {
-            (name == super::repo::TEAM_REF || !name.starts_with("refs/heads/team/"))
+            (name == self.user.branches.main_ref || !name.starts_with("refs/heads/team/"))
                 && checked_out.as_deref() != Some(name)
         };
         let parse = |list| -> BTreeMap<&str, &str> {

@@ -5,17 +5,18 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
-use super::repo::{Repo, TEAM_BRANCH, TEAM_REF, Tell};
-use crate::config::invalid;
-use crate::os::crash;
-use crate::os::fs::{self, Durability, MIB, write_error};
-use crate::text::{self, unless_blank};
+use super::repo::{Repo, Tell};
+use crate::config::{TEAM_LEAD, invalid};
+use crate::os::fs::{Durability, MIB, write_error};
+use crate::os::{crash, fs};
+use crate::text;
+use crate::text::unless_blank;
 use crate::workspace::Git;
 
 /// The user's commit that the team's branch last took in.
-const BASE_REF: &str = "refs/team-lead/base";
+const BASE: &str = "base";
 /// See [`Tip::history`].
-const HISTORY_REF: &str = "refs/team-lead/history";
+const HISTORY: &str = "history";
 /// Holds the new tip and the new base while the two refs are being moved.
 const MOVE_FILE: &str = "moving";
 const DETACHED: &str = "HEAD";
@@ -71,7 +72,8 @@ impl Repo {
         }
         if self.git.commit_id("refs/heads/team").await?.is_some() {
             return Err(invalid(format!(
-                "git cannot have {TEAM_BRANCH} beside your branch `team`. Rename that: `git branch -m team NAME`"
+                "git cannot have {} beside your branch `team`. Rename that: `git branch -m team NAME`",
+                self.branches.main
             )));
         }
 
@@ -95,7 +97,7 @@ impl Repo {
     /// written down first, and whoever locks our refs next finishes it.
     async fn move_with_base(&self, new: &str, old: &str, base: &str) -> Result<()> {
         fs::replace(&self.own_file(MOVE_FILE)?, format!("{new} {base}").as_bytes(), Durability::Synced)?;
-        self.move_ref(TEAM_REF, new, old).await?;
+        self.move_ref(&self.branches.main_ref, new, old).await?;
         crash::point("follow.moved");
         self.finish_move().await
     }
@@ -104,12 +106,30 @@ impl Repo {
         let path = self.own_file(MOVE_FILE)?;
         let Some(planned) = fs::read_text(&path, MIB)? else { return Ok(()) };
         if let Some((tip, base)) = planned.split_once(' ')
-            && self.git.commit_id(TEAM_REF).await?.as_deref() == Some(tip)
+            && self.git.commit_id(&self.branches.main_ref).await?.as_deref() == Some(tip)
         {
-            self.clear_stale_lock(BASE_REF).await?;
-            self.git.run(&["update-ref", BASE_REF, base]).await?;
+            self.clear_stale_lock(&self.branches.hidden(BASE)).await?;
+            self.git.run(&["update-ref", &self.branches.hidden(BASE), base]).await?;
         }
         std::fs::remove_file(&path).map_err(|error| write_error(&path, error))
+    }
+
+    /// After the user has taken the team's branch as one commit. The branch starts again from there,
+    /// or a later merge would bring the single commits after all. `why` still finds those.
+    pub async fn start_from_squash(&self, squashed: &str) -> Result<()> {
+        let repo = self.lock_refs().await?;
+        let now = repo.positions().await?;
+        repo.keep_squashed(squashed).await?;
+        let head = repo.git.head().await?;
+        // Otherwise more has landed meanwhile, and the user's commit comes in as any other.
+        if now.tip.as_deref() == Some(squashed)
+            && now.users.as_ref() == Some(&head)
+            && repo.team_branch_in_use().await?.is_none()
+        {
+            repo.remember(squashed, &now).await?;
+            repo.move_with_base(&head, squashed, &head).await?;
+        }
+        Ok(())
     }
 
     fn follow(&self, branch: &str) -> Result<()> {
@@ -151,7 +171,7 @@ impl Repo {
                 now = self.positions().await?;
             } else {
                 problem = Some(format!(
-                    "the team follows {followed}, which is gone, and so sees none of your commits. `team-lead run` takes up the branch that you are on"
+                    "the team follows {followed}, which is gone, and so sees none of your commits. `{TEAM_LEAD} run` takes up the branch that you are on"
                 ));
             }
         }
@@ -184,15 +204,16 @@ impl Repo {
         let followed = self.followed_branch().unwrap_or_else(|| DETACHED.into());
         let followed_ref = format!("refs/heads/{followed}");
         let format = "--format=%(refname) %(objectname) %(parent)";
-        let listed =
-            self.git.run(&["for-each-ref", format, &followed_ref, BASE_REF, TEAM_REF, HISTORY_REF]).await?;
+        let (base, tip, history) =
+            (self.branches.hidden(BASE), &self.branches.main_ref, self.branches.hidden(HISTORY));
+        let listed = self.git.run(&["for-each-ref", format, &followed_ref, &base, tip, &history]).await?;
         // The commit, and then its parents.
         let commits = |name: &str| -> Vec<String> {
             let line = listed.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
             line.unwrap_or_default().split_whitespace().map(str::to_owned).collect()
         };
         let commit = |name: &str| commits(name).into_iter().next();
-        let (base, tip, history) = (commit(BASE_REF), commit(TEAM_REF), commits(HISTORY_REF));
+        let (base, tip, history) = (commit(&base), commit(tip), commits(&history));
         let mut users = commit(&followed_ref);
         if followed == DETACHED && self.followed_branch().is_some() && self.git.branch().await?.is_none() {
             users = Some(self.git.head().await?);
@@ -215,14 +236,19 @@ impl Repo {
             Some(history) if !self.git.is_ancestor(history, tip).await? => {
                 let scratch = self.scratch().await?;
                 let joined = scratch
-                    .commit_tree(tip, &[history, tip], "Keep the earlier history of team/main")
+                    .commit_tree(
+                        tip,
+                        &[history, tip],
+                        &format!("Keep the earlier history of {}", self.branches.main),
+                    )
                     .await?;
                 let _pack = self.import(&scratch, &joined, &[history, tip]).await?;
-                self.move_ref(HISTORY_REF, &joined, history).await?;
+                self.move_ref(&self.branches.hidden(HISTORY), &joined, history).await?;
                 joined
             }
             history => {
-                self.move_ref(HISTORY_REF, tip, history.as_deref().unwrap_or_default()).await?;
+                self.move_ref(&self.branches.hidden(HISTORY), tip, history.as_deref().unwrap_or_default())
+                    .await?;
                 tip.to_owned()
             }
         };
@@ -231,15 +257,16 @@ impl Repo {
 
     /// Once no checkout is left that could be built on it.
     pub async fn forget_history(&self) -> Result<()> {
-        self.git.run(&["update-ref", "-d", HISTORY_REF]).await.map(drop)
+        self.git.run(&["update-ref", "-d", &self.branches.hidden(HISTORY)]).await.map(drop)
     }
 
     /// A git that writes its objects into a folder of ours. Only under the lock on our refs.
-    async fn scratch(&self) -> Result<Git> {
+    pub(super) async fn scratch(&self) -> Result<Git> {
         let dir = self.own_file("objects")?;
         fs::remove_tree(&dir)?;
         fs::create_private_dir(&dir.join("info"))?;
-        fs::replace(&dir.join("info/alternates"), b"../../objects\n", Durability::Cached)?;
+        let lender = [self.git_dir.join("objects").as_os_str().as_encoded_bytes(), b"\n"].concat();
+        fs::replace(&dir.join("info/alternates"), &lender, Durability::Cached)?;
         self.with_identity(self.git.clone().with("GIT_OBJECT_DIRECTORY", dir)).await
     }
 
@@ -281,10 +308,11 @@ impl Repo {
             Err(conflicts) => {
                 let files =
                     text::one_line(&text::join(conflicts.iter().map(|path| path.display()), ", "), 300);
+                let main = &self.branches.main;
                 let caution =
                     if was_rewritten { ", which also brings back the commits that you rewrote" } else { "" };
                 return Ok(Err(format!(
-                    "your commits conflict with the team's unmerged work in {files}, so {TEAM_BRANCH} lacks them. Take that work with `team-lead merge`{caution}, or set it aside with `git branch -m {TEAM_BRANCH} NAME`"
+                    "your commits conflict with the team's unmerged work in {files}, so {main} lacks them. Take that work with `{TEAM_LEAD} merge`{caution}, or set it aside with `git branch -m {main} NAME`"
                 )));
             }
         };

@@ -1,9 +1,12 @@
 //! Calling the `git` program, and what is built on that: the user's repository, and one for each member.
 
 mod borrowing;
+pub mod branches;
 mod changes;
 pub mod follow;
+pub mod landed;
 pub mod repo;
+pub mod shipping;
 pub mod worktree;
 
 use std::ffi::OsStr;

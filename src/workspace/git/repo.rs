@@ -8,16 +8,13 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Name, invalid};
-use crate::os::fs::{self, Durability, FileId, write_error};
-use crate::os::lock;
+use crate::config::{Name, TEAM_LEAD, invalid};
+use crate::os::fs::{Durability, FileId, write_error};
+use crate::os::{fs, lock};
 use crate::text::unless_blank;
+use crate::workspace::git::branches::Branches;
 use crate::workspace::{Git, Shell};
 
-pub const TEAM_BRANCH: &str = "team/main";
-pub(super) const TEAM_REF: &str = "refs/heads/team/main";
-const WORK_BRANCHES: &str = "team/work/";
-const ASIDE_BRANCHES: &str = "team/aside/";
 /// Holders of the lock on our refs run no check and no hook.
 const REFS_PATIENCE: Duration = Duration::from_secs(120);
 /// git holds a ref's lock file for milliseconds.
@@ -32,6 +29,7 @@ pub struct Repo {
     /// Where the project lies inside the repository.
     pub(super) prefix: PathBuf,
     pub(super) object_format: String,
+    pub branches: Branches,
 }
 
 /// Whose work a branch under `team/work/` holds. Task ids come again in a new team, and so do names.
@@ -43,7 +41,7 @@ pub struct BranchOwner {
 }
 
 /// Objects that are in the repository, and safe from `git gc` until a ref has them and this is dropped.
-pub(super) struct KeptPack(Option<PathBuf>);
+pub struct KeptPack(Option<PathBuf>);
 
 impl Drop for KeptPack {
     fn drop(&mut self) {
@@ -51,19 +49,6 @@ impl Drop for KeptPack {
             let _ = std::fs::remove_file(keep);
         }
     }
-}
-
-pub fn task_branch(task: u32) -> String {
-    format!("{WORK_BRANCHES}task-{task}")
-}
-
-pub fn task_of_branch(branch: &str) -> Option<u32> {
-    branch.strip_prefix(WORK_BRANCHES)?.strip_prefix("task-")?.parse().ok()
-}
-
-/// For what a member does outside any task.
-pub fn own_branch(member: &Name) -> String {
-    format!("{WORK_BRANCHES}member-{member}")
 }
 
 /// Work that is kept, but will not land from where it is.
@@ -76,7 +61,7 @@ pub enum SetAside<'a> {
 pub type Tell<'a> = &'a dyn Fn(SetAside) -> Result<()>;
 
 impl Repo {
-    pub async fn find(shell: &Shell, root: &Path) -> Result<Self> {
+    pub async fn find(shell: &Shell, root: &Path, branches: Branches) -> Result<Self> {
         let facts = [
             "rev-parse",
             "--path-format=absolute",
@@ -91,7 +76,7 @@ impl Repo {
             let remedy = if output.said.contains("unknown repository extension") {
                 "It takes a newer git"
             } else {
-                "Run `git init` and commit, or use workspace = \"shared\""
+                "Run `git init` and commit, or use workspace = \"shared\" and no named team"
             };
             return Err(invalid(format!(
                 "worktrees need a git repository at {}. {remedy}. git said: {}",
@@ -106,19 +91,28 @@ impl Repo {
             git_dir: super::path_of(git_dir),
             prefix: super::path_of(prefix),
             object_format: String::from_utf8_lossy(object_format).into_owned(),
+            branches,
         })
     }
 
     /// `None` unless the user has checked it out.
     pub(super) async fn submodule(&self, path: &Path) -> Result<Option<Self>> {
         let dir = self.top.join(path);
-        if dir.join(".git").exists() { Self::find(&self.git.shell, &dir).await.map(Some) } else { Ok(None) }
+        if dir.join(".git").exists() {
+            Self::find(&self.git.shell, &dir, self.branches.clone()).await.map(Some)
+        } else {
+            Ok(None)
+        }
     }
 
     /// A file of ours among git's.
     pub(super) fn own_file(&self, name: &str) -> Result<PathBuf> {
-        let dir = self.git_dir.join("team-lead");
-        fs::if_exists_already(std::fs::create_dir(&dir)).map_err(|error| write_error(&dir, error))?;
+        let mut dir = self.git_dir.clone();
+        // One by one, so that a repository that was deleted stays deleted.
+        for folder in Path::new(&self.branches.own_folder()) {
+            dir.push(folder);
+            fs::if_exists_already(std::fs::create_dir(&dir)).map_err(|error| write_error(&dir, error))?;
+        }
         Ok(dir.join(name))
     }
 
@@ -154,7 +148,8 @@ impl Repo {
 
     /// Gives `commit` a new branch. Only under the lock on our refs.
     pub(super) async fn set_aside(&self, label: &str, commit: &str, why: &str, tell: Tell<'_>) -> Result<()> {
-        let branch = &format!("{ASIDE_BRANCHES}{}-{commit:.8}", label.trim_start_matches(WORK_BRANCHES));
+        let label = label.trim_start_matches(&self.branches.work_prefix());
+        let branch = &format!("{}{label}-{commit:.8}", self.branches.aside_prefix());
         tell(SetAside::OnBranch { branch, why })?;
         let name = format!("refs/heads/{branch}");
         if self.git.commit_id(&name).await?.is_none() {
@@ -191,8 +186,10 @@ impl Repo {
     }
 
     pub async fn team_tip(&self) -> Result<String> {
-        let tip = self.git.commit_id(TEAM_REF).await?;
-        tip.with_context(|| format!("there is no branch {TEAM_BRANCH}; `team-lead run --worktrees` makes it"))
+        let tip = self.git.commit_id(&self.branches.main_ref).await?;
+        tip.with_context(|| {
+            format!("there is no branch {}; `{TEAM_LEAD} run --worktrees` makes it", self.branches.main)
+        })
     }
 
     /// Moving a branch that somebody has checked out would change what their `git status` says.
@@ -206,9 +203,12 @@ impl Repo {
 
     /// Why the team's branch cannot be moved, if it cannot.
     pub async fn team_branch_in_use(&self) -> Result<Option<String>> {
-        let place = self.checked_out_in(TEAM_BRANCH).await?;
+        let place = self.checked_out_in(&self.branches.main).await?;
         Ok(place.map(|place| {
-            format!("{TEAM_BRANCH} is checked out in {place}, and the team has to move it. Run `git switch --detach` there")
+            format!(
+                "{} is checked out in {place}, and the team has to move it. Run `git switch --detach` there",
+                self.branches.main
+            )
         }))
     }
 
@@ -228,7 +228,10 @@ impl Repo {
     }
 
     fn owner_file(&self, branch: &str) -> Result<PathBuf> {
-        self.own_file(&format!("{}.json", branch.trim_start_matches(WORK_BRANCHES).replace('/', "-")))
+        self.own_file(&format!(
+            "{}.json",
+            branch.trim_start_matches(&self.branches.work_prefix()).replace('/', "-")
+        ))
     }
 
     pub async fn has_unlanded_work(&self, branch: &str) -> Result<bool> {
@@ -238,7 +241,7 @@ impl Repo {
         self.git.has_work(&commit, &self.present_tip().await?.history).await
     }
 
-    /// By its trailer, which survives a rebase where its id does not. Ids come again, so the newest counts.
+    /// By its trailer, for a task of format 1, which noted no commit. Ids come again, so the newest counts.
     pub async fn commit_of_task(&self, task: u32) -> Result<Option<String>> {
         let trailer = format!("--grep=^Task: {task}$");
         let listing = [
@@ -249,27 +252,24 @@ impl Repo {
             "--all-match",
             &trailer,
             "--grep=^Member: ",
-            TEAM_REF,
+            &self.branches.main_ref,
             "--",
         ];
         Ok(unless_blank(self.git.run(&listing).await?))
     }
 
-    pub async fn diff_of_commit(&self, commit: &str) -> Result<String> {
-        self.git.run(&["show", "--no-color", "--no-ext-diff", "--format=commit %H", commit, "--"]).await
-    }
-
     /// Since it left the team's branch. Empty if there is no such branch.
-    pub async fn diff_of_branch(&self, branch: &str) -> Result<String> {
+    pub async fn patch_of_branch(&self, branch: &str) -> Result<Vec<u8>> {
         let Some(commit) = self.git.commit_id(&format!("refs/heads/{branch}")).await? else {
-            return Ok(String::new());
+            return Ok(Vec::new());
         };
-        self.git.run(&["diff", "--no-color", "--no-ext-diff", &format!("{TEAM_REF}...{commit}"), "--"]).await
+        let base = self.git.ask(&["merge-base", &self.branches.main_ref, &commit]).await?;
+        self.git.patch(base.as_ref().unwrap_or(&self.branches.main_ref), &commit).await
     }
 
     /// The files that merging the team's branch would change for the user.
     pub async fn unmerged_files(&self) -> Result<Vec<PathBuf>> {
-        self.git.paths(&["diff", "--name-only", "-z", &format!("HEAD...{TEAM_REF}")]).await
+        self.git.paths(&["diff", "--name-only", "-z", &format!("HEAD...{}", self.branches.main_ref)]).await
     }
 
     /// The submodules among them that the user has checked out.
@@ -293,10 +293,10 @@ impl Repo {
     /// Deletes the work branches that have landed and are not in use. Returns those that hold other work.
     pub async fn prune_branches(&self) -> Result<Vec<String>> {
         let mut kept = Vec::new();
-        let is_ours =
-            |branch: &String| [WORK_BRANCHES, ASIDE_BRANCHES].iter().any(|start| branch.starts_with(start));
+        let (work, aside) = (self.branches.work_prefix(), self.branches.aside_prefix());
+        let is_ours = |branch: &String| branch.starts_with(&work) || branch.starts_with(&aside);
         for branch in self.team_branches().await?.into_iter().filter(is_ours) {
-            if branch.starts_with(ASIDE_BRANCHES) || self.has_unlanded_work(&branch).await? {
+            if branch.starts_with(&aside) || self.has_unlanded_work(&branch).await? {
                 kept.push(branch);
             } else if self.checked_out_in(&branch).await?.is_none() {
                 self.git.run(&["update-ref", "-d", &format!("refs/heads/{branch}")]).await?;

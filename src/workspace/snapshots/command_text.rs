@@ -93,6 +93,12 @@ impl CommandText {
         self.named.contain(path)
     }
 
+    /// It names the file itself, or removes a folder above it.
+    pub fn aims_at(&self, path: &str) -> bool {
+        let name = path.rsplit('/').next().unwrap_or(path);
+        self.removes(path) || self.named.words.iter().any(|word| word.rsplit('/').next() == Some(name))
+    }
+
     pub fn removes(&self, path: &str) -> bool {
         self.removed.contain(path)
     }

@@ -1,6 +1,7 @@
 //! The commands that are running, and which of them gets the blame for a change.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -9,6 +10,7 @@ use super::authors::{Author, Contribution};
 use super::command_text::CommandText;
 use super::objects::{FileVersion, same_content};
 use super::{Snapshots, read_json, write_json};
+use crate::os::clock::Timestamp;
 use crate::os::process::Process;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -32,6 +34,22 @@ pub struct OpenCommand {
     pub head: Option<String>,
     /// The last snapshot before it began.
     pub since: u64,
+    #[serde(default)]
+    pub began: Timestamp,
+}
+
+impl OpenCommand {
+    /// Whether a change that was blamed on it may as well be the user's, saved while it ran.
+    pub(super) fn is_guess_for(&self, path: &str, root: &Path) -> bool {
+        const BRIEF: Duration = Duration::from_secs(10);
+        match self.activity {
+            Activity::Write(_) => false,
+            Activity::Job(_) => true,
+            Activity::Command => {
+                self.began.elapsed() > BRIEF || !CommandText::new(&self.text, root).aims_at(path)
+            }
+        }
+    }
 }
 
 /// The open commands, in the order in which they began.

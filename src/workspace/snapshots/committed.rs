@@ -101,9 +101,10 @@ impl GitReader<'_> {
     }
 
     /// In a member's checkout, what differs from where its branch left the team's.
-    pub async fn unlanded_files(&self) -> Vec<PathBuf> {
-        let changed =
-            self.ask("--no-optional-locks diff --name-only --relative -z --merge-base team/main").await;
+    pub async fn unlanded_files(&self, team_branch: &str) -> Vec<PathBuf> {
+        let changed = self
+            .ask(&format!("--no-optional-locks diff --name-only --relative -z --merge-base {team_branch}"))
+            .await;
         let new = self.ask("ls-files -z --others --exclude-standard").await;
         changed
             .iter()
@@ -137,7 +138,7 @@ impl GitReader<'_> {
         }
     }
 
-    async fn tree(&self, commit: &str) -> Blobs {
+    pub async fn tree(&self, commit: &str) -> Blobs {
         if !is_object_id(commit) {
             return Blobs::default();
         }

@@ -60,6 +60,10 @@ impl Snapshots {
         Ok((FileVersion { hash: Digest::of(&content), bytes: content.len() as u64, mode }, content))
     }
 
+    pub fn present_version(&self, path: &str) -> Option<FileVersion> {
+        self.read_present(path).ok().map(|(version, _)| version)
+    }
+
     fn object_path(&self, version: FileVersion) -> PathBuf {
         self.dir.join(format!("objects/{}", version.hash))
     }

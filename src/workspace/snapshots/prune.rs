@@ -50,6 +50,15 @@ impl SnapshotWriter {
             first = number;
         }
 
+        for versions in self.store.versions_of_tasks() {
+            let added = versions.iter().filter(|version| !needed.contains_key(&version.hash));
+            let added: HashMap<_, _> = added.map(|version| (version.hash, version.bytes)).collect();
+            let added_bytes: u64 = added.values().sum();
+            if bytes + added_bytes <= room_bytes {
+                needed.extend(added);
+                bytes += added_bytes;
+            }
+        }
         self.index.first = first;
         self.index.stored_bytes = bytes;
         let files = &self.index.files;

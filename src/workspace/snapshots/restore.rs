@@ -1,9 +1,10 @@
 //! Putting files back as a snapshot has them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
@@ -30,6 +31,16 @@ pub struct RestorePlan {
     /// Whose newer work each of these holds.
     newer: BTreeMap<String, Author>,
     kept: Vec<(String, Author)>,
+}
+
+impl RestorePlan {
+    pub(super) fn set(&mut self, path: &str, version: Option<FileVersion>) {
+        self.files.insert(path.to_owned(), version);
+    }
+
+    pub(super) fn paths(&self) -> BTreeSet<String> {
+        self.files.keys().cloned().collect()
+    }
 }
 
 #[derive(Default)]
@@ -211,12 +222,7 @@ impl SnapshotWriter {
             }
             return self.store.restore(&plan);
         }
-        let id = self.open(
-            Author::user(),
-            Activity::Write(plan.files.keys().cloned().collect()),
-            &occasion,
-            None,
-        )?;
+        let id = self.open(Author::user(), Activity::Write(plan.paths()), &occasion, None)?;
         let mut restored = self.store.restore(&plan)?;
         let replaced = |path: &String| {
             let (old, new) = (self.index.version(path), plan.files.get(path).copied().flatten());

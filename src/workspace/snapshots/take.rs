@@ -95,7 +95,7 @@ impl SnapshotWriter {
         } else if !differences.is_empty() {
             self.index.last += 1;
             let changes = self.attribute(differences);
-            self.store.note_task_changes(&changes)?;
+            self.store.note_task_changes(&changes, &self.commands)?;
             self.commit(occasion, changes, Vec::new())?;
             self.prune_if_full()?;
         } else if has_new_stamps || has_new_files || has_other_left_out {
@@ -223,7 +223,16 @@ impl SnapshotWriter {
         }
         let (id, process, since) = (fastrand::u64(..), Process::current()?, self.index.last);
         let text = text::clip(text, MAX_COMMAND_BYTES).into_owned();
-        self.commands.push(OpenCommand { id, author, process, activity, text, head, since });
+        self.commands.push(OpenCommand {
+            id,
+            author,
+            process,
+            activity,
+            text,
+            head,
+            since,
+            began: Timestamp::now(),
+        });
         self.store.write_commands(&self.commands).map(|()| id)
     }
 

@@ -11,10 +11,10 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 
 use super::{Head, OpenWorktree};
-use crate::os::crash;
-use crate::os::fs::{self, Durability, write_error};
+use crate::os::fs::{Durability, write_error};
+use crate::os::{crash, fs};
 use crate::workspace::git::follow::Tip;
-use crate::workspace::git::repo::{Repo, TEAM_BRANCH, TEAM_REF};
+use crate::workspace::git::repo::{KeptPack, Repo};
 use crate::workspace::{Git, Shell};
 
 /// HEAD is on it while the hooks run, so that they see the whole change as one commit.
@@ -41,7 +41,14 @@ pub struct Candidate {
 }
 
 /// A candidate that is in the user's repository. It holds the lock on the team's branch.
-pub struct Publication(Option<(Repo, String, String)>);
+pub struct Publication(Option<BranchMove>);
+
+struct BranchMove {
+    repo: Repo,
+    old: String,
+    new: String,
+    _pack: Option<KeptPack>,
+}
 
 /// The team's branch is no longer what the candidate was checked on.
 #[derive(Debug)]
@@ -51,13 +58,13 @@ impl std::error::Error for TipMoved {}
 
 impl fmt::Display for TipMoved {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{TEAM_BRANCH} has moved during the check")
+        f.write_str("the team's branch has moved during the check")
     }
 }
 
 impl OpenWorktree<'_> {
-    /// The files of this very work, if it has landed already.
-    pub async fn earlier_landing(&self, tip: &Tip) -> Result<Option<Vec<PathBuf>>> {
+    /// The commit and the files of this very work, if it has landed already.
+    pub async fn earlier_landing(&self, tip: &Tip) -> Result<Option<(String, Vec<PathBuf>)>> {
         let subject = self.git.run(&["log", "-1", "--format=%s"]).await?;
         let (Some(landed), true) = (self.git.commit_id("HEAD^2").await?, subject.starts_with(LANDING_MARK))
         else {
@@ -66,7 +73,15 @@ impl OpenWorktree<'_> {
         if !self.git.is_ancestor(&landed, &tip.history).await? || self.has_unlanded_work(tip).await? {
             return Ok(None);
         }
-        self.files_between(&format!("{landed}^"), &landed).await.map(Some)
+        let files = self.files_between(&format!("{landed}^"), &landed).await?;
+        Ok(Some((landed, files)))
+    }
+
+    /// What landing it would change.
+    pub async fn patch_of(&self, candidate: &Candidate) -> Result<Vec<u8>> {
+        self.git
+            .patch(&candidate.onto.commit, candidate.commit.as_ref().unwrap_or(&candidate.onto.commit))
+            .await
     }
 
     /// The subject of the last commit that the member has made itself, and that has not landed.
@@ -84,7 +99,8 @@ impl OpenWorktree<'_> {
         let before = self.git.head().await?;
         if let Some(conflicts) = self.merge(tip, true).await? {
             return Ok(Err(Refusal::Conflict(format!(
-                "Your work conflicts with what has landed on {TEAM_BRANCH}:\n{conflicts}\nResolve the conflicts in those files, keeping both sides' intent, and try again."
+                "Your work conflicts with what has landed on {}:\n{conflicts}\nResolve the conflicts in those files, keeping both sides' intent, and try again.",
+                self.repo.branches.main
             ))));
         }
         let mut head = self.head().await?;
@@ -167,17 +183,17 @@ impl OpenWorktree<'_> {
         }
         // The candidate goes along, and is then safe from `git gc`.
         self.export(&candidate.onto).await?;
-        let Some(commit) = &candidate.commit else { return Ok(Ok(Publication(None))) };
+        let Some(commit) = &candidate.commit else { return Ok(Ok(Publication::of_nothing())) };
 
         let repo = self.repo.lock_refs().await?;
         if let Some(problem) = repo.team_branch_in_use().await? {
             return Ok(Err(problem));
         }
-        if repo.git.commit_id(TEAM_REF).await?.as_ref() != Some(&candidate.onto.commit) {
+        if repo.git.commit_id(&self.repo.branches.main_ref).await?.as_ref() != Some(&candidate.onto.commit) {
             bail!(TipMoved);
         }
-        repo.clear_stale_lock(TEAM_REF).await?;
-        Ok(Ok(Publication(Some((repo, candidate.onto.commit.clone(), commit.clone())))))
+        repo.clear_stale_lock(&self.repo.branches.main_ref).await?;
+        Ok(Ok(Publication::of_move(repo, candidate.onto.commit.clone(), commit.clone(), None)))
     }
 
     /// What changes from now on is not the task's work.
@@ -186,27 +202,42 @@ impl OpenWorktree<'_> {
         self.write_state()
     }
 
+    pub fn mark_unlanded(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.state.has_landed) { self.write_state() } else { Ok(()) }
+    }
+
     async fn files_between(&self, from: &str, to: &str) -> Result<Vec<PathBuf>> {
         Ok(self.git.changed_paths(from, to).await?.into_iter().map(|change| change.path).collect())
     }
 }
 
 impl Publication {
+    pub fn of_nothing() -> Self {
+        Self(None)
+    }
+
+    pub(in super::super) fn of_move(repo: Repo, old: String, new: String, pack: Option<KeptPack>) -> Self {
+        Self(Some(BranchMove { repo, old, new, _pack: pack }))
+    }
+
+    pub fn commit(&self) -> Option<&str> {
+        self.0.as_ref().map(|planned| planned.new.as_str())
+    }
     /// The commit point: a compare-and-swap of the team's branch. It blocks, so that it can be done
     /// under the board's lock.
     pub fn publish(&self) -> Result<()> {
-        let Some((repo, old, new)) = &self.0 else { return Ok(()) };
-        let arguments = ["update-ref", "-m", "land", TEAM_REF, new, old];
+        let Some(BranchMove { repo, old, new, .. }) = &self.0 else { return Ok(()) };
+        let arguments = ["update-ref", "-m", "land", &repo.branches.main_ref, new, old];
         let output = repo.git.attempt_blocking(&arguments)?;
         if output.code != 0 {
             return Err(repo.git.failure(&arguments, &output));
         }
         // git syncs a ref's file but not its new name, and the task is marked completed next.
-        let folder = repo.git_dir.join(if repo.git_dir.join("reftable").is_dir() {
-            "reftable"
-        } else {
-            "refs/heads/team"
-        });
+        let mut folder = repo.git_dir.join("reftable");
+        if !folder.is_dir() {
+            folder = repo.git_dir.join(&repo.branches.main_ref);
+            folder.pop();
+        }
         fs::if_present(File::open(&folder).and_then(|folder| folder.sync_all()))
             .map_err(|error| write_error(&folder, error))?;
         crash::point("land.advanced");

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use super::{Head, OpenWorktree, Place, Unfinished, submodules};
-use crate::os::crash;
-use crate::os::fs::{self, Durability};
+use crate::os::fs::Durability;
+use crate::os::{crash, fs};
 use crate::workspace::git::changes::{ChangedPath, MergedTree};
 use crate::workspace::git::follow::Tip;
-use crate::workspace::git::repo::{SetAside, TEAM_BRANCH, own_branch};
+use crate::workspace::git::repo::SetAside;
 
 /// Stands for the team's branch in conflict markers.
 pub(super) const LANDED_BRANCH: &str = "team/landed";
@@ -18,9 +18,12 @@ const MAX_FILES_SYNCED: usize = 64;
 
 impl OpenWorktree<'_> {
     /// Goes to `place`, with the work that it has so far, or else from `tip`.
-    pub async fn switch(&mut self, place: &Place, tip: &Tip) -> Result<()> {
-        let is_own_place =
-            self.state.place.as_ref().is_some_and(|old| old.branch == own_branch(&self.worktree.member));
+    pub async fn switch(&mut self, place: &Place, tip: &Tip, brings_own_work: bool) -> Result<()> {
+        let is_own_place = self
+            .state
+            .place
+            .as_ref()
+            .is_some_and(|old| old.branch == self.repo.branches.own(&self.worktree.member));
         // What a job writes is the member's, and must not vanish from under it. An unfinished task's must.
         let carries_changes =
             (self.state.has_landed || (self.is_in_use && is_own_place)) && !self.is_merging();
@@ -34,19 +37,29 @@ impl OpenWorktree<'_> {
             (self.tell)(SetAside::OnBranch { branch, why: &why })?;
         }
         self.refresh().await?;
-
-        let earlier = self.take_branch(place, tip).await?;
-        let (from, start) = (self.head().await?, earlier.as_ref().unwrap_or(&tip.commit));
+        let (earlier, from) = (self.take_branch(place, tip).await?, self.head().await?);
+        let brings_work =
+            brings_own_work && is_own_place && self.git.has_work(&from.commit, &tip.history).await?;
+        let start = earlier.as_ref().unwrap_or(if brings_work { &from.commit } else { &tip.commit });
         self.begin_move(&from, start).await?;
         self.set_head(&Head { branch: Some(place.branch.clone()), commit: start.clone() }).await?;
         self.state.place = Some(place.clone());
         self.state.exported.clone_from(&earlier);
         self.state.has_landed = false;
         self.finish()?;
-
+        if brings_work && earlier.is_none() {
+            self.leave_own_branch(tip).await?;
+        }
         // As with `git switch`, its failure changes nothing.
         let hook = ["hook", "run", "--ignore-missing", "post-checkout", "--", &from.commit, start, "1"];
         self.with_hooks().await?.attempt(&hook, b"").await.map(drop)
+    }
+
+    /// Once the present place has its work. If we die before this, that work is only there twice.
+    async fn leave_own_branch(&mut self, tip: &Tip) -> Result<()> {
+        self.export(tip).await?;
+        let name = format!("refs/heads/{}", self.repo.branches.own(&self.worktree.member));
+        self.repo.lock_refs().await?.git.run(&["update-ref", "-d", &name]).await.map(drop)
     }
 
     /// Becomes the holder of the place's branch. Returns its commit, if that is this place's work.
@@ -111,7 +124,11 @@ impl OpenWorktree<'_> {
                 return Ok(Some(merged.messages));
             }
             merged_commit = git
-                .commit_tree(&merged.tree, &[&head.commit, theirs], &format!("Merge {TEAM_BRANCH}"))
+                .commit_tree(
+                    &merged.tree,
+                    &[&head.commit, theirs],
+                    &format!("Merge {}", self.repo.branches.main),
+                )
                 .await?;
         }
         self.begin_move(&head, &merged_commit).await?;
@@ -143,7 +160,7 @@ impl OpenWorktree<'_> {
         self.git.run_with_input(&["update-index", "-z", "--index-info"], &stages).await?;
         fs::replace(
             &self.git_file("MERGE_MSG"),
-            format!("Merge {TEAM_BRANCH}\n").as_bytes(),
+            format!("Merge {}\n", self.repo.branches.main).as_bytes(),
             Durability::Cached,
         )?;
         fs::replace(&self.git_file("MERGE_HEAD"), format!("{theirs}\n").as_bytes(), Durability::Synced)?;

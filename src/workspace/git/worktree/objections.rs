@@ -6,11 +6,12 @@ use anyhow::{Context, Result};
 
 use super::moving::LANDED_BRANCH;
 use super::{OpenWorktree, Refusal, submodules};
-use crate::os::fs::{self, MIB};
-use crate::text::{self, Digest};
+use crate::os::fs;
+use crate::os::fs::MIB;
+use crate::text;
+use crate::text::Digest;
 use crate::workspace::git::changes::Dirt;
 use crate::workspace::git::follow::Tip;
-use crate::workspace::git::repo::TEAM_BRANCH;
 
 impl OpenWorktree<'_> {
     /// Commits what is left, unless there is an objection. `written` is what the file tools wrote.
@@ -126,9 +127,9 @@ impl OpenWorktree<'_> {
     /// Only markers that name our own branches. Any others may be what the file is about.
     async fn objection_to_markers(&self, tip: &Tip) -> Result<Option<String>> {
         let is_ours = |line: &str| match line.split_once(' ') {
-            Some(("<<<<<<<", label)) => label.starts_with("team/work/"),
+            Some(("<<<<<<<", label)) => label.starts_with(&self.repo.branches.work_prefix()),
             Some((">>>>>>>", label)) => {
-                [LANDED_BRANCH, TEAM_BRANCH].contains(&label.split(':').next().unwrap_or(label))
+                [LANDED_BRANCH, &self.repo.branches.main].contains(&label.split(':').next().unwrap_or(label))
             }
             _ => false,
         };

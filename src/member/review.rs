@@ -1,0 +1,84 @@
+//! The author's side of the review gate. It waits between two runs of one call, and so holds no lock.
+
+use anyhow::{Result, bail};
+
+use crate::config::{Boss, Name};
+use crate::member::landing::NotLanded;
+use crate::member::{Member, Postponed};
+use crate::os::fs;
+use crate::os::fs::Durability;
+use crate::store::approvals;
+use crate::store::approvals::{Approval, ApprovalKind, ReviewRequest, Verdict};
+use crate::store::ids::ActionId;
+use crate::store::journal::{Effect, Record, Waiting};
+use crate::team::pending_mail::Pending;
+use crate::team::reviews::Submission;
+use crate::team::{asking, reviews};
+use crate::text::unless_blank;
+
+impl Member {
+    pub fn reviews(&self) -> bool {
+        self.settings.is_reviewing_role(&self.entry.role)
+    }
+
+    /// As `complete_task` runs again after a wait. Returns why it ends there, if it does.
+    pub(super) async fn hear_review(&self) -> Result<Option<NotLanded>> {
+        let Some(Waiting::Review(id)) = self.state().protocol.waiting.clone() else { return Ok(None) };
+        let queue = approvals::open(&self.team)?;
+        Ok(match queue.state().find(&id).map(|request| &request.verdict) {
+            Some(Some(verdict)) if !verdict.approve => Some(rejection(verdict)),
+            Some(None) if self.pending_mail()?.has(Pending::WakingFromBoss) => Some(NotLanded::Mailed),
+            Some(None) => None,
+            _ => self.record(&Record::note([Effect::Resume])).await.map(|()| None)?,
+        })
+    }
+
+    /// Returns who has said yes. Fails with [`Postponed`] until there is a verdict on this very change.
+    pub(super) async fn pass_review(&self, submission: Submission<'_>) -> Result<Result<Name, NotLanded>> {
+        let (team, id) = (&self.team, submission.id());
+        let queue = approvals::open(team)?;
+        let request = queue.state().find(&id);
+        match request.and_then(|request| request.verdict.as_ref()) {
+            Some(verdict) if verdict.approve => return Ok(Ok(verdict.by.clone())),
+            Some(verdict) => return Ok(Err(rejection(verdict))),
+            None => {}
+        }
+        let whole = self.spill_path(&ActionId(id.0.clone()));
+        if submission.is_long() {
+            fs::create_private_dir(&team.output_dir(self.name()))?;
+            let patch = self.shell.keys.redact(&String::from_utf8_lossy(submission.patch));
+            fs::replace(&whole, patch.as_bytes(), Durability::Cached)?;
+        }
+        let reviewer = reviews::find_reviewer(team, &self.settings, self.name())?;
+        let request = Approval {
+            id: id.clone(),
+            member: self.name().clone(),
+            kind: ApprovalKind::Review,
+            detail: self.shell.keys.redact(&submission.describe(&whole)),
+            options: Vec::new(),
+            approver: if reviewer.is_user() { Boss::User } else { Boss::Lead },
+            review: Some(ReviewRequest { task: submission.task.id, reviewer }),
+            verdict: None,
+        };
+        // First: if we die before we have asked, the call runs again and asks.
+        self.record(&Record::note([Effect::Wait(Waiting::Review(id))])).await?;
+        asking::ask(team, &request)?;
+        bail!(Postponed)
+    }
+
+    /// The tasks that wait for this member's verdict.
+    pub fn owed_reviews(&self) -> Result<Vec<Approval>> {
+        if !self.reviews() {
+            return Ok(Vec::new());
+        }
+        let queue = approvals::open(&self.team)?;
+        let owed = queue.state().open_reviews().filter(|(reviewer, _)| *reviewer == self.name());
+        Ok(owed.map(|(_, request)| request.clone()).collect())
+    }
+}
+
+fn rejection(verdict: &Verdict) -> NotLanded {
+    let by = if verdict.by.is_user() { "The user".into() } else { verdict.by.to_string() };
+    let reasons = unless_blank(verdict.feedback.clone()).unwrap_or_else(|| "no reason was given".into());
+    NotLanded::Rejected(format!("{by} reviewed it and said no: {reasons}"))
+}

@@ -1,0 +1,92 @@
+//! `merge --squash`, `merge --branch` and `pr`.
+
+use super::*;
+
+fn with_two_tasks_landed() -> Project {
+    let project = project_with("worktree", "", obedient);
+    project.ok("run 'echo a > a + echo b > b # ``` @octocat'");
+    project
+}
+
+#[test]
+fn a_squash_is_one_commit_and_a_later_merge_brings_only_later_work() {
+    let project = with_two_tasks_landed();
+    project.write("README", "mine\n");
+    project.git("add README");
+    has(&project.fails(1, "merge --squash"), "staged changes");
+    project.git("reset -q");
+    project.ok("merge --squash");
+    assert_eq!(
+        [project.git("rev-list --count main"), project.git("status --short"), project.read("b")],
+        ["2", " M README", "b\n"]
+    );
+    has(&project.git("log -1 --format=%B"), "- echo a > a\n- echo b > b");
+    has(&project.ok("merge --squash"), "up to date");
+
+    project.ok("run 'echo c > c'");
+    project.ok("merge");
+    assert_eq!(project.git("rev-list --count main"), "3");
+}
+
+#[test]
+fn a_branch_leaves_the_checkout_alone_and_is_never_overwritten() {
+    let project = with_two_tasks_landed();
+    project.ok("merge --branch plain");
+    project.ok("merge --squash --branch one");
+    assert_eq!(
+        ["main", "plain", "one"].map(|branch| project.git(&format!("rev-list --count {branch}"))),
+        ["1", "3", "2"]
+    );
+    assert_eq!(
+        [project.git("status --short"), project.git("diff one plain"), project.read("a")],
+        ["", "", ""]
+    );
+
+    project.ok("run 'echo c > c'");
+    project.ok("merge --branch plain");
+    project.ok("merge --squash --branch one");
+    assert_eq!([project.git("rev-list --count one"), project.git("diff one plain")], ["3", ""]);
+    has(&project.fails(1, "merge --branch one"), "has commits that the team's work lacks");
+    has(&project.fails(1, "merge --branch main"), "checked out");
+    has(&project.fails(2, "merge --branch a..b"), "git must accept it");
+}
+
+#[test]
+fn merge_warns_of_work_that_has_not_landed() {
+    let project = with_two_tasks_landed();
+    project.ok("task add 'echo c > c' --check false");
+    project.fails(3, "run");
+    has(&project.fails(0, "merge"), "task #3 (echo c > c) is in progress");
+}
+
+#[test]
+fn only_pr_pushes_and_it_hands_gh_the_report() {
+    let project = with_two_tasks_landed();
+    has(&project.fails(2, "pr"), "no remote");
+    project.git("clone -q --bare --single-branch . ../remote");
+    project.git("remote add origin ../remote");
+    project.git("fetch -q");
+    project.ok("merge --branch local");
+    assert_eq!(project.git("-C ../remote branch --format=%(refname:short)"), "main");
+
+    // With nothing on the PATH but git, so that no gh of this machine's is called.
+    let git = std::env::split_paths(&project.env["PATH"])
+        .map(|dir| dir.join("git"))
+        .find(|git| git.exists())
+        .unwrap();
+    std::os::unix::fs::symlink(git, project.dir.join("outside/git")).unwrap();
+    let path = project.dir.join("outside").display().to_string();
+    let project = project.env("PATH", &path);
+    has(&project.ok("pr --branch feature"), "gh pr create --head feature --title ");
+    assert_eq!(project.git("-C ../remote rev-parse feature"), project.git("rev-parse team/main"));
+
+    project.write_script("../outside/gh", r#"printf '%s\n' "$@" > "$OUTSIDE/arguments""#);
+    project.ok("pr --draft");
+    let arguments = project.read("../outside/arguments");
+    let arguments: Vec<&str> = arguments.lines().collect();
+    assert_eq!(arguments[..4], ["pr", "create", "--head", "team-lead/echo-echo-b"]);
+    assert_eq!(arguments[8..], ["--base", "main", "--draft"]);
+    let body = project.read(arguments[7]);
+    assert!(body.starts_with("````text\nGoal 1 (done)") && body.ends_with("\n````\n"), "{body}");
+    has(&body, "Tasks: 2 of 2 completed");
+}
