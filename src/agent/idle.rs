@@ -73,6 +73,9 @@ impl<R: TurnRunner> Agent<'_, R> {
             Some(verdict) => {
                 format!("Your plan is rejected. Revise it and submit it again. {}", verdict.feedback)
             }
+            None if self.member.name().is_lead() && !self.member.awaits_plan()? => {
+                return self.member.record(&Record::note([Effect::HearVerdict])).await;
+            }
             None => "Your plan has lapsed. Submit one again.".into(),
         };
         self.member.mailbox.watch.remove(&self.member.team.approvals());

@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::json;
 
 use crate::cli::output;
 use crate::lead::shipment::Shipment;
 use crate::store::Team;
 use crate::store::archived::Archives;
 use crate::store::task::{TaskId, TaskStatus};
-use crate::team::changes::{ChangeReader, PatchSize};
+use crate::team::changes::{ChangeReader, PatchSize, Unmerged};
 use crate::team::vanished;
 use crate::text;
 use crate::ui::style;
@@ -25,6 +26,8 @@ pub struct Diff {
     /// Only the names of the files, and how much changed
     #[arg(long)]
     stat: bool,
+    #[command(flatten)]
+    format: output::Format,
 }
 
 impl Diff {
@@ -58,18 +61,27 @@ impl Diff {
             }
             return self.show(&patch);
         }
-        if changes.worktrees.is_some() || !changes.snapshots.exist() {
-            self.show_branch(team).await?;
+        let mut patch = Vec::new();
+        if !changes.snapshots.exist() || Unmerged::read(team).await.is_some() {
+            patch = self.diff_branch(team).await?;
+            // git has made the summary.
+            if self.stat && !self.format.json {
+                output::patch(&std::mem::take(&mut patch))?;
+            }
         }
         changes.snapshots.why_off().into_iter().for_each(|why| text::warn(format_args!("warning: {why}")));
-        self.show(&changes.uncommitted(team).await?)
+        self.show(&[patch, changes.uncommitted(team).await?].concat())
     }
 
     fn show(&self, patch: &[u8]) -> Result<()> {
+        let size = PatchSize::of(patch);
+        if self.format.json {
+            let file = |(file, (added, removed)): (&String, &(usize, usize))| json!({"file": file, "added": added, "removed": removed});
+            return output::json(&size.0.iter().map(file).collect::<Vec<_>>());
+        }
         if !self.stat || patch.is_empty() {
             return output::patch(patch);
         }
-        let size = PatchSize::of(patch);
         let row = |(file, (added, removed)): (&String, _)| {
             vec![span(file, PLAIN), span(format!("+{added}"), GOOD), span(format!("-{removed}"), BAD)]
         };
@@ -78,16 +90,16 @@ impl Diff {
         output::say(size)
     }
 
-    async fn show_branch(&self, team: &Team) -> Result<()> {
+    async fn diff_branch(&self, team: &Team) -> Result<Vec<u8>> {
         let shipment = Shipment::prepare(team).await?;
         let mut git = shipment.git();
         git.args(["diff", "--no-color"])
             .args(std::io::stdout().is_terminal().then_some("--submodule=diff"))
-            .args(self.stat.then_some("--stat"))
+            .args((self.stat && !self.format.json).then_some("--stat"))
             .arg(format!("HEAD...{}", shipment.branch()));
         let diffed = git.stderr(Stdio::inherit()).output().context("cannot run git")?;
         ensure!(diffed.status.success(), "git could not compare your branch with {}", shipment.branch());
-        output::patch(&diffed.stdout)
+        Ok(diffed.stdout)
     }
 }
 

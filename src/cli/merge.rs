@@ -79,7 +79,7 @@ fn run_git(shipment: &Shipment, arguments: &[&str]) -> Result<()> {
 async fn squash(shipment: &Shipment) -> Result<()> {
     let repo = &shipment.worktrees.repo;
     // First, so that what lands meanwhile is left for the next merge.
-    let (tip, message) = (repo.team_tip().await?, shipment.message().await?);
+    let (tip, message) = (repo.team_tip().await?, shipment.message(&shipment.title().await?).await?);
     if repo.unmerged_files().await?.is_empty() {
         return output::say("Already up to date.");
     }
@@ -90,9 +90,13 @@ async fn squash(shipment: &Shipment) -> Result<()> {
     run_git(shipment, &["merge", "--quiet", "--squash", "--ff", &tip])?;
     // If we die here, the work is staged as after `git merge --squash`, and the user commits it.
     if repo.has_staged_changes().await? {
-        run_git(shipment, &["commit", "--cleanup=whitespace", "-m", &text::clip(&message, 100_000)])?;
+        let commit = ["commit", "--cleanup=whitespace", "-m", &text::clip(&message, 100_000)];
+        ensure!(
+            shipment.git().args(commit).status().context("cannot run git")?.success(),
+            "git did not make the commit, and the work is staged. Finish with `git commit`, or take it back with `git reset --merge`"
+        );
     }
-    repo.start_from_squash(&tip).await
+    Ok(())
 }
 
 /// `git merge` leaves them as they were, and the next `git commit -a` would undo the team's work in them.

@@ -12,10 +12,10 @@ use crate::os::fs::Durability;
 use crate::store::Team;
 use crate::team::report::Report;
 use crate::team::view::TeamView;
-use crate::text;
 use crate::ui::report;
 use crate::ui::report::Length;
 use crate::ui::style::Look;
+use crate::{config, text};
 
 /// GitHub refuses a body of more than 65,536 characters.
 const MAX_BODY_BYTES: usize = 60_000;
@@ -46,7 +46,8 @@ impl PullRequest {
             shipment.branch()
         );
         let remote = self.remote.or(repo.push_remote().await?);
-        let remote = remote.ok_or_else(|| invalid("there is no remote to push to. Add one with `git remote add origin URL`, or name one with --remote"))?;
+        let remote = remote
+            .ok_or_else(|| invalid("there is no remote to push to. Add one with `git remote add origin URL`, or name one with --remote"))?;
         super::merge::warn_of_unlanded(&shipment).await?;
         if let unpushed @ 1.. = repo.unpushed_commits().await? {
             text::warn(format_args!(
@@ -107,9 +108,9 @@ async fn describe(team: &Team, shipment: &Shipment) -> Result<String> {
         reports.push(Look { has_colour: false, columns: None }.paint_all(&lines));
     }
     if reports.is_empty() {
-        reports.push(shipment.message().await?);
+        reports.push(shipment.message(&shipment.title().await?).await?);
     }
-    let reports = reports.join("\n");
+    let reports = config::known_keys(team.root()).redact(&reports.join("\n"));
     let longest_run = reports.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest_run.max(2) + 1);
     Ok(format!("{fence}text\n{}{fence}\n", text::clip(&reports, MAX_BODY_BYTES)))

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use crate::cli::output;
 use crate::cli::output::Format;
 use crate::config;
-use crate::config::{Flags, TEAM_LEAD};
+use crate::config::TEAM_LEAD;
 use crate::os::fs;
 use crate::store::Team;
 use crate::team::goals;
@@ -39,10 +39,7 @@ impl ReportArguments {
         let report = Report::of(&view, goal).await?;
         if let Some(path) = self.html {
             // A diff may hold what a member has found, such as a key.
-            let keys = config::load_untrusted(team.root(), &Flags::default())
-                .map(|loaded| loaded.keys)
-                .unwrap_or_default();
-            let page = keys.redact(&report::page::render(team, &report).await?);
+            let page = config::known_keys(team.root()).redact(&report::page::render(team, &report).await?);
             if path == Path::new("-") {
                 return output::raw(page.as_bytes());
             }

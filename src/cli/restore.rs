@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::{input, output};
-use crate::config::Flags;
 use crate::store::Team;
 use crate::team::vanished;
 use crate::workspace::snapshots::{Author, Restored};
@@ -44,9 +43,7 @@ impl Restore {
         let restored = if std::env::var_os("TEAM_MEMBER").is_some() {
             store.restore(&store.plan_restore(number, &paths)?)?
         } else {
-            // The settings may be among what has to be restored, so they need not load.
-            let loaded = config::load_untrusted(team.root(), &Flags::default());
-            let mut writer = vanished::writer(team, loaded.map(|loaded| loaded.keys).unwrap_or_default())?;
+            let mut writer = vanished::writer(team, config::known_keys(team.root()))?;
             let restored = writer.restore(number, &paths)?;
             writer.notices.iter().for_each(text::warn);
             vanished::clear_returned(team)?;

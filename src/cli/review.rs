@@ -12,9 +12,9 @@ use crate::config::{Name, invalid};
 use crate::store::approvals::{Approval, Verdict};
 use crate::store::task::{Task, TaskStatus};
 use crate::store::{Team, approvals, board};
-use crate::team::asking;
 use crate::team::changes::{ChangeReader, PatchSize};
 use crate::team::undo::Reversal;
+use crate::team::{asking, rework};
 use crate::text;
 use crate::text::unless_blank;
 use crate::ui::style::{BOLD, span};
@@ -126,7 +126,7 @@ impl Unreviewed {
             (Choice::Undo, _) => return undo::carry_out(Reversal::new(team, id, Direction::Undo)).await,
             (Choice::Reject(reason), None) => return super::task::reject(team, id, &reason).await,
             (Choice::Accept, None) => {
-                return crate::team::undo::accept(team, &self.task)
+                return rework::accept(team, &self.task)
                     .and_then(|_| output::say(format_args!("Accepted task {id}.")));
             }
             (Choice::Accept, Some(request)) => (request, Verdict::of_user(true, "")),

@@ -74,7 +74,8 @@ impl Run {
             )));
         }
         let deadline = self.timeout.map(|timeout| tokio::time::Instant::now() + timeout.0);
-        let turn = if goal.is_some() { running::await_turn(team, deadline).await? } else { None };
+        let turn = running::await_turn(team, goal.is_some(), deadline).await?;
+        let is_new_team = team.name().own().is_some() && !team.exists();
         if goal.is_some() && turn.is_none() {
             text::warn("team-lead: timed out behind the other run, so the goal was not given");
             return Ok(Code::TimedOut);
@@ -91,7 +92,7 @@ impl Run {
         let options = self.options.or(options);
         let assignment = Assignment { goal: goal.as_deref(), needs_plan: self.plan };
         let mut run = GoalRun::begin(team, &options, assignment, Code::Interrupted as i32).await?;
-        if self.new {
+        if is_new_team {
             text::warn(format_args!("Team: {}", team.name()));
         }
         let waited = run.wait(&scope, deadline, |view, changes| progress.show(view, changes)).await;

@@ -17,7 +17,7 @@ use crate::store::task::{Task, TaskId, TaskStatus};
 use crate::store::{Team, board};
 use crate::team::board_view::BoardView;
 use crate::team::changes::{ChangeReader, PatchSize};
-use crate::team::tasks;
+use crate::team::{rework, tasks};
 use crate::text::unless_blank;
 use crate::ui::listing;
 use crate::workspace::git::branches::Branches;
@@ -228,7 +228,7 @@ impl TaskVerb {
 }
 
 pub async fn reject(team: &Team, id: TaskId, reason: &str) -> Result<()> {
-    let to = match crate::team::undo::reject(team, id, reason).await? {
+    let to = match rework::reject(team, id, reason).await? {
         Some(author)
             if Roster::read(team)?.find(&author).is_some_and(|entry| entry.want == Want::Stopped) =>
         {

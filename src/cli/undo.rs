@@ -42,7 +42,7 @@ impl Undo {
 
 pub async fn carry_out(reversal: Reversal<'_>) -> Result<()> {
     let (id, branch) = (reversal.id, Branches::of(reversal.team.name()).main);
-    let Reversed { commit, files, waiting } = reversal.run().await?;
+    let Reversed { commit, files, waiting, is_shipped, uncommitted } = reversal.run().await?;
     let (done, back) = match reversal.direction {
         Direction::Undo => ("Undid", "redo"),
         Direction::Redo => ("Redid", "undo"),
@@ -55,6 +55,17 @@ pub async fn carry_out(reversal: Reversal<'_>) -> Result<()> {
         None => format!(" in {}", vanished::first_few(files.into_iter(), 20, ", ")),
     };
     output::say(format_args!("{done} task {id}{how}. `{TEAM_LEAD} {back} {}` undoes this.", id.0))?;
+    if !uncommitted.is_empty() {
+        let files = vanished::first_few(uncommitted.iter().map(|path| path.display().to_string()), 10, ", ");
+        text::warn(format_args!(
+            "warning: you have uncommitted edits in {files}, which may conflict with this when you merge"
+        ));
+    }
+    if is_shipped {
+        text::warn(
+            "warning: a squashed branch has this task as it was. Ship that branch again before it is merged, or the merge overrules this",
+        );
+    }
     if !waiting.is_empty() {
         text::warn(format_args!("note: these wait for it, and stay blocked: {}", text::join(waiting, ", ")));
     }

@@ -35,8 +35,17 @@ impl Why {
             return Err(invalid(format!("there is no file {path} in {}", team.root().display())));
         }
         let (content, mut line) = (content.unwrap_or_default(), None);
-        let changes = match number {
-            None => history.changes.iter().collect(),
+        let (most, mut left_out) = (if self.format.json { 100 } else { MAX_CHANGES_SHOWN }, 0);
+        let origins = match number {
+            None => {
+                left_out = history.changes.len().saturating_sub(most);
+                history
+                    .changes
+                    .iter()
+                    .take(most)
+                    .map(|change| history.describe(change, None))
+                    .collect::<Result<_>>()?
+            }
             Some(number) => {
                 let text = String::from_utf8_lossy(&content);
                 line = number.checked_sub(1).and_then(|index| text.lines().nth(index)).map(str::to_owned);
@@ -47,15 +56,11 @@ impl Why {
                         text::count(text.lines().count(), "line")
                     )));
                 }
-                Vec::from_iter(history.author_of(&content, number - 1).await?)
+                Vec::from_iter(
+                    history.origin_of(content, number - 1, line.as_deref().unwrap_or_default()).await?,
+                )
             }
         };
-        let most = if self.format.json { 100 } else { MAX_CHANGES_SHOWN };
-        let origins = changes
-            .iter()
-            .take(most)
-            .map(|change| history.describe(change, line.as_deref()))
-            .collect::<Result<Vec<_>>>()?;
         if self.format.json {
             return output::json(
                 &json!({"file": path, "line": number, "text": line, "branch": branch, "changes": origins}),
@@ -72,10 +77,7 @@ impl Why {
             ));
         }
         let mut parts: Vec<String> = origins.iter().map(|origin| describe(team, origin)).collect();
-        parts.extend(
-            (changes.len() > most)
-                .then(|| format!("… and {} before", text::count(changes.len() - most, "change"))),
-        );
+        parts.extend((left_out > 0).then(|| format!("… and {} before", text::count(left_out, "change"))));
         output::say(parts.join("\n\n"))
     }
 }

@@ -103,6 +103,11 @@ pub fn load_untrusted(root: &Path, flags: &Flags) -> Result<Loaded> {
     Ok(Loaded { settings, keys, sensitive, sensitive_if_used })
 }
 
+/// For blanking them in what is shown or kept. Settings that do not load must not be in the way of that.
+pub fn known_keys(root: &Path) -> Keys {
+    load_untrusted(root, &Flags::default()).map(|loaded| loaded.keys).unwrap_or_default()
+}
+
 fn read_toml(path: &Path) -> Result<toml::Table> {
     let text = fs::read_text(path, MIB).map_err(invalid)?.unwrap_or_default();
     // Only the typed parse knows the line of a bad key or value.

@@ -17,7 +17,7 @@ pub mod trust;
 pub use built_in::{BuiltIn, OPENROUTER};
 pub use environment::{launch_environment, state_dir, variable};
 pub use keys::{Header, Key, Keys};
-pub use load::{Flags, Loaded, load, load_untrusted};
+pub use load::{Flags, Loaded, known_keys, load, load_untrusted};
 pub use mcp::{McpServer, expand};
 pub use model_names::claude_named;
 pub use name::Name;

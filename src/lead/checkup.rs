@@ -30,9 +30,9 @@ pub struct Finding {
 }
 
 #[derive(Default)]
-struct Report(Vec<Finding>);
+struct Checkup(Vec<Finding>);
 
-impl Report {
+impl Checkup {
     /// `level` is what it counts as if it is not well.
     fn add(&mut self, check: &'static str, level: Level, result: Result<String>) {
         self.0.push(match result {
@@ -43,7 +43,7 @@ impl Report {
 }
 
 pub async fn run(team: &Team, flags: &Flags) -> Result<Vec<Finding>> {
-    let mut report = Report::default();
+    let mut report = Checkup::default();
     let loaded = config::load_untrusted(team.root(), &flags.for_team(team.name()));
     let needs_git = loaded.as_ref().is_ok_and(|loaded| loaded.settings.workspace == WorkspaceMode::Worktree);
     match loaded.and_then(|loaded| trusted(team, loaded)) {
@@ -80,7 +80,7 @@ fn trusted(team: &Team, loaded: Loaded) -> Result<Loaded> {
     trust::require(team.root(), &loaded.sensitive).map(|()| loaded)
 }
 
-async fn check_model(team: &Team, mut loaded: Loaded, report: &mut Report) -> Result<()> {
+async fn check_model(team: &Team, mut loaded: Loaded, report: &mut Checkup) -> Result<()> {
     lead::choose_model(team, &mut loaded).await?;
     let Loaded { settings, keys, .. } = &loaded;
     let own = settings.roles.values().chain(&settings.members).filter_map(|role| role.model.as_deref());

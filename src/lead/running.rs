@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::options::LeadOptions;
 use super::waiting::{WaitEnd, Waiter};
 use super::{Lead, PreparedLead, background};
-use crate::config::{Keys, Name, WorkspaceMode};
+use crate::config::{Keys, Name, Settings, WorkspaceMode};
 use crate::os::watch::Changes;
 use crate::os::{lock, maybe, signal};
 use crate::store::inbox::Attempt;
@@ -20,7 +20,7 @@ use crate::store::{Team, inbox, ledger};
 use crate::team::settle::Scope;
 use crate::team::view::TeamView;
 use crate::team::{asking, goals};
-use crate::text;
+use crate::{config, text};
 
 /// What `run` is asked for.
 #[derive(Clone, Copy)]
@@ -31,10 +31,12 @@ pub struct Assignment<'a> {
 }
 
 /// One lead cannot keep two goals' answers and costs apart, so runs take turns. `None` at the deadline.
-pub async fn await_turn(team: &Team, deadline: Option<Instant>) -> Result<Option<File>> {
+/// A run with no goal does not wait: it only watches the other.
+pub async fn await_turn(team: &Team, has_goal: bool, deadline: Option<Instant>) -> Result<Option<File>> {
     let path = team.run_lock()?;
-    if let Some(turn) = lock::hold_if_free(&path)? {
-        return Ok(Some(turn));
+    let turn = lock::hold_if_free(&path)?;
+    if turn.is_some() || !has_goal {
+        return Ok(turn);
     }
     text::warn("Another run has this team. Your goal is given when that ends; `run --new` would not wait.");
     tokio::select! {
@@ -72,7 +74,7 @@ impl<'a> GoalRun<'a> {
             super::catch_up(team, &settings, &Keys::default(), true).await?;
             ledger::append_synced(team, &[LedgerRecord::Reset])?;
         }
-        submit(team, assignment)?;
+        submit(team, assignment, &settings, &config::known_keys(team.root()))?;
         Ok(run)
     }
 
@@ -92,7 +94,7 @@ impl<'a> GoalRun<'a> {
             }
             prepared => prepared?,
         };
-        submit(team, assignment)?;
+        submit(team, assignment, &prepared.loaded.settings, &prepared.loaded.keys)?;
         self.lead = Some(prepared.start()?);
         self.workspace = workspace;
         Ok(true)
@@ -131,12 +133,20 @@ impl<'a> GoalRun<'a> {
     }
 }
 
-fn submit(team: &Team, Assignment { goal, needs_plan }: Assignment) -> Result<()> {
+fn submit(
+    team: &Team,
+    Assignment { goal, needs_plan }: Assignment,
+    settings: &Settings,
+    keys: &Keys,
+) -> Result<()> {
     if goal.is_some() || needs_plan {
-        asking::require_plan_of_lead(team, needs_plan)?;
+        asking::require_plan_of_lead(
+            team,
+            needs_plan || settings.profile(&Name::lead(), "lead").require_plan,
+        )?;
     }
     let Some(goal) = goal else { return Ok(()) };
-    goals::begin(team, goal)?;
+    goals::begin(team, &keys.redact(goal))?;
     let message = Message { goal: true, ..Message::new(MessageKind::Message, &Name::user(), goal) };
     inbox::send(team, &Name::lead(), &message, Attempt::First)
 }

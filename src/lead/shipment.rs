@@ -100,22 +100,27 @@ impl Shipment {
     /// The first line of the first goal, or else the subject of the first commit.
     pub async fn title(&self) -> Result<String> {
         let goal = self.goals().await?.into_iter().find_map(|goal| goal.text);
-        let first_commit =
-            self.worktrees.repo.unmerged_landings().await?.pop().map(|landing| landing.subject);
+        let first_commit = self.worktrees.repo.unmerged_subjects().await?.pop();
         let title = goal.or(first_commit).unwrap_or_else(|| format!("Merge {}", self.branch()));
         Ok(text::one_line(title.trim().lines().next().unwrap_or_default(), 72))
     }
 
     /// For all of the work as one commit.
-    pub async fn message(&self) -> Result<String> {
+    pub async fn message(&self, title: &str) -> Result<String> {
         let subjects = self.worktrees.repo.unmerged_subjects().await?;
         let list = text::join(subjects.iter().rev().map(|subject| format!("- {subject}")), "\n");
-        Ok(format!("{}\n\n{list}\n", self.title().await?))
+        Ok(format!("{title}\n\n{list}\n"))
     }
 
     /// Leaves the user's checkout alone.
     pub async fn make_branch(&self, name: &str, squashes: bool) -> Result<()> {
-        let message = if squashes { Some(self.message().await?) } else { None };
-        self.worktrees.repo.make_branch(name, message.as_deref()).await
+        let repo = &self.worktrees.repo;
+        let mut title = self.title().await?;
+        if repo.has_branch(name).await {
+            title =
+                repo.unmerged_subjects().await?.first().map_or(title, |latest| text::one_line(latest, 72));
+        }
+        let message = if squashes { Some(self.message(&title).await?) } else { None };
+        repo.make_branch(name, message.as_deref()).await
     }
 }

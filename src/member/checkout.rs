@@ -147,22 +147,29 @@ impl Member {
             task.and_then(|id| Task::read(&self.team, id).ok()).is_some_and(|task| !task.commits.is_empty());
         let has_begun = self.state().protocol.task.as_ref().is_some_and(|held| held.steps > 1);
         self.with_checkout(worktrees, worktree, async |open| {
-        self.set_up(worktree, open).await?;
-        if open.place() != Some(place) {
-// Where work outside a task cannot land, it goes into the task that the member takes up.
-let brings_own_work = self.settings.review.is_some() && has_task;
-open.switch(place, tip, brings_own_work).await?;
-            alerts::clear(&self.team, |about| *about == Concern::Branch(place.branch.clone()))?;
-        }
-        if !has_task || (is_rework && !has_begun) { open.follow(tip).await?; }
-if self.held_task().is_some() { open.mark_unlanded()?; }
-        if open.take_loss()? {
-            self.warn(format_args!("the checkout of {} was gone, and with it any work that was not on a branch", self.name()));
-            ensure!(!has_begun, "this call was not run: your checkout was gone, and had to be made again. Your changes may be lost, so look at the files before you go on");
-        }
-        Ok(())
-    })
-    .await
+            self.set_up(worktree, open).await?;
+            if open.place() != Some(place) {
+                // Where work outside a task cannot land, it goes into the task that the member takes up.
+                let brings_own_work = self.settings.review.is_some() && has_task;
+                open.switch(place, tip, brings_own_work).await?;
+                alerts::clear(&self.team, |about| *about == Concern::Branch(place.branch.clone()))?;
+            }
+            if !has_task || (is_rework && !has_begun) {
+                open.follow(tip).await?;
+            }
+            if self.held_task().is_some() {
+                open.mark_unlanded()?;
+            }
+            if open.take_loss()? {
+                self.warn(format_args!(
+                    "the checkout of {} was gone, and with it any work that was not on a branch",
+                    self.name()
+                ));
+                ensure!(!has_begun, "this call was not run: your checkout was gone, and had to be made again. Your changes may be lost, so look at the files before you go on");
+            }
+            Ok(())
+        })
+        .await
     }
 
     async fn set_up(&self, worktree: &Worktree, open: &mut OpenWorktree<'_>) -> Result<()> {

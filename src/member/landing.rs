@@ -53,7 +53,6 @@ impl NotLanded {
 }
 
 /// What is about to count as done.
-#[derive(Default)]
 struct Accepted<'a> {
     files: &'a [PathBuf],
     commit: Option<&'a str>,
@@ -70,6 +69,13 @@ struct Landing<'a> {
     subject: &'a str,
     body: &'a str,
     conclude: Conclude<'a>,
+}
+
+impl<'a> Landing<'a> {
+    fn submission(&self, task: &'a Task, author: &'a Name, patch: &'a [u8], dir: &'a Path) -> Submission<'a> {
+        let result = Some(self.body).filter(|result| !result.is_empty());
+        Submission { call: self.action, task, author, result, patch, dir }
+    }
 }
 
 impl Member {
@@ -116,30 +122,6 @@ impl Member {
             task.id
         );
         self.check_plan_approved()?;
-        let Some((worktrees, worktree)) = self.worktree().await? else {
-            let checks = self.permit_checks(action, Some(task)).await?;
-            if let Some(complaint) =
-                self.run_checks(&self.shell, action, &checks, Some(task), team.root()).await?
-            {
-                return Ok(Err(NotLanded::Refused(self.blame(task, complaint).await?)));
-            }
-            let files = self.task_files(task).await;
-            let mut accepted = Accepted { files: &files, ..Accepted::default() };
-            if self.settings.review.is_some() {
-                let patch = self.shared_patch(task, &files)?;
-                match self
-                    .pass_review(Submission { task, author: name, result, patch: &patch, dir: team.root() })
-                    .await?
-                {
-                    Ok(reviewer) => accepted.by = Some(reviewer),
-                    Err(not_landed) => return Ok(Err(not_landed)),
-                }
-            }
-            return conclude(accepted, &|| Ok(())).map(|()| Ok(String::new()));
-        };
-        if self.state().task_id() != Some(task.id) {
-            self.check_nothing_stranded(worktrees, task).await?;
-        }
         let landing = Landing {
             action,
             task: Some(task),
@@ -147,7 +129,43 @@ impl Member {
             body: result.unwrap_or_default(),
             conclude: &conclude,
         };
+        let Some((worktrees, worktree)) = self.worktree().await? else {
+            return Box::pin(self.complete_in_place(task, &landing)).await;
+        };
+        if self.state().task_id() != Some(task.id) {
+            self.check_nothing_stranded(worktrees, task).await?;
+        }
         Box::pin(self.land(worktrees, worktree, &landing)).await
+    }
+
+    /// In the shared workspace.
+    async fn complete_in_place(
+        &self,
+        task: &Task,
+        landing: &Landing<'_>,
+    ) -> Result<Result<String, NotLanded>> {
+        let (action, root, has_review) = (landing.action, self.team.root(), self.settings.review.is_some());
+        let mut by = None;
+        if has_review {
+            let patch = self.shared_patch(task, &self.task_files(task).await)?;
+            by = self.approver_of(&landing.submission(task, self.name(), &patch, root))?;
+        }
+        if by.is_none() {
+            let checks = self.permit_checks(action, Some(task)).await?;
+            if let Some(complaint) = self.run_checks(&self.shell, action, &checks, Some(task), root).await? {
+                return Ok(Err(NotLanded::Refused(self.blame(task, complaint).await?)));
+            }
+        }
+        let files = self.task_files(task).await;
+        if has_review && by.is_none() {
+            let patch = self.shared_patch(task, &files)?;
+            match self.pass_review(landing.submission(task, self.name(), &patch, root)).await? {
+                Ok(reviewer) => by = Some(reviewer),
+                Err(not_landed) => return Ok(Err(not_landed)),
+            }
+        }
+        (landing.conclude)(Accepted { files: &files, commit: None, by }, &|| Ok(()))
+            .map(|()| Ok(String::new()))
     }
 
     /// Until another task is no longer in progress, for as long as a check may take, or until mail comes.
@@ -240,7 +258,8 @@ impl Member {
         };
         let (has_work, own_subject) = self.with_checkout(worktrees, worktree, look).await?;
         if has_work && self.settings.review.is_some() {
-            let why = "Only reviewed work lands, so it needs a task: call task_create, claim_task and complete_task. Your changes go with you.";
+            let why = "Only reviewed work lands, so it needs a task. Create one with yourself as its assignee, then claim it, \
+                       which takes your changes along, and complete it.";
             return Ok(Err(NotLanded::Refused(Refusal::Conflict(why.into()))));
         }
         if has_work {
@@ -329,6 +348,15 @@ impl Member {
         checks: &[Check],
         landing: &Landing<'_>,
     ) -> Result<Result<String, NotLanded>> {
+        let mut by = None;
+        if let Some(task) = landing.task.filter(|_| self.settings.review.is_some()) {
+            by = self.approver_of(&landing.submission(
+                task,
+                self.name(),
+                &open.patch_of_work(&tip).await?,
+                dir,
+            ))?;
+        }
         let candidate = match open.prepare(&tip, &self.commit_message(landing)).await? {
             Ok(candidate) => candidate,
             Err(Refusal::Check(complaint)) => {
@@ -393,21 +421,22 @@ impl Member {
             return Ok(Err(NotLanded::Refused(doubt)));
         }
         crash::point("land.checked");
-        let mut accepted = Accepted { files: &candidate.files, ..Accepted::default() };
-        if let (Some(task), Some(patch)) = (landing.task, &patch) {
+        if let (Some(task), Some(patch), None) = (landing.task, &patch, &by) {
             self.last_passed.set(checked_state);
-            let result = Some(landing.body).filter(|result| !result.is_empty());
-            match self.pass_review(Submission { task, author: self.name(), result, patch, dir }).await? {
-                Ok(reviewer) => accepted.by = Some(reviewer),
+            // For `diff N` and `task_get`.
+            open.export(&tip).await?;
+            match self.pass_review(landing.submission(task, self.name(), patch, dir)).await? {
+                Ok(reviewer) => by = Some(reviewer),
                 Err(not_landed) => return Ok(Err(not_landed)),
             }
         }
-
         let publication = match open.deliver(&candidate).await? {
             Ok(publication) => publication,
             Err(problem) => return Ok(Err(NotLanded::Blocked(problem))),
         };
-        (landing.conclude)(Accepted { commit: publication.commit(), ..accepted }, &|| publication.publish())?;
+        (landing.conclude)(Accepted { files: &candidate.files, commit: publication.commit(), by }, &|| {
+            publication.publish()
+        })?;
         if landing.task.is_some_and(|task| self.state().task_id() == Some(task.id)) {
             // It has landed whatever happens here, and that must be said.
             let _ = open.mark_landed();

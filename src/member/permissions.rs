@@ -22,7 +22,7 @@ impl Member {
             return Ok(false);
         }
         let queue = approvals::open(&self.team)?;
-        let is_asked_of_lead = self.name().is_lead() && queue.state().is_lead_to_plan();
+        let is_asked_of_lead = self.name().is_lead() && queue.state().lead_needs_plan();
         Ok(is_asked_of_lead || (self.profile.require_plan && !queue.state().has_approved_plan(self.name())))
     }
 

@@ -15,6 +15,9 @@ use crate::team::pending_mail::Pending;
 use crate::team::reviews::Submission;
 use crate::team::{asking, reviews};
 use crate::text::unless_blank;
+use crate::workspace::git::worktree::Refusal;
+
+const MAX_REVIEWS_OF_ONE_CALL: u32 = 3;
 
 impl Member {
     pub fn reviews(&self) -> bool {
@@ -28,20 +31,35 @@ impl Member {
         Ok(match queue.state().find(&id).map(|request| &request.verdict) {
             Some(Some(verdict)) if !verdict.approve => Some(rejection(verdict)),
             Some(None) if self.pending_mail()?.has(Pending::WakingFromBoss) => Some(NotLanded::Mailed),
+            Some(None) if self.has_task_news() => {
+                bail!("your task was changed meanwhile. See what is new, then call complete_task again")
+            }
             Some(None) => None,
             _ => self.record(&Record::note([Effect::Resume])).await.map(|()| None)?,
         })
+    }
+
+    /// Who has said yes to this very change. It is asked before any check or hook runs again, since
+    /// what those write may differ each time.
+    pub(super) fn approver_of(&self, submission: &Submission) -> Result<Option<Name>> {
+        let queue = approvals::open(&self.team)?;
+        let verdict = queue.state().find(&submission.id()).and_then(|request| request.verdict.clone());
+        Ok(verdict.filter(|verdict| verdict.approve).map(|verdict| verdict.by))
     }
 
     /// Returns who has said yes. Fails with [`Postponed`] until there is a verdict on this very change.
     pub(super) async fn pass_review(&self, submission: Submission<'_>) -> Result<Result<Name, NotLanded>> {
         let (team, id) = (&self.team, submission.id());
         let queue = approvals::open(team)?;
-        let request = queue.state().find(&id);
-        match request.and_then(|request| request.verdict.as_ref()) {
+        match queue.state().find(&id).and_then(|request| request.verdict.as_ref()) {
             Some(verdict) if verdict.approve => return Ok(Ok(verdict.by.clone())),
             Some(verdict) => return Ok(Err(rejection(verdict))),
             None => {}
+        }
+        let round = queue.state().review_for(submission.call).map_or(1, |earlier| earlier.round + 1);
+        if round > MAX_REVIEWS_OF_ONE_CALL {
+            let why = "Its files keep changing while it waits for its review. Stop the job that writes them, then try again.";
+            return Ok(Err(NotLanded::Refused(Refusal::Check(why.into()))));
         }
         let whole = self.spill_path(&ActionId(id.0.clone()));
         if submission.is_long() {
@@ -57,7 +75,12 @@ impl Member {
             detail: self.shell.keys.redact(&submission.describe(&whole)),
             options: Vec::new(),
             approver: if reviewer.is_user() { Boss::User } else { Boss::Lead },
-            review: Some(ReviewRequest { task: submission.task.id, reviewer }),
+            review: Some(ReviewRequest {
+                task: submission.task.id,
+                reviewer,
+                call: submission.call.clone(),
+                round,
+            }),
             verdict: None,
         };
         // First: if we die before we have asked, the call runs again and asks.

@@ -86,12 +86,12 @@ impl Surroundings {
             check.map(|check| format!("Every task must pass this check, which complete_task runs: {check}")),
         );
         lines.extend(member.settings.review.clone().map(|reviewer| {
-    format!(
-        "Review: complete_task also gets a yes from the {}, and waits for that at no cost; nobody has to arrange it. \
+            format!(
+                "Review: complete_task also gets a yes from the {}, and waits for that at no cost; nobody has to arrange it. \
          So change files only in a task that you hold.",
-        String::from(reviewer)
-    )
-}));
+                String::from(reviewer)
+            )
+        }));
         Ok(self.0.get_or_init(|| Lasting { text: lines.join("\n"), head }))
     }
 }

@@ -39,7 +39,13 @@ pub enum Concern {
     /// This snapshot of the shared workspace found that work had vanished.
     Vanished(u64),
     /// An undo or a redo of this task has begun, and not ended.
-    Undoing(TaskId),
+    Undoing { task: TaskId, commit: Option<String> },
+}
+
+impl Concern {
+    pub fn is_undo_of(&self, id: TaskId) -> bool {
+        matches!(self, Self::Undoing { task, .. } if *task == id)
+    }
 }
 
 impl Alert {

@@ -36,6 +36,9 @@ pub struct ReviewRequest {
     pub task: TaskId,
     /// A member, or the user.
     pub reviewer: Name,
+    /// The call of `complete_task` that waits, and how many reviews it has asked for.
+    pub call: ActionId,
+    pub round: u32,
 }
 
 impl Approval {
@@ -103,7 +106,7 @@ pub enum ApprovalRecord {
         member: Name,
     },
     /// Whether the lead may only read until the user approves a plan. Any earlier approval ends.
-    LeadToPlan {
+    LeadNeedsPlan {
         is_required: bool,
     },
 }
@@ -114,7 +117,7 @@ pub struct ApprovalQueue {
     /// Each member's latest request of each kind.
     requests: Vec<Approval>,
     approved: BTreeSet<Name>,
-    is_lead_to_plan: bool,
+    lead_needs_plan: bool,
 }
 
 impl Fold for ApprovalQueue {
@@ -134,16 +137,16 @@ impl Fold for ApprovalQueue {
                     request.verdict = Some(verdict.clone());
                     if request.kind == ApprovalKind::Plan && verdict.approve {
                         self.approved.insert(request.member.clone());
-                        self.is_lead_to_plan &= !request.member.is_lead();
+                        self.lead_needs_plan &= !request.member.is_lead();
                     }
                 }
             }
             ApprovalRecord::Withdrawn { id } => self.requests.retain(|request| request.id != *id),
-            ApprovalRecord::LeadToPlan { is_required } => {
+            ApprovalRecord::LeadNeedsPlan { is_required } => {
                 self.requests
                     .retain(|request| !request.member.is_lead() || request.kind != ApprovalKind::Plan);
                 self.approved.remove(&Name::lead());
-                self.is_lead_to_plan = *is_required;
+                self.lead_needs_plan = *is_required;
             }
             ApprovalRecord::Lapsed { member } => {
                 self.requests.retain(|request| request.member != *member);
@@ -176,8 +179,12 @@ impl ApprovalQueue {
         reviews.filter(|(reviewer, _)| !reviewer.is_user())
     }
 
-    pub fn is_lead_to_plan(&self) -> bool {
-        self.is_lead_to_plan
+    pub fn review_for(&self, call: &ActionId) -> Option<&ReviewRequest> {
+        self.requests.iter().filter_map(|request| request.review.as_ref()).find(|review| review.call == *call)
+    }
+
+    pub fn lead_needs_plan(&self) -> bool {
+        self.lead_needs_plan
     }
 
     /// Whether its last plan went to the user and has not been approved.

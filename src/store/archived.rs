@@ -1,6 +1,7 @@
 //! Reading what `remove`, `gc` and `reset` have put into `.team/archive/`.
 
-use std::collections::BTreeSet;
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -15,6 +16,7 @@ pub struct Archives<'a> {
     team: &'a Team,
     /// Oldest first.
     dirs: Vec<PathBuf>,
+    tasks: OnceCell<BTreeMap<TaskId, PathBuf>>,
 }
 
 impl<'a> Archives<'a> {
@@ -22,25 +24,29 @@ impl<'a> Archives<'a> {
         let entries = std::fs::read_dir(team.archive_dir()).into_iter().flatten().flatten();
         let mut dirs: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
         dirs.sort();
-        Self { team, dirs }
+        Self { team, dirs, tasks: OnceCell::new() }
     }
 
     /// From the board, or else from an archive. No id is given out twice.
     pub fn task(&self, id: TaskId) -> Result<Task> {
-        let archived = self.dirs.iter().rev().map(|dir| dir.join("tasks").join(id.file_name()));
-        let mut paths = [id.path(self.team)].into_iter().chain(archived);
-        let task = paths.find_map(|path| Task::find_at(&path, id).transpose());
+        let archived = || Task::find_at(self.archived_tasks().get(&id)?, id).transpose();
+        let task = Task::find(self.team, id).transpose().or_else(archived);
         task.unwrap_or_else(|| {
             Err(invalid(format!("there is no task {id}; `{TEAM_LEAD} task list` shows the board")))
         })
     }
 
     pub fn task_ids(&self) -> Result<BTreeSet<TaskId>> {
-        let files = self.dirs.iter().flat_map(|dir| std::fs::read_dir(dir.join("tasks"))).flatten().flatten();
-        Ok(files
-            .filter_map(|file| TaskId::from_file_name(&file.file_name()))
-            .chain(board::ids(self.team)?)
-            .collect())
+        Ok(self.archived_tasks().keys().copied().chain(board::ids(self.team)?).collect())
+    }
+
+    /// Of a task that was archived twice, the later file.
+    fn archived_tasks(&self) -> &BTreeMap<TaskId, PathBuf> {
+        self.tasks.get_or_init(|| {
+            let files =
+                self.dirs.iter().flat_map(|dir| std::fs::read_dir(dir.join("tasks"))).flatten().flatten();
+            files.filter_map(|file| Some((TaskId::from_file_name(&file.file_name())?, file.path()))).collect()
+        })
     }
 
     /// The journals, each with its member, and the events that are no longer in their places.

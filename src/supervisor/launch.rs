@@ -35,9 +35,9 @@ pub fn find_teammate() -> Result<PathBuf> {
         .unwrap_or_default();
     let mut candidates =
         beside.into_iter().chain(on_path).filter(|dir| dir.is_absolute()).map(|dir| dir.join("teammate"));
-    candidates.find(|path| path.is_file()).ok_or_else(|| {
-        invalid("cannot find the `teammate` program beside team-lead or on PATH. `cargo build` builds both, and `cargo install --path .` installs both")
-    })
+    candidates
+        .find(|path| path.is_file())
+        .ok_or_else(|| invalid("cannot find the `teammate` program beside team-lead or on PATH. `cargo build` builds both, and `cargo install --path .` installs both"))
 }
 
 impl Launcher {

@@ -9,13 +9,16 @@ use anyhow::Result;
 use super::asking;
 use super::board_view::BoardView;
 use crate::config::Name;
-use crate::os::fs::{self, Durability, write_error};
-use crate::store::alerts::{self, Concern};
+use crate::os::fs;
+use crate::os::fs::{Durability, write_error};
+use crate::store::alerts::Concern;
+use crate::store::archived::Archives;
 use crate::store::inbox::cursor::Cursor;
 use crate::store::journal::{Delivery, Effect, Journal, Record};
-use crate::store::task::{TaskId, TaskStatus};
+use crate::store::roster::Roster;
+use crate::store::task::{Task, TaskId, TaskStatus};
 use crate::store::terms::Terms;
-use crate::store::{Team, board, inbox, lines, writes};
+use crate::store::{Team, alerts, board, inbox, lines, writes};
 
 pub struct Archive<'a> {
     team: &'a Team,
@@ -115,4 +118,18 @@ impl<'a> Archive<'a> {
             Ok(count)
         })
     }
+}
+
+/// Puts a task that was archived on the board again, and those that it builds on.
+pub fn bring_back(team: &Team, task: &Task) -> Result<()> {
+    let archives = Archives::of(team);
+    Roster::create(team)?;
+    board::locked(team, || {
+        for id in task.blocked_by.iter().chain([&task.id]).filter(|id| !id.path(team).exists()) {
+            if let Ok(archived) = archives.task(*id) {
+                fs::replace(&id.path(team), &archived.encode()?, Durability::Synced)?;
+            }
+        }
+        Ok(())
+    })
 }

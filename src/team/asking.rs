@@ -165,9 +165,9 @@ pub fn lapse(team: &Team, member: &Name) -> Result<()> {
 /// Opens or closes the lead's gate, and ends the approval of any earlier plan of its.
 pub fn require_plan_of_lead(team: &Team, is_required: bool) -> Result<()> {
     let mut queue = approvals::open(team)?;
-    let was_required = queue.state().is_lead_to_plan();
+    let was_required = queue.state().lead_needs_plan();
     if is_required || was_required || queue.state().knows(&Name::lead()) {
-        queue.append(&ApprovalRecord::LeadToPlan { is_required }, Durability::Synced)?;
+        queue.append(&ApprovalRecord::LeadNeedsPlan { is_required }, Durability::Synced)?;
     }
     let content = match is_required {
         true => {

@@ -23,7 +23,7 @@ use crate::workspace::snapshots::{FileEdits, GitReader, Snapshots};
 
 pub struct ChangeReader {
     pub snapshots: Snapshots,
-    /// `None` unless the team has a branch.
+    /// `None` unless the team has had checkouts.
     pub worktrees: Option<Worktrees>,
 }
 
@@ -37,7 +37,7 @@ pub struct OwnWork {
 
 impl ChangeReader {
     pub async fn open(team: &Team) -> Self {
-        Self { snapshots: vanished::snapshots(team), worktrees: Worktrees::with_branch(team).await }
+        Self { snapshots: vanished::snapshots(team), worktrees: Worktrees::if_used(team).await }
     }
 
     /// Oldest first.
@@ -52,7 +52,8 @@ impl ChangeReader {
 
     /// Fails unless git has them all.
     pub async fn repo_with(&self, commits: &[String]) -> Result<&Repo> {
-        let repo = &self.worktrees.as_ref().context("the team's branch is gone, and with it this work")?.repo;
+        let repo =
+            &self.worktrees.as_ref().context("this work is in a git repository that is not here")?.repo;
         for commit in commits {
             ensure!(
                 repo.has_commit(commit).await?,
@@ -151,7 +152,7 @@ pub struct Unmerged {
 impl Unmerged {
     /// `None` unless the team has a branch.
     pub async fn read(team: &Team) -> Option<Self> {
-        Self::of(&Worktrees::with_branch(team).await?).await
+        Self::of(&Worktrees::if_used(team).await?).await
     }
 
     pub async fn of(Worktrees { repo, .. }: &Worktrees) -> Option<Self> {

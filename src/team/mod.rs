@@ -16,6 +16,7 @@ pub mod pending_mail;
 pub mod profile;
 pub mod report;
 pub mod reviews;
+pub mod rework;
 pub mod settle;
 pub mod spawn;
 pub mod status;

@@ -3,6 +3,7 @@
 //! A line is followed back through the members' changes by its content, so it works the same for
 //! commits and for snapshots, and after a squash.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -64,7 +65,7 @@ pub struct Origin {
 pub struct FileHistory<'a> {
     team: &'a Team,
     /// From the project's root.
-    path: &'a str,
+    path: String,
     snapshots: Snapshots,
     repo: Option<Repo>,
     /// Newest first.
@@ -72,7 +73,7 @@ pub struct FileHistory<'a> {
 }
 
 impl<'a> FileHistory<'a> {
-    pub async fn read(team: &'a Team, path: &'a str) -> Result<Self> {
+    pub async fn read(team: &'a Team, path: &str) -> Result<Self> {
         let snapshots = vanished::snapshots(team);
         let edits = snapshots.edits_since(Timestamp::default()).remove(path).unwrap_or_default();
         let of_edit = |edit: FileEdit| Authorship {
@@ -102,24 +103,24 @@ impl<'a> FileHistory<'a> {
             }
         }
         changes.sort_by(|one, other| other.time.0.total_cmp(&one.time.0));
-        Ok(Self { team, path, snapshots, repo, changes })
+        Ok(Self { team, path: path.to_owned(), snapshots, repo, changes })
     }
 
     /// The file that line numbers refer to, and the branch if that is the team's unmerged version.
     pub async fn present(&self) -> Result<(Option<Vec<u8>>, Option<String>)> {
         if let Some(repo) = &self.repo
-            && repo.is_unmerged(Path::new(self.path)).await
+            && repo.is_unmerged(Path::new(&self.path)).await
         {
-            let content = repo.file_at(&repo.branches.main, Path::new(self.path)).await?;
+            let content = repo.file_at(&repo.branches.main, Path::new(&self.path)).await?;
             return Ok((Some(content), Some(repo.branches.main.clone())));
         }
-        Ok((fs::read_bytes(&self.team.root().join(self.path), 16 * MIB)?, None))
+        Ok((fs::read_bytes(&self.team.root().join(&self.path), 16 * MIB)?, None))
     }
 
     async fn contents(&self, change: &Authorship) -> Result<[Vec<u8>; 2]> {
         Ok(match (&change.source, &self.repo) {
             (ChangeSource::Commit { id, .. }, Some(repo)) => {
-                let path = Path::new(self.path);
+                let path = Path::new(&self.path);
                 [repo.file_at(&format!("{id}^"), path).await?, repo.file_at(id, path).await?]
             }
             (ChangeSource::Commit { .. }, None) => Default::default(),
@@ -129,17 +130,68 @@ impl<'a> FileHistory<'a> {
         })
     }
 
-    /// The change that added the line at this index, if a member's did.
-    pub async fn author_of(&self, content: &[u8], mut index: usize) -> Result<Option<&Authorship>> {
-        let mut content = content.to_vec();
-        for change in &self.changes {
-            let [old, new] = self.contents(change).await?;
-            // The line came later, or this change is not in the file.
-            let Some(in_new) = same_line(&content, index, &new) else { continue };
-            let Some(in_old) = same_line(&new, in_new, &old) else { return Ok(Some(change)) };
-            (content, index) = (old, in_old);
+    /// The member's change that added the line at this index, if one did.
+    pub async fn origin_of(
+        mut self,
+        mut content: Vec<u8>,
+        mut index: usize,
+        line: &str,
+    ) -> Result<Option<Origin>> {
+        const MAX_RENAMES: usize = 20;
+        'names: for _ in 0..MAX_RENAMES {
+            for change in &self.changes {
+                let [mut old, new] = self.contents(change).await?;
+                // The line came later, or this change is not in the file.
+                let Some(in_new) = same_line(&content, index, &new) else { continue };
+                let mut old_path = None;
+                if old.is_empty()
+                    && let Some((path, before)) = self.before_rename(change, &new).await?
+                {
+                    (old_path, old) = (Some(path), before);
+                }
+                let Some(in_old) = same_line(&new, in_new, &old) else {
+                    return self.describe(change, Some(line)).map(Some);
+                };
+                (content, index) = (old, in_old);
+                if let Some(path) = old_path {
+                    self = Self::read(self.team, &path).await?;
+                    continue 'names;
+                }
+            }
+            break;
         }
         Ok(None)
+    }
+
+    /// The name and the content of a file that the same work deleted, and that is much like `new`.
+    async fn before_rename(&self, change: &Authorship, new: &[u8]) -> Result<Option<(String, Vec<u8>)>> {
+        match (&change.source, &self.repo) {
+            (ChangeSource::Commit { id, .. }, Some(repo)) => {
+                let Some(path) = repo.renamed_from(id, Path::new(&self.path)).await? else { return Ok(None) };
+                Ok(Some((path.to_string_lossy().into_owned(), repo.file_at(&format!("{id}^"), &path).await?)))
+            }
+            (ChangeSource::Commit { .. }, None) => Ok(None),
+            (ChangeSource::Edit(edit), _) => {
+                let lines: HashSet<&[u8]> = new.split(|byte| *byte == b'\n').collect();
+                let mut deleted =
+                    self.snapshots.edits_of(&edit.author.work).into_iter().filter_map(|(path, edits)| {
+                        Some((
+                            path,
+                            self.snapshots
+                                .content(edits.last().filter(|edit| edit.new.is_none())?.old)
+                                .ok()?,
+                        ))
+                    });
+                Ok(deleted.find(|(_, old)| {
+                    let shared: usize = old
+                        .split(|byte| *byte == b'\n')
+                        .filter(|line| lines.contains(line))
+                        .map(|line| line.len() + 1)
+                        .sum();
+                    2 * shared > old.len().max(new.len())
+                }))
+            }
+        }
     }
 
     /// `line` helps to find the reply that wrote it.
@@ -215,7 +267,7 @@ impl<'a> FileHistory<'a> {
         for (name, path) in archives.journals(since).into_iter().filter(|(name, _)| *name == change.member) {
             feed.add(path, Some(name), History::All);
         }
-        let name = self.path.rsplit('/').next().unwrap_or(self.path);
+        let name = self.path.rsplit('/').next().unwrap_or(&self.path);
         let line = line.map(str::trim).filter(|line| !line.is_empty());
         let (mut words, mut by_line, mut by_name) = (None, None, None);
         while let Some(event) = feed.pop()?.filter(|event| event.time <= until) {

@@ -11,6 +11,7 @@ use crate::os::clock::Timestamp;
 use crate::store::archived::Archives;
 use crate::store::ledger::Breakdown;
 use crate::store::task::{Task, TaskStatus};
+use crate::team::board_view::TaskSummary;
 use crate::team::changes::{ChangeReader, OwnWork, Unmerged};
 use crate::team::goals::Goal;
 use crate::team::settle::{Scope, Settlement};
@@ -64,8 +65,13 @@ impl Report {
         if goal.until.is_none() {
             goal.tasks
                 .extend(view.board.summaries().filter(|(_, task)| task.status.is_open()).map(|(id, _)| id));
-            // The tasks have lists of their own.
-            let old_tasks = view.board.summaries().map(|(id, _)| id).collect();
+            // The tasks have lists of their own, which do not say that an owner has stopped working.
+            let is_quiet = view.is_quiet();
+            let is_stuck = |task: &TaskSummary| {
+                is_quiet && task.status == TaskStatus::InProgress && !view.is_held_up(task.owner.as_ref())
+            };
+            let old_tasks =
+                view.board.summaries().filter(|(_, task)| !is_stuck(task)).map(|(id, _)| id).collect();
             let Settlement { lead_failure, budget_reached, work_left, .. } =
                 view.judge(&Scope { old_tasks, since: goal.from.time, wants_answer: false });
             needs_user.extend(lead_failure.map(|failure| format!("the lead failed: {failure}")));
@@ -102,12 +108,10 @@ impl Report {
         self.tasks.iter().filter(|task| is_wanted(task.status)).collect()
     }
 
-    /// Those that its completed tasks have changed, and its work outside tasks.
+    /// Those that its tasks have changed, also the ones that were sent back since, and its work outside tasks.
     pub fn files(&self) -> BTreeSet<&PathBuf> {
-        let of_tasks = self
-            .with_status(|status| status == TaskStatus::Completed)
-            .into_iter()
-            .flat_map(|task| &task.files);
+        let of_tasks =
+            self.tasks.iter().filter(|task| task.undone_from.is_none()).flat_map(|task| &task.files);
         of_tasks.chain(self.own_work.iter().flat_map(|work| &work.files)).collect()
     }
 }

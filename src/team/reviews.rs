@@ -24,6 +24,8 @@ const MAX_DIFF_BYTES: usize = 60_000;
 
 /// Work that has passed its checks.
 pub struct Submission<'a> {
+    /// The call of `complete_task`.
+    pub call: &'a ActionId,
     pub task: &'a Task,
     pub author: &'a Name,
     pub result: Option<&'a str>,
@@ -33,7 +35,8 @@ pub struct Submission<'a> {
 }
 
 impl Submission<'_> {
-    /// The same for the same change to the same task, wherever others' work has moved it to.
+    /// The same for the same lines in one call, wherever others' work has moved them to. The author
+    /// can move them only between two calls.
     pub fn id(&self) -> RequestId {
         let (mut essence, mut blobs) = (Vec::new(), &b""[..]);
         for line in self.patch.split_inclusive(|byte| *byte == b'\n') {
@@ -44,9 +47,7 @@ impl Submission<'_> {
                 _ => essence.extend(line),
             }
         }
-        let Task { subject, description, rejections, .. } = self.task;
-        let about = [self.task.work(), subject, description, &rejections.to_string()].join("\0");
-        RequestId(Digest::of([about.as_bytes(), &essence].concat()).short())
+        RequestId(Digest::of([self.call.0.as_bytes(), &essence].concat()).short())
     }
 
     /// `whole` is a file that has all of the patch.

@@ -10,7 +10,7 @@ use super::pending_mail::Pending;
 use super::status::StartWhen;
 use super::tasks;
 use super::view::{MemberView, TeamView};
-use crate::config::{Boss, TEAM_LEAD};
+use crate::config::{Boss, Name, TEAM_LEAD};
 use crate::os::clock::Timestamp;
 use crate::os::watch::Changes;
 use crate::store::alerts;
@@ -97,6 +97,12 @@ impl TeamView {
             || self.lead_has_results_to_answer()
     }
 
+    /// Whether it waits for a verdict, an answer or the budget.
+    pub fn is_held_up(&self, name: Option<&Name>) -> bool {
+        let protocol = name.and_then(|name| self.member(name)).map(|member| &member.state().protocol);
+        protocol.is_some_and(|protocol| protocol.waiting.is_some() || protocol.plan.is_some())
+    }
+
     pub fn has_turn_open(&self) -> bool {
         self.members().any(|member| member.state().conversation.turn.is_some())
     }
@@ -157,6 +163,9 @@ impl TeamView {
                 (TaskStatus::Failed, _) => {
                     format!("failed: {}", text::one_line(task.notes.last().map_or("", String::as_str), 200))
                 }
+                (TaskStatus::InProgress, Some(owner)) if self.is_held_up(task.owner.as_ref()) => {
+                    format!("is held by {owner}, who waits")
+                }
                 (TaskStatus::InProgress, owner) => {
                     format!("is held by {}, who is not working on it", owner.unwrap_or("nobody"))
                 }
@@ -212,12 +221,11 @@ impl TeamView {
                 }
             });
         }
-        for (reviewer, request @ Approval { id, .. }) in self.approvals.state().open_reviews() {
-            settlement.work_left.push(format!(
-        "{reviewer} has not reviewed {}. `{TEAM_LEAD} review`, or `approve {id}`, decides in its place", request.title()
-    ));
+        for (reviewer, request) in self.approvals.state().open_reviews() {
+            let remedy = format!("`{TEAM_LEAD} review`, or `approve {}`, decides in its place", request.id);
+            settlement.work_left.push(format!("{reviewer} has not reviewed {}. {remedy}", request.title()));
         }
-        if self.approvals.state().is_lead_to_plan()
+        if self.approvals.state().lead_needs_plan()
             && self.lead.state().protocol.plan.is_none()
             && scope.wants_answer
         {

@@ -1,23 +1,20 @@
-//! Taking one task's change out again, putting it back, and sending finished work back to its author.
+//! Taking one task's change out again, and putting it back.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail, ensure};
 
-use crate::config::{Boss, Flags, Name, TEAM_LEAD, invalid};
+use crate::config::{Name, TEAM_LEAD, invalid};
 use crate::os::clock::Timestamp;
-use crate::os::fs::Durability;
-use crate::os::{crash, fs};
+use crate::os::crash;
 use crate::store::alerts::{Alert, Concern};
 use crate::store::archived::Archives;
 use crate::store::ids::ActionId;
-use crate::store::inbox::Attempt;
-use crate::store::inbox::message::{Message, MessageKind};
-use crate::store::roster::Roster;
 use crate::store::task::{Task, TaskId, TaskStatus};
-use crate::store::{Team, alerts, board, inbox};
+use crate::store::{Team, alerts, board};
 use crate::team::changes::ChangeReader;
-use crate::team::{tasks, vanished};
+use crate::team::{archive, tasks, vanished};
 use crate::workspace::git::landed::Overlap;
 use crate::workspace::git::worktree::landing::Publication;
 use crate::workspace::snapshots::{Direction, FileEdit, FileEdits, Snapshots};
@@ -40,6 +37,10 @@ pub struct Reversed {
     pub files: Vec<String>,
     /// The pending tasks that wait for it.
     pub waiting: Vec<TaskId>,
+    /// A squashed branch that is not merged yet has the task.
+    pub is_shipped: bool,
+    /// The task's files in which the user has edits that the team's branch knows nothing of.
+    pub uncommitted: Vec<PathBuf>,
 }
 
 impl<'a> Reversal<'a> {
@@ -50,17 +51,16 @@ impl<'a> Reversal<'a> {
     pub async fn run(&self) -> Result<Reversed> {
         let (team, id) = (self.team, self.id);
         let task = Archives::of(team).task(id)?;
-        let waiting = self.check(&task)?;
+        let waiting = self.check(&task, Archives::of(team).task_ids()?)?;
         let changes = ChangeReader::open(team).await;
         let (commits, edits) = (changes.commits(&task).await?, self.edits(&changes.snapshots, &task)?);
         let mut reversed = Reversed { waiting, ..Reversed::default() };
 
         let mut publication = Publication::of_nothing();
-        if !commits.is_empty() {
+        if !commits.is_empty() && !self.was_published(&changes).await? {
             let repo = changes.repo_with(&commits).await?;
-            if let Some(worktrees) = &changes.worktrees {
-                worktrees.catch_up().await?;
-            }
+            reversed.uncommitted = repo.uncommitted_among(&task.files).await?;
+            reversed.is_shipped = repo.is_on_squashed_branch(&commits[0]).await?;
             let verb = if self.direction == Direction::Undo { "Undo" } else { "Redo" };
             let message = format!("{verb} task {}: {}", id.0, text::one_line(&task.subject, 200));
             publication = repo.reverse(&commits, self.direction, &message).await?.map_err(
@@ -74,8 +74,7 @@ impl<'a> Reversal<'a> {
         }
         let mut planned = None;
         if !edits.is_empty() {
-            let loaded = config::load_untrusted(team.root(), &Flags::default());
-            let mut writer = vanished::writer(team, loaded.map(|loaded| loaded.keys).unwrap_or_default())?;
+            let mut writer = vanished::writer(team, config::known_keys(team.root()))?;
             let plan = writer.plan_reversal(&edits, self.direction)?;
             planned = Some((
                 writer,
@@ -83,11 +82,15 @@ impl<'a> Reversal<'a> {
             ));
         }
 
-        bring_back(team, &task)?;
-        let cut_short = format!("`{TEAM_LEAD} {} {}` was cut short. Run it again", self.verb(), id.0);
+        archive::bring_back(team, &task)?;
+        let cut_short = format!("`{TEAM_LEAD} {}` was cut short. Run it again", self.arguments());
         let carry_out = || {
-            self.check(&Task::read(team, id)?)?;
-            alerts::raise_quietly(team, Alert::new(Concern::Undoing(id), cut_short).with_work_left())?;
+            self.check(&task, board::ids(team)?)?;
+            planned.iter().try_for_each(|(writer, plan)| writer.check_unchanged(plan))?;
+            if publication.commit().is_some() || planned.is_some() {
+                let about = Concern::Undoing { task: id, commit: publication.commit().map(str::to_owned) };
+                alerts::raise_quietly(team, Alert::new(about, cut_short).with_work_left())?;
+            }
             publication.publish()?;
             if let Some((writer, plan)) = &mut planned {
                 let mut restored = writer.carry_out(plan, &format!("{} {}", self.verb(), id.0))?;
@@ -106,8 +109,30 @@ impl<'a> Reversal<'a> {
             Ok(())
         };
         tasks::change_with(team, &Name::user(), &ActionId::random(), id, mark, carry_out)?;
-        alerts::clear(team, |about| *about == Concern::Undoing(id))?;
+        planned.iter().for_each(|(writer, plan)| writer.forget_reversal(plan));
+        alerts::clear(team, |about| about.is_undo_of(id))?;
         Ok(Reversed { commit: publication.commit().map(str::to_owned), ..reversed })
+    }
+
+    /// Whether one that was cut short has its commit on the team's branch, which this brings up to date.
+    async fn was_published(&self, changes: &ChangeReader) -> Result<bool> {
+        let Some(worktrees) = &changes.worktrees else { return Ok(false) };
+        let tip = worktrees.catch_up().await?;
+        for alert in alerts::read(self.team)?.into_iter().filter(|alert| alert.about.is_undo_of(self.id)) {
+            if let Concern::Undoing { commit: Some(commit), .. } = alert.about
+                && worktrees.repo.was_ever_on_branch(&commit, &tip).await?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn arguments(&self) -> String {
+        let keep =
+            self.keep.iter().map(|path| format!(" --keep {}", shlex::try_quote(path).unwrap_or_default()));
+        let all = if self.includes_guesses { " --all" } else { "" };
+        format!("{} {}{all}{}", self.verb(), self.id.0, keep.collect::<String>())
     }
 
     fn verb(&self) -> &'static str {
@@ -131,11 +156,11 @@ impl<'a> Reversal<'a> {
         }
     }
 
-    /// Returns the tasks that have yet to begin, and wait for it.
-    fn check(&self, task: &Task) -> Result<Vec<TaskId>> {
+    /// Returns those of `others` that have yet to begin, and wait for it.
+    fn check(&self, task: &Task, others: impl IntoIterator<Item = TaskId>) -> Result<Vec<TaskId>> {
         let (id, number, archives) = (task.id, task.id.0, Archives::of(self.team));
         if (self.direction == Direction::Undo) == task.undone_from.is_some() {
-            alerts::clear(self.team, |about| *about == Concern::Undoing(id))?;
+            alerts::clear(self.team, |about| about.is_undo_of(id))?;
             match self.direction {
                 Direction::Undo => bail!("{id} is undone already. `{TEAM_LEAD} redo {number}` puts it back"),
                 Direction::Redo => bail!("{id} is not undone"),
@@ -156,7 +181,7 @@ impl<'a> Reversal<'a> {
             task.work_id.is_some() || !task.files.is_empty(),
             "no member has worked on {id}, so there is nothing to undo"
         );
-        let others = archives.task_ids()?.into_iter().filter_map(|other| archives.task(other).ok());
+        let others = others.into_iter().filter_map(|other| archives.task(other).ok());
         let dependents = others.filter(|other| other.blocked_by.contains(&id) && other.undone_from.is_none());
         let has_work = |other: &Task| {
             matches!(other.status, TaskStatus::Completed | TaskStatus::InProgress) || !other.files.is_empty()
@@ -235,6 +260,13 @@ impl<'a> Reversal<'a> {
     }
 
     fn overlap(&self, files: &str, work: &str) -> anyhow::Error {
+        if self.direction == Direction::Redo {
+            let files = text::one_line(files, 300);
+            return anyhow!(
+                "nothing was changed: the lines of {} in {files} have changed since. If you undid an earlier task too, redo that first",
+                self.id
+            );
+        }
         anyhow!(
             "nothing was changed: later work overlaps {} in {}. Changed there since: {work}. Undo that first, or `{TEAM_LEAD} task reject {} REASON`",
             self.id,
@@ -242,82 +274,4 @@ impl<'a> Reversal<'a> {
             self.id.0
         )
     }
-}
-
-/// Puts a task that was archived on the board again, and those that it builds on.
-fn bring_back(team: &Team, task: &Task) -> Result<()> {
-    let archives = Archives::of(team);
-    Roster::create(team)?;
-    board::locked(team, || {
-        for id in task.blocked_by.iter().chain([&task.id]).filter(|id| !id.path(team).exists()) {
-            if let Ok(archived) = archives.task(*id) {
-                fs::replace(&id.path(team), &archived.encode()?, Durability::Synced)?;
-            }
-        }
-        Ok(())
-    })
-}
-
-/// `seen` is the task as the user was shown it.
-pub fn accept(team: &Team, seen: &Task) -> Result<Task> {
-    tasks::change(team, &Name::user(), &ActionId::random(), seen.id, |task| {
-        ensure!(
-            task.status == TaskStatus::Completed && task.completed_at == seen.completed_at,
-            "{} has changed meanwhile; look at it again",
-            seen.id
-        );
-        task.accepted_by = Some(Name::user());
-        Ok(())
-    })
-}
-
-/// What has landed stays. Returns who is to do the rework, if its author is still on the team.
-pub async fn reject(team: &Team, id: TaskId, reason: &str) -> Result<Option<Name>> {
-    let task = Archives::of(team).task(id)?;
-    let check = |task: &Task| {
-        ensure!(
-            task.status == TaskStatus::Completed,
-            "{id} is {}, and only a completed task can be sent back. `task edit --note` tells its owner",
-            task.status
-        );
-        Ok(())
-    };
-    check(&task)?;
-    let commits = ChangeReader::open(team).await.commits(&task).await?;
-    let files = vanished::first_few(task.files.iter().map(|path| path.display().to_string()), 20, ", ");
-    let landed = match commits.last() {
-        _ if task.files.is_empty() => "It had changed no file.".into(),
-        Some(commit) => format!(
-            "Its work has landed already as commit {commit:.12} ({files}), and you start from there: change that, do not repeat it."
-        ),
-        None => format!("Its work is already in the files ({files}): change that, do not repeat it."),
-    };
-    let landed =
-        format!("{landed} Its result was: {}", text::clip(task.result.as_deref().unwrap_or("none"), 800));
-    let roster = Roster::read(team)?;
-    let author = task.owner.clone().filter(|owner| roster.check_member(owner).is_ok());
-    bring_back(team, &task)?;
-    let send_back = |task: &mut Task| {
-        check(task)?;
-        task.reopen(&landed);
-        task.add_note(&format!("The user rejected it: {reason}"));
-        task.commits.clone_from(&commits);
-        task.owner.clone_from(&author);
-        task.on_behalf_of = Boss::User;
-        Ok(())
-    };
-    // The lead claims nothing by itself, and a note has a limit that a reason has not.
-    let mail = || match &author {
-        Some(author) if author.is_lead() || reason.len() > 1900 => {
-            let content = format!("I reject task {id}, which is yours to claim again: {reason}");
-            let message = Message {
-                quiet: !author.is_lead(),
-                ..Message::new(MessageKind::Message, &Name::user(), content)
-            };
-            inbox::send(team, author, &message, Attempt::First)
-        }
-        _ => Ok(()),
-    };
-    tasks::change_with(team, &Name::user(), &ActionId::random(), id, send_back, mail)?;
-    Ok(author)
 }

@@ -37,13 +37,12 @@ impl Worktrees {
         })
     }
 
-    /// `None` unless the team has a branch. It runs no git for a team that has only worked in the shared folder.
-    pub async fn with_branch(team: &Team) -> Option<Self> {
+    /// `None` for a team that has only worked in the shared folder, for which it runs no git.
+    pub async fn if_used(team: &Team) -> Option<Self> {
         if team.exists() && !team.worktrees_dir().exists() && !team.checkouts_dir().exists() {
             return None;
         }
-        let worktrees = Self::find(team, &Shell::plain(Keys::default())).await.ok()?;
-        worktrees.repo.team_tip().await.is_ok().then_some(worktrees)
+        Self::find(team, &Shell::plain(Keys::default())).await.ok()
     }
 
     /// Unless the branch of that name holds other work.

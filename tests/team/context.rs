@@ -16,7 +16,7 @@ fn first_requests_are_small_and_members_of_one_kind_share_a_prefix() {
     assert_eq!(alice.system(), bob.system());
     assert_eq!(alice.body["tools"], bob.body["tools"]);
     assert_eq!(alice.tools().len(), 23);
-    assert_eq!(lead.tools().len(), 27);
+    assert_eq!(lead.tools().len(), 28);
     assert!(!alice.tools().contains(&"spawn_teammate"));
     assert!(!alice.tools().contains(&"broadcast"));
 }

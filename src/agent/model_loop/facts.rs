@@ -133,7 +133,7 @@ impl ModelLoop<'_> {
         let is_running = |teammate| member_lock::holder(&self.member.team, teammate).is_some();
         let asked = state.protocol.shutdown_requests.iter().filter(|(teammate, _)| is_running(teammate));
         open.extend(asked.map(|(teammate, id)| format!("you sent {teammate} shutdown request {id}")));
-        let to_plan = name.is_lead() && queue.is_lead_to_plan();
+        let to_plan = name.is_lead() && queue.lead_needs_plan();
         open.extend(
             to_plan.then(|| "you may only read until the user approves a plan; use submit_plan".into()),
         );

@@ -53,6 +53,8 @@ pub fn timeline(timeline: &Timeline, began: Timestamp, duration: Duration) -> Ma
     let lane = |(name, stretches): (&Name, &Vec<Stretch>)| {
         markup!("<b>{}</b><div class=\"lane\">{}</div>", name, stretches.iter().map(bar).collect::<Markup>())
     };
+    let mut lanes: Vec<_> = timeline.lanes.iter().collect();
+    lanes.sort_by_key(|(name, _)| !name.is_lead());
     let format = match duration.as_secs() {
         ..600 => "%T",
         600..86_400 => "%H:%M",
@@ -66,7 +68,7 @@ pub fn timeline(timeline: &Timeline, began: Timestamp, duration: Duration) -> Ma
             .map(key)
             .into_iter()
             .collect::<Markup>(),
-        timeline.lanes.iter().map(lane).collect::<Markup>(),
+        lanes.into_iter().map(lane).collect::<Markup>(),
         (0..=TICKS).map(tick).collect::<Markup>(),
     )
 }
@@ -96,23 +98,35 @@ fn columns(tasks: &[Task]) -> BTreeMap<TaskId, usize> {
     columns
 }
 
+/// As in an outline: each task stands beside or below the last one that it waits for.
+fn rows(tasks: &[Task], columns: &BTreeMap<TaskId, usize>) -> BTreeMap<TaskId, usize> {
+    let mut children: BTreeMap<Option<TaskId>, Vec<TaskId>> = BTreeMap::new();
+    for task in tasks.iter().filter(|task| columns.contains_key(&task.id)) {
+        let is_before =
+            |before: &TaskId| columns.contains_key(before) && columns.get(before) < columns.get(&task.id);
+        let parent =
+            task.blocked_by.iter().copied().filter(is_before).max_by_key(|before| columns.get(before));
+        children.entry(parent).or_default().insert(0, task.id);
+    }
+    let (mut rows, mut row, mut stack) = (BTreeMap::new(), 0, children.remove(&None).unwrap_or_default());
+    while let Some(id) = stack.pop() {
+        rows.insert(id, row);
+        match children.remove(&Some(id)) {
+            Some(next) => stack.extend(next),
+            None => row += 1,
+        }
+    }
+    rows
+}
+
 pub fn graph(tasks: &[Task]) -> Markup {
     let columns = columns(tasks);
-    let mut tied: Vec<(usize, &Task)> =
-        tasks.iter().filter_map(|task| Some((*columns.get(&task.id)?, task))).collect();
-    tied.sort_by_key(|(column, _)| *column);
-    let (mut cells, mut next_row) = (BTreeMap::<TaskId, (usize, usize)>::new(), BTreeMap::new());
-    for (column, task) in tied {
-        let beside =
-            task.blocked_by.iter().filter_map(|before| Some(cells.get(before)?.1)).min().unwrap_or(0);
-        let free = next_row.entry(column).or_insert(0);
-        cells.insert(task.id, (column, beside.max(*free)));
-        *free = beside.max(*free) + 1;
-    }
-    let mut places: BTreeMap<TaskId, (usize, usize)> = (cells.iter())
-        .map(|(id, (column, row))| (*id, (column * (NODE_WIDTH + COLUMN_GAP), row * (NODE_HEIGHT + ROW_GAP))))
-        .collect();
-    let top = next_row.values().max().map_or(0, |rows| rows * (NODE_HEIGHT + ROW_GAP) + 2 * ROW_GAP);
+    let place = |(id, row): (TaskId, usize)| {
+        Some((id, (columns.get(&id)? * (NODE_WIDTH + COLUMN_GAP), row * (NODE_HEIGHT + ROW_GAP))))
+    };
+    let mut places: BTreeMap<TaskId, (usize, usize)> =
+        rows(tasks, &columns).into_iter().filter_map(place).collect();
+    let top = places.values().map(|(_, y)| y + NODE_HEIGHT + 3 * ROW_GAP).max().unwrap_or(0);
     for (index, task) in tasks.iter().filter(|task| !columns.contains_key(&task.id)).enumerate() {
         let (column, row) = (index % GRID_COLUMNS, index / GRID_COLUMNS);
         places.insert(task.id, (column * (NODE_WIDTH + ROW_GAP), top + row * (NODE_HEIGHT + ROW_GAP)));
@@ -132,7 +146,17 @@ pub fn graph(tasks: &[Task]) -> Markup {
         nodes.push(markup!(
             "<a href=\"#task-{}\" class=\"{}\"><title>{} ({})</title><rect x=\"{}\" y=\"{}\" width=\"{}\" height=\"{}\" rx=\"6\"/>\
              <text x=\"{}\" y=\"{}\">{}</text></a>",
-            task.id.0, task.status, text::one_line(&label, 200), task.status, x, y, NODE_WIDTH, NODE_HEIGHT, x + 9, y + 19, text::one_line(&label, 27),
+            task.id.0,
+            task.status,
+            text::one_line(&label, 200),
+            task.status,
+            x,
+            y,
+            NODE_WIDTH,
+            NODE_HEIGHT,
+            x + 9,
+            y + 19,
+            text::one_line(&label, 27),
         ));
     }
     let width = places.values().map(|(x, _)| x + NODE_WIDTH + 2).max().unwrap_or(0);

@@ -112,11 +112,16 @@ pub fn lines(report: &Report, columns: usize, length: Length) -> Vec<Line<'stati
     }
 
     let mut fact = |label: &str, value: String, rows: usize| {
-        let value = if rows > 2 { value } else { one_line(&value, rows * columns.saturating_sub(7 * rows)) };
+        let room = columns.saturating_sub(7);
+        let value = if is_screen { one_line(&value, rows * room) } else { value };
+        let mut wrapped: Vec<_> =
+            value.lines().flat_map(|line| style::wrap(&Line::raw(line), room)).collect();
+        if wrapped.len() > rows {
+            let rest = text::join(wrapped.split_off(rows - 1), " ");
+            wrapped.push(Line::raw(one_line(&rest, room)));
+        }
         let mut label = Some(format!("{label:<6} "));
-        for row in
-            value.lines().flat_map(|line| style::wrap(&Line::raw(line), columns.saturating_sub(8))).take(rows)
-        {
+        for row in wrapped {
             lines.push([span(label.take().unwrap_or(" ".repeat(7)), BOLD)].into_iter().chain(row).collect());
         }
     };

@@ -95,6 +95,10 @@ pub async fn render(team: &Team, report: &Report) -> Result<String> {
                 .collect(),
         ),
         section(
+            "Failed",
+            report.with_status(|status| status == TaskStatus::Failed).into_iter().map(failure).collect(),
+        ),
+        section(
             "The lead's answer",
             goal.answer.iter().map(|answer| markup!("<p class=\"panel prose\">{}</p>", answer)).collect(),
         ),
@@ -136,6 +140,20 @@ pub async fn render(team: &Team, report: &Report) -> Result<String> {
 
 fn section(title: &str, content: Markup) -> Markup {
     if content.is_empty() { content } else { markup!("<section><h2>{}</h2>{}</section>", title, content) }
+}
+
+fn failure(task: &Task) -> Markup {
+    let (subject, why) = (
+        text::one_line(&task.subject, 200),
+        text::one_line(task.notes.last().map_or("", String::as_str), 400),
+    );
+    markup!(
+        "<p class=\"need failed\"><a href=\"#task-{}\"><b>{} {}</b></a>: {}</p>",
+        task.id.0,
+        task.id,
+        subject,
+        why
+    )
 }
 
 fn heading(report: &Report) -> Markup {

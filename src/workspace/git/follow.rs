@@ -114,24 +114,6 @@ impl Repo {
         std::fs::remove_file(&path).map_err(|error| write_error(&path, error))
     }
 
-    /// After the user has taken the team's branch as one commit. The branch starts again from there,
-    /// or a later merge would bring the single commits after all. `why` still finds those.
-    pub async fn start_from_squash(&self, squashed: &str) -> Result<()> {
-        let repo = self.lock_refs().await?;
-        let now = repo.positions().await?;
-        repo.keep_squashed(squashed).await?;
-        let head = repo.git.head().await?;
-        // Otherwise more has landed meanwhile, and the user's commit comes in as any other.
-        if now.tip.as_deref() == Some(squashed)
-            && now.users.as_ref() == Some(&head)
-            && repo.team_branch_in_use().await?.is_none()
-        {
-            repo.remember(squashed, &now).await?;
-            repo.move_with_base(&head, squashed, &head).await?;
-        }
-        Ok(())
-    }
-
     fn follow(&self, branch: &str) -> Result<()> {
         fs::replace(&self.own_file("follows")?, format!("{branch}\n").as_bytes(), Durability::Synced)
     }
@@ -304,6 +286,11 @@ impl Repo {
             None => merge(&scratch, tip, users).await?,
         };
         let new = match combined {
+            // The user has all of the work, as after a squash. A merge would bring them its commits after all.
+            Ok(new) if !was_rewritten && scratch.changed_paths(users, &new).await?.is_empty() => {
+                self.keep_squashed(tip).await?;
+                users.to_owned()
+            }
             Ok(new) => new,
             Err(conflicts) => {
                 let files =

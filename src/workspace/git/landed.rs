@@ -9,6 +9,7 @@ use super::Git;
 use crate::config::{Name, TeamName};
 use crate::os::clock::Timestamp;
 use crate::text;
+use crate::workspace::git::follow::Tip;
 use crate::workspace::git::repo::Repo;
 use crate::workspace::git::worktree::landing::Publication;
 use crate::workspace::snapshots::Direction;
@@ -69,7 +70,28 @@ impl Repo {
 
     /// Those that the user's branch lacks.
     pub async fn unmerged_landings(&self) -> Result<Vec<LandedCommit>> {
-        self.landings(&[&format!("HEAD..{}", self.branches.main_ref), "--"]).await
+        let selection = self.unmerged_selection().await?;
+        self.landings(&selection.iter().map(String::as_str).collect::<Vec<_>>()).await
+    }
+
+    /// Newest first, with undos.
+    pub async fn unmerged_subjects(&self) -> Result<Vec<String>> {
+        let selection = self.unmerged_selection().await?;
+        let listing =
+            ["log", "--no-merges", "--format=%s"].into_iter().chain(selection.iter().map(String::as_str));
+        let subjects = self.git.literally().run(&listing.collect::<Vec<_>>()).await?;
+        Ok(subjects.lines().map(str::to_owned).collect())
+    }
+
+    /// For `git log`. By their files, since commits that were squashed elsewhere are not the user's ancestors either.
+    async fn unmerged_selection(&self) -> Result<Vec<String>> {
+        const MAX_PATHS: usize = 500;
+        let files = Some(self.unmerged_files().await?).filter(|files| files.len() <= MAX_PATHS);
+        let start = ["--full-history".into(), format!("HEAD..{}", self.branches.main_ref), "--".into()];
+        Ok(start
+            .into_iter()
+            .chain(files.iter().flatten().map(|path| path.to_string_lossy().into_owned()))
+            .collect())
     }
 
     /// Whether merging the team's branch would change this file. `path` is from the project's root.
@@ -80,6 +102,45 @@ impl Repo {
     /// The id came from a file that a shell can write, and git may have pruned the commit.
     pub async fn has_commit(&self, id: &str) -> Result<bool> {
         Ok(id.chars().all(|c| c.is_ascii_hexdigit()) && self.git.commit_id(id).await?.is_some())
+    }
+
+    pub async fn uncommitted_among(&self, files: &[PathBuf]) -> Result<Vec<PathBuf>> {
+        let edited = self
+            .git
+            .clone()
+            .with("GIT_OPTIONAL_LOCKS", "0")
+            .paths(&["diff", "--name-only", "-z", "HEAD", "--"])
+            .await?;
+        Ok(edited.into_iter().filter(|path| files.contains(path)).collect())
+    }
+
+    /// The name that the file had before the commit, if that renamed it. Both are from the project's root.
+    pub async fn renamed_from(&self, commit: &str, path: &Path) -> Result<Option<PathBuf>> {
+        let listing = [
+            "diff-tree",
+            "-r",
+            "-z",
+            "-M",
+            "--diff-filter=R",
+            "--name-status",
+            &format!("{commit}^"),
+            commit,
+        ];
+        let fields = self.git.paths(&listing).await.unwrap_or_default();
+        let rename = fields.chunks_exact(3).find(|rename| rename[2] == self.prefix.join(path));
+        Ok(rename.and_then(|rename| Some(rename[1].strip_prefix(&self.prefix).ok()?.to_owned())))
+    }
+
+    pub async fn was_ever_on_branch(&self, commit: &str, tip: &Tip) -> Result<bool> {
+        Ok(self.has_commit(commit).await? && self.git.is_ancestor(commit, &tip.history).await?)
+    }
+
+    /// For a task of format 1, which noted no commit and had no named teams. Ids come again, so the newest counts.
+    pub async fn commit_of_task(&self, task: u32) -> Result<Option<String>> {
+        let trailer = format!("--grep=^Task: {task}$");
+        let landings = self.landings(&["--all-match", &trailer, &self.branches.main_ref, "--"]).await?;
+        let is_its = |landing: &LandedCommit| landing.task == Some(task) && landing.team.own().is_none();
+        Ok(landings.into_iter().find(is_its).map(|landing| landing.id))
     }
 
     /// It applies, also to files that are not UTF-8.
@@ -151,6 +212,7 @@ impl Repo {
                 .replace(", Member: ", " by ")
                 .replace("Member: ", "work of ")
             {
+                _ if subject.starts_with("Undo task ") || subject.starts_with("Redo task ") => return None,
                 who if who.is_empty() => format!("your commit {id:.8}"),
                 who => who,
             };
@@ -162,6 +224,12 @@ impl Repo {
 }
 
 impl Git {
+    /// What `commit` changes since it last took in `history`.
+    pub(super) async fn patch_of_work(&self, commit: &str, history: &str) -> Result<Vec<u8>> {
+        let base = self.ask(&["merge-base", history, commit]).await?;
+        self.patch(base.as_deref().unwrap_or(history), commit).await
+    }
+
     /// In the one format, whatever the user's settings.
     pub(super) async fn patch(&self, from: &str, to: &str) -> Result<Vec<u8>> {
         self.run_with_input(&["diff-tree", "-p", "-M", "--full-index", from, to], b"").await

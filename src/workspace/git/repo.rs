@@ -241,35 +241,24 @@ impl Repo {
         self.git.has_work(&commit, &self.present_tip().await?.history).await
     }
 
-    /// By its trailer, for a task of format 1, which noted no commit. Ids come again, so the newest counts.
-    pub async fn commit_of_task(&self, task: u32) -> Result<Option<String>> {
-        let trailer = format!("--grep=^Task: {task}$");
-        let listing = [
-            "log",
-            "-n1",
-            "--format=%H",
-            "--basic-regexp",
-            "--all-match",
-            &trailer,
-            "--grep=^Member: ",
-            &self.branches.main_ref,
-            "--",
-        ];
-        Ok(unless_blank(self.git.run(&listing).await?))
-    }
-
     /// Since it left the team's branch. Empty if there is no such branch.
     pub async fn patch_of_branch(&self, branch: &str) -> Result<Vec<u8>> {
         let Some(commit) = self.git.commit_id(&format!("refs/heads/{branch}")).await? else {
             return Ok(Vec::new());
         };
-        let base = self.git.ask(&["merge-base", &self.branches.main_ref, &commit]).await?;
-        self.git.patch(base.as_ref().unwrap_or(&self.branches.main_ref), &commit).await
+        self.git.patch_of_work(&commit, &self.branches.main_ref).await
     }
 
     /// The files that merging the team's branch would change for the user.
     pub async fn unmerged_files(&self) -> Result<Vec<PathBuf>> {
-        self.git.paths(&["diff", "--name-only", "-z", &format!("HEAD...{}", self.branches.main_ref)]).await
+        let changed = async |range: String| self.git.paths(&["diff", "--name-only", "-z", &range]).await;
+        let mut files = changed(format!("HEAD...{}", self.branches.main_ref)).await?;
+        if !files.is_empty() {
+            // The user may have the same change by another commit, as after a squash.
+            let different = BTreeSet::from_iter(changed(format!("HEAD..{}", self.branches.main_ref)).await?);
+            files.retain(|path| different.contains(path));
+        }
+        Ok(files)
     }
 
     /// The submodules among them that the user has checked out.

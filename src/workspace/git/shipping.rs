@@ -7,11 +7,8 @@ use crate::text::Digest;
 use crate::workspace::git::repo::Repo;
 
 impl Repo {
-    /// Newest first, with undos.
-    pub async fn unmerged_subjects(&self) -> Result<Vec<String>> {
-        let range = format!("HEAD..{}", self.branches.main_ref);
-        let subjects = self.git.run(&["log", "--no-merges", "--format=%s", &range, "--"]).await?;
-        Ok(subjects.lines().map(str::to_owned).collect())
+    pub async fn has_branch(&self, name: &str) -> bool {
+        self.git.commit_id(&format!("refs/heads/{name}")).await.is_ok_and(|commit| commit.is_some())
     }
 
     /// Whether the team's branch changes anything in the user's branch that it was built on.
@@ -74,6 +71,15 @@ impl Repo {
             .run(&["update-ref", &self.branches.hidden(&format!("squashed/{tip:.12}")), tip])
             .await
             .map(drop)
+    }
+
+    /// Whether a branch that `make_branch` has squashed may hold the commit, and is not merged.
+    pub async fn is_on_squashed_branch(&self, commit: &str) -> Result<bool> {
+        let unmerged = self
+            .git
+            .run(&["for-each-ref", "--count=1", "--no-merged=HEAD", &self.branches.hidden("shipped")])
+            .await?;
+        Ok(!unmerged.is_empty() && self.git.has_ref_to(commit, &[&self.branches.hidden("squashed")]).await?)
     }
 
     /// Where git would push the followed branch.

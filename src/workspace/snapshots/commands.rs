@@ -1,5 +1,6 @@
 //! The commands that are running, and which of them gets the blame for a change.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -41,13 +42,16 @@ pub struct OpenCommand {
 impl OpenCommand {
     /// Whether a change that was blamed on it may as well be the user's, saved while it ran.
     pub(super) fn is_guess_for(&self, path: &str, root: &Path) -> bool {
-        const BRIEF: Duration = Duration::from_secs(10);
+        /// Nobody saves the very file that a command names within this long of its start.
+        const AT_ONCE: Duration = Duration::from_secs(1);
+        let changed_at =
+            |meta: std::fs::Metadata| Timestamp(meta.ctime() as f64 + meta.ctime_nsec() as f64 / 1e9);
+        let is_late =
+            root.join(path).symlink_metadata().is_ok_and(|meta| changed_at(meta).since(self.began) > AT_ONCE);
         match self.activity {
             Activity::Write(_) => false,
             Activity::Job(_) => true,
-            Activity::Command => {
-                self.began.elapsed() > BRIEF || !CommandText::new(&self.text, root).aims_at(path)
-            }
+            Activity::Command => is_late || !CommandText::new(&self.text, root).aims_at(path),
         }
     }
 }

@@ -46,6 +46,7 @@ const TOOLS: &[Row] = &[
     ("shutdown_request", LEAD, shutdown_request_ends_an_idle_teammate),
     ("shutdown_response", LEAD, shutdown_response_shows_the_answer),
     ("plan_approval", LEAD, plan_approval_answers_a_plan),
+    ("submit_plan", LEAD, submit_plan_is_refused_unless_one_is_wanted),
     ("shutdown_response", TEAMMATE, shutdown_response_declines),
     ("plan_approval", TEAMMATE, plan_approval_submits_a_plan),
 ];
@@ -293,6 +294,10 @@ fn plan_approval_answers_a_plan(lead: &Member) {
     lead.call("plan_approval", json!({"request_id": plan["request_id"], "approve": true}));
     project.await_requests("planner", 2);
     has(project.server.last("planner").input(), "is approved");
+}
+
+fn submit_plan_is_refused_unless_one_is_wanted(lead: &Member) {
+    has(&lead.call("submit_plan", json!({"plan": "Nobody asked."})), "no plan is wanted");
 }
 
 fn shutdown_response_declines(alice: &Member) {

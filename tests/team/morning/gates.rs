@@ -17,7 +17,7 @@ fn reviewed(verdict: fn(&str) -> bool) -> impl Fn(&Request) -> Reply {
         });
         match (verdicts.reduce(Reply::then), request.result().split_once("said no: ")) {
             (Some(verdicts), _) => verdicts,
-            (None, Some((_, reasons))) if news.is_empty() && reasons.contains("still open") => {
+            (None, Some((_, reasons))) if reasons.contains("still open") => {
                 bash(reasons.lines().next().unwrap()).then(complete(request.task().unwrap()))
             }
             _ => obedient(request),
@@ -46,6 +46,7 @@ fn a_task_waits_for_the_user_across_a_kill_at_no_cost_and_holds_up_nobody() {
         );
         has(text(&request["detail"]), "Result: result of 1");
         has(text(&request["detail"]), "+a");
+        has(&project.ok("diff 1"), "+a");
 
         project.ok("spawn bob");
         project.ok("task add 'echo b > b' --for bob");
@@ -77,8 +78,8 @@ fn a_reviewer_is_added_and_its_no_goes_back_with_the_reasons() {
         );
         assert_eq!([project.server.from("alice").len(), project.server.from("critic").len()], [3, 3]);
         assert!(!project.server.last("alice").tools().contains(&"review_task"));
-        // A checkout that has not changed since its check is not checked again after the yes.
-        assert_eq!(project.read("../outside/checks").len(), if project.has_branch() { 3 } else { 5 });
+        // What has not changed since its check is not checked again after the yes.
+        assert_eq!(project.read("../outside/checks").len(), 3);
     }
 }
 
@@ -159,4 +160,46 @@ fn work_outside_a_task_does_not_land_unreviewed_and_goes_into_the_task_that_is_m
     project.ok(&format!("approve {}", request_id(&project)));
     assert_eq!(project.ok("run"), "done\n");
     assert_eq!(project.result_in("a"), "a\n");
+}
+
+#[test]
+fn a_check_or_a_hook_that_writes_something_new_each_time_needs_one_review() {
+    for workspace in WORKSPACES {
+        let project =
+            project_with(workspace, "review = 'critic'\ncheck = 'date +%N > stamp'", reviewed(|_| true));
+        project.write_script(".git/hooks/pre-commit", "date +%N > hooked; git add hooked");
+        project.begin("echo a > a");
+        project.settle();
+        assert_eq!((project.result_in("a"), project.server.from("critic").len()), ("a\n".into(), 1));
+    }
+}
+
+#[test]
+fn a_yes_does_not_cover_the_same_line_in_another_place() {
+    let moved = "git checkout team/main -- lines; sed -i 8ainserted lines; git add lines";
+    let project = project_with(
+        "worktree",
+        "review = 'user'",
+        alice([bash("sed -i 2ainserted lines").then(complete(1)), bash(moved).then(complete(1))]),
+    );
+    project.begin("job");
+    project.settle_with(3);
+    project.write("lines", TEN_LINES.replace("3", "mine"));
+    project.commit("mine");
+    project.ok(&format!("approve {}", request_id(&project)));
+    project.settle_with(3);
+    has(text(&project.json("approvals")[0]["detail"]), " 8\n+inserted");
+}
+
+#[test]
+fn a_note_on_the_leads_own_task_ends_its_wait_for_the_review_of_another() {
+    let project = project_with("shared", "review = 'user'", |request| {
+        steps(request.replies(), [call("claim_task", json!({"task_id": 1})).then(complete(2))])
+    });
+    project.ok("task add one");
+    project.ok("task add two");
+    project.fails(3, "run go");
+    project.ok("task edit 1 --note hurry");
+    project.fails(3, "run --timeout 1m");
+    has(&project.told("lead").concat(), "your task was changed");
 }

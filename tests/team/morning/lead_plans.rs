@@ -53,4 +53,14 @@ fn nothing_is_changed_or_spawned_until_the_user_approves_the_leads_split() {
 fn a_lead_that_submits_no_plan_leaves_work() {
     let project = scripted([say("I would do this and that")]);
     has(&project.fails(3, "run --plan go"), "was to submit a plan");
+    has(&project.settings("roles.lead.require_plan = true").fails(3, "run go"), "was to submit a plan");
+}
+
+#[test]
+fn a_new_goal_drops_an_unanswered_plan_without_a_word() {
+    let project = Project::new(|request| {
+        steps(request.replies(), [call("submit_plan", json!({"plan": "p"})), say("the second answer")])
+    });
+    project.fails(3, "run --plan first");
+    assert_eq!(project.ok("run second"), "the second answer\n");
 }

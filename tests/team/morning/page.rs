@@ -52,7 +52,8 @@ fn the_page_has_every_part_and_what_others_wrote_stays_text() {
 fn in_a_browser_the_page_asks_for_nothing_and_opens_the_task_that_a_link_names() {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let project = hostile_night("worktree", &format!("http://{}/", listener.local_addr().unwrap()));
-    let mut browser = project.program("chromium", "--headless --disable-gpu --no-first-run --disable-background-networking --disable-component-update --disable-sync --dump-dom");
+    let mut browser =
+        project.program("chromium", "--headless --disable-gpu --no-first-run --disable-background-networking --disable-component-update --disable-sync --dump-dom");
     browser.args(nix::unistd::geteuid().is_root().then_some("--no-sandbox"));
     browser.arg(format!("--user-data-dir={}/browser", project.dir.display()));
     let shown =

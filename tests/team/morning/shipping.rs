@@ -90,3 +90,32 @@ fn only_pr_pushes_and_it_hands_gh_the_report() {
     assert!(body.starts_with("````text\nGoal 1 (done)") && body.ends_with("\n````\n"), "{body}");
     has(&body, "Tasks: 2 of 2 completed");
 }
+
+#[test]
+fn an_undo_warns_of_a_squashed_branch_that_still_has_the_task() {
+    let project = with_two_tasks_landed();
+    project.ok("merge --squash --branch one");
+    has(&project.fails(0, "undo 1"), "Ship that branch again");
+    project.ok("merge --squash --branch one");
+    assert_eq!(project.git("diff --name-only main one"), "b");
+}
+
+#[test]
+fn a_key_in_the_goal_is_not_shipped() {
+    let project = project_with("worktree", "", obedient);
+    project.ok(&format!("run 'echo a > a # {KEY}'"));
+    project.ok("merge --squash");
+    lacks(&project.git("log"), KEY);
+}
+
+#[test]
+fn work_that_was_squashed_elsewhere_counts_as_merged() {
+    let project = with_two_tasks_landed();
+    project.git("merge --squash team/main");
+    project.commit("squashed");
+    assert_eq!(project.json("report")["unmerged"], Value::Null);
+    project.ok("run 'echo c > c'");
+    project.ok("merge --squash --branch next");
+    assert_eq!(project.git("log -1 --format=%B next"), "echo c > c\n\n- echo c > c");
+    assert_eq!(project.json("why a:1")["changes"][0]["task"], 1);
+}

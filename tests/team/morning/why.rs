@@ -39,3 +39,12 @@ fn why_and_undo_work_before_a_merge_and_after_a_squash() {
     project.ok("undo 2");
     assert_eq!([project.result_in("lines"), project.result_in("a")], [TEN_LINES, "a\n"]);
 }
+
+#[test]
+fn a_line_is_followed_through_a_members_rename() {
+    in_each_workspace("", |project| {
+        project.ok("run 'sed -i s/^5$/five/ lines + mv lines moved; echo end >> moved'");
+        let task = |line| project.json(&format!("why moved:{line}"))["changes"][0]["task"].clone();
+        assert_eq!(json!([1, 5, 11].map(task)), json!([null, 1, 2]));
+    });
+}

@@ -77,6 +77,11 @@ impl OpenWorktree<'_> {
         Ok(Some((landed, files)))
     }
 
+    /// The committed work, before it is combined and before any hook has seen it again.
+    pub async fn patch_of_work(&self, tip: &Tip) -> Result<Vec<u8>> {
+        self.git.patch_of_work("HEAD", &tip.history).await
+    }
+
     /// What landing it would change.
     pub async fn patch_of(&self, candidate: &Candidate) -> Result<Vec<u8>> {
         self.git

@@ -58,8 +58,11 @@ impl OpenWorktree<'_> {
     /// Once the present place has its work. If we die before this, that work is only there twice.
     async fn leave_own_branch(&mut self, tip: &Tip) -> Result<()> {
         self.export(tip).await?;
-        let name = format!("refs/heads/{}", self.repo.branches.own(&self.worktree.member));
-        self.repo.lock_refs().await?.git.run(&["update-ref", "-d", &name]).await.map(drop)
+        let (branch, repo) = (self.repo.branches.own(&self.worktree.member), self.repo.lock_refs().await?);
+        if repo.checked_out_in(&branch).await?.is_none() {
+            repo.git.run(&["update-ref", "-d", &format!("refs/heads/{branch}")]).await?;
+        }
+        Ok(())
     }
 
     /// Becomes the holder of the place's branch. Returns its commit, if that is this place's work.

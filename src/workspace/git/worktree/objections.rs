@@ -47,9 +47,12 @@ impl OpenWorktree<'_> {
                 differing.push(path.to_owned());
             }
         }
-        Ok((!differing.is_empty()).then(|| Refusal::Conflict(format!(
-        "{} changed during a check, by it or by your job, so the check does not see what would land. Stop the job or wait for it, `git add` or `git restore` each, and try again.", list(&differing)
-    ))))
+        Ok((!differing.is_empty()).then(|| {
+            Refusal::Conflict(format!(
+                "{} changed during a check, by it or by your job, so the check does not see what would land. Stop the job or wait for it, `git add` or `git restore` each, and try again.",
+                list(&differing)
+            ))
+        }))
     }
 
     /// Once, since they may be meant as scratch files.

@@ -160,7 +160,7 @@ impl OpenWorktree<'_> {
     }
 
     /// Brings the place's branch in the user's repository up to the member's.
-    pub(super) async fn export(&mut self, tip: &Tip) -> Result<()> {
+    pub async fn export(&mut self, tip: &Tip) -> Result<()> {
         let Some(place) = self.state.place.clone() else { return Ok(()) };
         let name = format!("refs/heads/{}", place.branch);
         let Some(commit) = self.git.commit_id(&name).await? else { return Ok(()) };
