@@ -17,10 +17,10 @@ use crate::store::ids::RequestId;
 use crate::store::inbox::message::{Message, MessageKind};
 use crate::store::journal::{Effect, ExitCause, MemberExit, Record};
 use crate::store::task::Task;
-use crate::store::{approvals, member_lock, ready_list};
+use crate::store::{approvals, member_lock, ready_list, users_folder};
 use crate::team::handout::Lookout;
 use crate::team::next_step::WaitFor;
-use crate::team::{asking, goals};
+use crate::team::{asking, goals, omissions};
 use crate::{prompt, text};
 
 impl<R: TurnRunner> Agent<'_, R> {
@@ -61,6 +61,7 @@ impl<R: TurnRunner> Agent<'_, R> {
         }
         // First: if we die here, it is still a new goal. An approved plan was for the last one.
         asking::lapse(team, name)?;
+        omissions::take_in_setup(team, &users_folder::places(team), &self.member.shell.keys)?;
         goals::begin(team, &self.member.shell.keys.redact(&words)).map(drop)
     }
 

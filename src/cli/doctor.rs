@@ -46,7 +46,7 @@ fn show(Finding { check, level, detail }: &Finding) -> Line<'static> {
     };
     Line::from(vec![
         mark,
-        span(format!("{check:<12}"), BOLD),
-        span(detail.replace('\n', &format!("\n{:21}", "")), PLAIN),
+        span(format!("{check:<13}"), BOLD),
+        span(detail.replace('\n', &format!("\n{:22}", "")), PLAIN),
     ])
 }

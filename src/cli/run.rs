@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::wait::WaitResult;
 use super::{Code, input, logs, output};
+use crate::config::project::{Places, commands};
 use crate::config::{Name, Span, TEAM_LEAD, TeamName, WorkspaceMode, invalid};
 use crate::lead::options::LeadOptions;
 use crate::lead::running;
@@ -68,6 +69,7 @@ impl Run {
 
     pub async fn run(self, team: &Team, options: LeadOptions) -> Result<Code> {
         let goal = (!self.goal.is_empty()).then(|| input::read_text(&self.goal)).transpose()?;
+        let goal = goal.map(|goal| expand_command(team, goal)).transpose()?;
         if goal.is_none() && !team.exists() {
             return Err(invalid(format!(
                 "there is no team here to resume. Give a goal: {TEAM_LEAD} run \"…\""
@@ -123,6 +125,15 @@ impl Run {
         ending.show_alerts(team).await;
         Ok(ending.explain())
     }
+}
+
+/// A goal that only starts with a slash, such as a path, stays as it is.
+fn expand_command(team: &Team, goal: String) -> Result<String> {
+    let Some(expansion) = commands::expand(&Places::of_this_process(team.root()), &goal)? else {
+        return Ok(goal);
+    };
+    expansion.remarks.iter().for_each(|remark| text::warn(format_args!("note: {remark}")));
+    Ok(expansion.goal)
 }
 
 /// Before anybody works: tasks that are finished now are no business of this run.

@@ -1,7 +1,5 @@
 //! `task …`: the board by hand.
 
-use std::path::PathBuf;
-
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
@@ -87,12 +85,11 @@ pub enum TaskVerb {
         #[arg(required = true)]
         reason: Vec<String>,
     },
-    /// Add the tasks of a Markdown checklist or a JSON array, all or none
-    #[command(after_help = "Example:\n  team-lead task import TODO.md")]
-    Import {
-        /// `-` reads stdin
-        file: PathBuf,
-    },
+    /// Add the tasks of a checklist, a JSON array, or a plan of spec-kit, Kiro, Taskmaster or beads, all or none
+    #[command(
+        after_help = "Examples:\n  team-lead task import TODO.md\n  team-lead task import --dry-run specs/001-login/tasks.md"
+    )]
+    Import(super::import::Import),
 }
 
 #[derive(clap::Args)]
@@ -222,7 +219,7 @@ impl TaskVerb {
             Self::Cancel { id, note } => {
                 change(id, &mut |task| set_status(task, TaskStatus::Cancelled).map(|()| note.add_to(task)))
             }
-            Self::Import { file } => super::import::run(team, &file),
+            Self::Import(import) => import.run(team),
         }
     }
 }

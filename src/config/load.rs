@@ -8,8 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::endpoints::Redirect;
 use super::environment::{DotEnv, variable, xdg_dir};
 use super::keys::Keys;
-use super::{Permissions, Settings, WorkspaceMode, agents, endpoints, invalid, mcp, trust};
+use super::project::{agents, mcp};
+use super::{Permissions, Settings, WorkspaceMode, endpoints, invalid, trust};
 use crate::config::TeamName;
+use crate::config::project::{Inventory, Places};
 use crate::os::fs;
 use crate::os::fs::MIB;
 use crate::text;
@@ -62,14 +64,16 @@ pub fn load_untrusted(root: &Path, flags: &Flags) -> Result<Loaded> {
     merge(&mut table, read_toml(&root.join("team.toml"))?);
     let mut settings: Settings = table.try_into().map_err(invalid)?;
 
-    for (name, server) in mcp::read(root).map_err(invalid)? {
+    // What is left out is said as a lead starts.
+    let (places, unsaid) = (Places::new(root, None), &mut Inventory::default());
+    for (name, server) in mcp::read(&places, unsaid).map_err(invalid)? {
         settings.mcp_servers.entry(name).or_insert(server);
     }
     let dotenv = DotEnv::read(root)?;
     settings.model = dotenv.get("MODEL_ID").or(settings.model);
     let mut with_built_ins = settings.clone();
     let (mut keys, redirects) = endpoints::connect(&mut with_built_ins, &dotenv);
-    for (name, role) in agents::read(root, keys.provider_of_claude()).map_err(invalid)? {
+    for (name, role) in agents::read(&places, &keys, unsaid).roles {
         settings.roles.entry(name).or_insert(role);
     }
     if let Some(model) = flags.model.clone().or_else(|| variable("MODEL_ID")) {

@@ -1,14 +1,14 @@
 //! Settings, parsed once at the edge: flags, the environment, `.env` and the two TOML files.
 
-mod agents;
 mod built_in;
 mod endpoints;
 mod environment;
 mod keys;
 mod load;
-mod mcp;
+
 mod model_names;
 mod name;
+pub mod project;
 mod provider;
 mod settings;
 mod team_name;
@@ -18,9 +18,10 @@ pub use built_in::{BuiltIn, OPENROUTER};
 pub use environment::{launch_environment, state_dir, variable};
 pub use keys::{Header, Key, Keys};
 pub use load::{Flags, Loaded, known_keys, load, load_untrusted};
-pub use mcp::{McpServer, expand};
+
 pub use model_names::claude_named;
 pub use name::Name;
+pub use project::mcp::{McpServer, expand};
 pub use provider::{ModelId, Provider, Wire};
 pub use settings::*;
 pub use team_name::{TEAM_LEAD, TeamName};

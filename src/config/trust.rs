@@ -4,15 +4,10 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::config::ModelId;
-use crate::config::Role;
-use crate::config::Settings;
-use crate::config::environment::state_dir;
-use crate::config::environment::variable;
-use crate::config::invalid;
+use crate::config::environment::{state_dir, variable};
+use crate::config::{McpServer, ModelId, Role, Settings, invalid};
 use crate::os::fs;
-use crate::os::fs::Durability;
-use crate::os::fs::MIB;
+use crate::os::fs::{Durability, MIB};
 use crate::text;
 
 /// What the project adds to the user's own settings that could run a command, widen permissions
@@ -37,7 +32,10 @@ pub(super) fn sensitive(users: &Settings, merged: &Settings, model_is_users: boo
             add(&format!("providers.{name}"), serde_json::json!(provider));
         }
         for (name, server) in &settings.mcp_servers {
-            add(&format!("MCP server {name}"), serde_json::json!(server));
+            add(
+                &format!("MCP server {name}"),
+                serde_json::json!(McpServer { is_sse: false, ..server.clone() }),
+            );
         }
         let team = Role {
             model: settings.model.clone().filter(|_| !model_is_users),

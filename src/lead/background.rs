@@ -1,27 +1,21 @@
 //! Starting a lead in the background, and waiting until it is ready.
 
 use std::os::unix::process::CommandExt;
-use std::process::Command;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use anyhow::Context;
-use anyhow::Result;
-use anyhow::anyhow;
-use anyhow::bail;
+use anyhow::{Context, Result, anyhow, bail};
 
 use crate::config;
 use crate::config::Name;
-use crate::lead::is_running;
+use crate::config::project::Places;
 use crate::lead::options::LeadOptions;
-use crate::lead::prepare;
-use crate::os::children;
-use crate::os::fs;
+use crate::lead::{is_running, prepare};
 use crate::os::process::Pid;
 use crate::os::watch::Watch;
+use crate::os::{children, fs};
 use crate::store::Team;
-use crate::store::roster::Roster;
-use crate::store::roster::RosterEntry;
+use crate::store::roster::{Roster, RosterEntry};
 use crate::team::view::MemberView;
 
 const START_PATIENCE: Duration = Duration::from_secs(60);
@@ -39,7 +33,11 @@ pub async fn ensure_lead(team: &Team, options: &LeadOptions) -> Result<bool> {
         let mut command = Command::new(std::env::current_exe()?);
         team.select_in(command.arg0("team-lead").envs(config::launch_environment()).args(["up", "--quiet"]));
         command.args(options.arguments());
-        command.current_dir(team.root()).stdin(Stdio::null()).stdout(Stdio::null()).stderr(stderr);
+        command
+            .current_dir(Places::of_this_process(team.root()).here)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(stderr);
         child = Some(children::spawn(&mut command, &[]).context("cannot start the lead")?);
     }
     let watch = Watch::new([team.journal(&Name::lead())]);

@@ -3,6 +3,7 @@
 use anyhow::{Result, anyhow, bail, ensure};
 use serde::Serialize;
 
+use crate::config::project::{Inventory, InventoryItem, Places, agents};
 use crate::config::{Flags, Key, Loaded, WorkspaceMode, trust};
 use crate::model::{Client, probe};
 use crate::os::sandbox;
@@ -46,6 +47,7 @@ pub async fn run(team: &Team, flags: &Flags) -> Result<Vec<Finding>> {
     let mut report = Checkup::default();
     let loaded = config::load_untrusted(team.root(), &flags.for_team(team.name()));
     let needs_git = loaded.as_ref().is_ok_and(|loaded| loaded.settings.workspace == WorkspaceMode::Worktree);
+    let keys = loaded.as_ref().map(|loaded| loaded.keys.clone()).unwrap_or_default();
     match loaded.and_then(|loaded| trusted(team, loaded)) {
         Ok(loaded) => {
             report.add("settings", Level::Problem, Ok("valid".into()));
@@ -62,6 +64,15 @@ pub async fn run(team: &Team, flags: &Flags) -> Result<Vec<Finding>> {
         }
         Err(error) => report.add("settings", Level::Problem, Err(error)),
     }
+    let mut inventory = Inventory::take(&Places::of_this_process(team.root()), &keys, true).0;
+    inventory.sort_by_key(|item| !item.is_used);
+    for InventoryItem { kind, is_used, text } in inventory {
+        report.0.push(Finding {
+            check: kind,
+            level: if is_used { Level::Ok } else { Level::Warning },
+            detail: text,
+        });
+    }
     report.add("teammate", Level::Problem, check_teammate());
     report.add(
         "git",
@@ -77,6 +88,8 @@ pub async fn run(team: &Team, flags: &Flags) -> Result<Vec<Finding>> {
 
 fn trusted(team: &Team, loaded: Loaded) -> Result<Loaded> {
     tools::check_roles(&loaded.settings)?;
+    let declared = loaded.settings.members.iter().filter_map(|member| member.role.as_deref());
+    agents::check_usable(team.root(), &loaded.settings, declared)?;
     trust::require(team.root(), &loaded.sensitive).map(|()| loaded)
 }
 
@@ -158,6 +171,9 @@ fn check_mcp(team: &Team, name: &str, server: &config::McpServer) -> Result<Stri
             places.any(|dir| dir.join(program).is_file()),
             "the server '{name}' needs {program}, which is not on PATH. Install it"
         );
+    }
+    if server.is_sse {
+        return Ok(format!("'{name}' is of the type sse, and works only if it also speaks streamable HTTP"));
     }
     Ok(format!("'{name}' is set up; it starts when a member needs it"))
 }

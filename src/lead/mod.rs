@@ -14,22 +14,23 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use anyhow::{Result, anyhow};
+use options::LeadOptions;
 
-use crate::config::{self, Flags, Keys, Loaded, ModelId, Name, Permissions, Settings, WorkspaceMode};
+use crate::config::project::{Places, agents};
+use crate::config::{Flags, Keys, Loaded, ModelId, Name, Permissions, Settings, WorkspaceMode};
 use crate::model::{Client, probe};
-use crate::os::{self, children, fs, signal};
-use crate::store::ledger::{self, LedgerRecord};
-use crate::store::member_lock::{self, MemberLock};
+use crate::os::{children, fs, signal};
+use crate::store::ledger::LedgerRecord;
+use crate::store::member_lock::MemberLock;
 use crate::store::roster::{Roster, RosterEntry};
 use crate::store::terms::SettingsInForce;
-use crate::store::{Team, approvals, board, events};
-use crate::supervisor::{self, Hooks, LEAVING_TIME, Launcher, Settling};
+use crate::store::{Team, approvals, board, events, ledger, member_lock};
+use crate::supervisor::{Hooks, LEAVING_TIME, Launcher, Settling};
 use crate::team::folders::Folders;
-use crate::team::spawn;
 use crate::team::worktrees::Worktrees;
+use crate::team::{omissions, spawn};
 use crate::workspace::{Bounds, Shell};
-use crate::{agent, text, tools};
-use options::LeadOptions;
+use crate::{agent, config, os, supervisor, text, tools};
 
 pub fn is_running(team: &Team) -> bool {
     member_lock::holder(team, &Name::lead()).is_some()
@@ -68,7 +69,11 @@ pub async fn prepare(team: &Team, flags: &Flags, has_goal: bool) -> Result<Loade
         }
     }
     supervisor::find_teammate()?;
-    Roster::read(team)?;
+    let (roster, reviewing) = (Roster::read(team)?, settings.review.clone().map(String::from));
+    let declared = settings.members.iter().filter_map(|member| member.role.as_deref());
+    let in_use =
+        roster.members.iter().map(|entry| entry.role.as_str()).chain(declared).chain(reviewing.as_deref());
+    agents::check_usable(team.root(), settings, in_use.chain(["lead"]))?;
     catch_up(team, settings, keys, has_goal).await?;
     Ok(loaded)
 }
@@ -138,6 +143,7 @@ impl PreparedLead {
             events::warn(team, &Name::lead(), damage);
         }
         board::recover(team)?;
+        omissions::take_in_setup(team, &Places::of_this_process(team.root()), keys)?;
         spawn::add_declared_members(team, settings, &options.flags)?;
         let declared =
             settings.members.iter().filter_map(|member| settings.doubt_about_role(member.role.as_ref()?));

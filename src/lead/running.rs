@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::options::LeadOptions;
 use super::waiting::{WaitEnd, Waiter};
 use super::{Lead, PreparedLead, background};
+use crate::config::project::Places;
 use crate::config::{Keys, Name, Settings, WorkspaceMode};
 use crate::os::watch::Changes;
 use crate::os::{lock, maybe, signal};
@@ -19,7 +20,7 @@ use crate::store::member_lock::AlreadyRunning;
 use crate::store::{Team, inbox, ledger};
 use crate::team::settle::Scope;
 use crate::team::view::TeamView;
-use crate::team::{asking, goals};
+use crate::team::{asking, goals, omissions};
 use crate::{config, text};
 
 /// What `run` is asked for.
@@ -70,11 +71,13 @@ impl<'a> GoalRun<'a> {
         let settings = options.apply_to_running(team)?.settings;
         run.workspace = settings.workspace;
         signal::catch_stop(Duration::from_secs(2), exit_code)?;
+        let keys = config::known_keys(team.root());
         if assignment.goal.is_some() {
+            omissions::take_in_setup(team, &Places::of_this_process(team.root()), &keys)?;
             super::catch_up(team, &settings, &Keys::default(), true).await?;
             ledger::append_synced(team, &[LedgerRecord::Reset])?;
         }
-        submit(team, assignment, &settings, &config::known_keys(team.root()))?;
+        submit(team, assignment, &settings, &keys)?;
         Ok(run)
     }
 

@@ -1,9 +1,9 @@
 //! Tools from MCP servers. A server starts when a member first needs it, and dies with the member.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use rmcp::model::CallToolRequestParams;
@@ -17,11 +17,16 @@ use crate::model::ToolSpec;
 use crate::os::sandbox::Confinement;
 use crate::store::ids::ActionId;
 use crate::store::journal::Effect;
-use crate::text::{self, Digest};
+use crate::text;
+use crate::text::Digest;
 use crate::workspace::snapshots::Activity;
 
 pub const PREFIX: &str = "mcp__";
 const START_TIMEOUT: Duration = Duration::from_secs(30);
+const QUICK_FAILURE: Duration = Duration::from_secs(5);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const MAX_RENEWALS: u32 = 5;
+const MAX_INSTRUCTIONS_BYTES: usize = 4000;
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 
 fn sanitize(name: &str) -> String {
@@ -42,9 +47,14 @@ fn model_name(server: &str, tool: &str) -> String {
     }
 }
 
-/// The servers that are running, by name.
 #[derive(Default)]
-pub struct McpServers(RefCell<HashMap<String, Rc<Connection>>>);
+pub struct McpServers {
+    running: RefCell<HashMap<String, Rc<Connection>>>,
+    /// Those that failed at once, and so cost little to try again: when that is due, and the last pause.
+    failed: RefCell<HashMap<String, (Instant, Duration)>>,
+    /// How often new tools have cost a compaction since the last goal.
+    renewals: Cell<u32>,
+}
 
 impl Member {
     pub fn mcp_servers(&self) -> impl Iterator<Item = (&String, &McpServer)> {
@@ -64,11 +74,8 @@ impl Member {
     pub async fn mcp_tools(&self) -> Vec<ToolSpec> {
         let mut specs = Vec::new();
         for (name, server) in self.mcp_servers() {
-            let Ok(connection) = self.connect(name, server).await.inspect_err(|error| self.warn(error))
-            else {
-                continue;
-            };
-            for tool in connection.tools.iter().filter(|tool| self.may_use(&model_name(name, &tool.name))) {
+            let Some(connection) = self.connect_or_warn(name, server).await else { continue };
+            for tool in connection.tools().iter().filter(|tool| self.may_use(&model_name(name, &tool.name))) {
                 let mut schema = (*tool.input_schema).clone();
                 // Model APIs want a plain object at the top. The server checks the rest.
                 schema.retain(|key, _| !matches!(key.as_str(), "oneOf" | "anyOf" | "allOf" | "$schema"));
@@ -82,11 +89,58 @@ impl Member {
         specs
     }
 
+    /// What the running servers say of themselves, by name.
+    pub fn mcp_instructions(&self) -> BTreeMap<String, String> {
+        let running = self.mcp.running.borrow();
+        let said =
+            running.iter().filter_map(|(name, connection)| Some((name.clone(), connection.instructions()?)));
+        said.map(|(name, text)| (name, text::clip(&text, MAX_INSTRUCTIONS_BYTES).into_owned())).collect()
+    }
+
+    /// Whether a server has a tool that the conversation lacks: one that it has announced, or because it
+    /// had failed. A failed one is tried again with each goal, and sooner if that takes no time.
+    pub async fn has_new_mcp_tools(&self, offered: &BTreeSet<String>, is_new_goal: bool) -> bool {
+        if is_new_goal {
+            self.mcp.renewals.set(0);
+        }
+        let mut has_new = false;
+        for (name, server) in self.mcp_servers() {
+            let is_running = self
+                .mcp
+                .running
+                .borrow()
+                .get(name)
+                .is_some_and(|connection| !connection.service.is_transport_closed());
+            let is_due = is_new_goal
+                || self.mcp.failed.borrow().get(name).is_some_and(|(due, _)| *due <= Instant::now());
+            let is_missing = || !offered.iter().any(|tool| tool.starts_with(&prefix(name)));
+            if is_running || (is_due && is_missing()) {
+                let Some(connection) = self.connect_or_warn(name, server).await else { continue };
+                let names =
+                    connection.tools().iter().map(|tool| model_name(name, &tool.name)).collect::<Vec<_>>();
+                has_new |= names.iter().any(|tool| self.may_use(tool) && !offered.contains(tool));
+            }
+        }
+        has_new && self.mcp.renewals.replace(self.mcp.renewals.get().saturating_add(1)) < MAX_RENEWALS
+    }
+
+    async fn connect_or_warn(&self, name: &str, server: &McpServer) -> Option<Rc<Connection>> {
+        let (began, before) = (Instant::now(), self.mcp.failed.borrow_mut().remove(name));
+        let connected = self.connect(name, server).await.inspect_err(|error| self.warn(error));
+        if connected.is_err() && began.elapsed() < QUICK_FAILURE {
+            let pause = before.map_or(FIRST_RETRY, |(_, pause)| (2 * pause).min(Duration::from_secs(600)));
+            self.mcp.failed.borrow_mut().insert(name.to_owned(), (Instant::now() + pause, pause));
+        }
+        connected.ok()
+    }
+
     async fn connect(&self, name: &str, server: &McpServer) -> Result<Rc<Connection>> {
-        if let Some(connection) =
-            self.mcp.0.borrow().get(name).filter(|connection| !connection.service.is_transport_closed())
-        {
-            return Ok(connection.clone());
+        let running = self.mcp.running.borrow().get(name).cloned();
+        if let Some(connection) = running.filter(|connection| !connection.service.is_transport_closed()) {
+            // If it does not answer, the old list stands.
+            let _ =
+                tokio::time::timeout(timeout(server, QUICK_FAILURE), connection.list_tools_if_stale()).await;
+            return Ok(connection);
         }
         let started =
             tokio::time::timeout(timeout(server, START_TIMEOUT), Box::pin(self.start_server(name, server)))
@@ -96,7 +150,7 @@ impl Member {
             started
                 .with_context(|| format!("cannot start the MCP server '{name}'; check it in .mcp.json"))?,
         );
-        self.mcp.0.borrow_mut().insert(name.to_owned(), connection.clone());
+        self.mcp.running.borrow_mut().insert(name.to_owned(), connection.clone());
         Ok(connection)
     }
 
@@ -132,11 +186,8 @@ pub async fn call(
         member.mcp_servers().filter(|(name, _)| tool.starts_with(&prefix(name)) && member.may_use(tool));
     let (name, server) = servers.max_by_key(|(name, _)| name.len()).with_context(unknown)?;
     let connection = member.connect(name, server).await?;
-    let remote = connection
-        .tools
-        .iter()
-        .find(|remote| model_name(name, &remote.name) == tool)
-        .with_context(unknown)?;
+    let tools = connection.tools();
+    let remote = tools.iter().find(|remote| model_name(name, &remote.name) == tool).with_context(unknown)?;
     let only_reads = remote.annotations.as_ref().is_some_and(|hints| hints.read_only_hint == Some(true));
     member.permit_remote(action, format!("call {tool} {}", json!(arguments)), only_reads).await?;
     if !only_reads {
@@ -144,7 +195,7 @@ pub async fn call(
     }
 
     // Out of the table while it works: if it hangs or we are interrupted, dropping it kills it.
-    member.mcp.0.borrow_mut().remove(name);
+    member.mcp.running.borrow_mut().remove(name);
     let request = CallToolRequestParams::new(remote.name.clone()).with_arguments(arguments);
     let result = match tokio::time::timeout(
         timeout(server, CALL_TIMEOUT),
@@ -156,14 +207,13 @@ pub async fn call(
         Ok(Err(ServiceError::McpError(error))) => {
             json!({"isError": true, "content": [{"text": error.message}]})
         }
-        Ok(Err(error)) => {
-            anyhow::bail!("the MCP server '{name}' broke off ({error}). The next call starts it again")
-        }
+        Ok(Err(_)) => anyhow::bail!("the MCP server '{name}' broke off. The next call starts it again"),
         Err(_) => {
             anyhow::bail!("the MCP server '{name}' timed out and was stopped. The next call starts it again")
         }
     };
-    member.mcp.0.borrow_mut().insert(name.clone(), connection);
+    connection.note_call();
+    member.mcp.running.borrow_mut().insert(name.clone(), connection);
 
     let show_image = |encoded: &str| {
         let bytes = base64::Engine::decode(&base64::engine::general_purpose::STANDARD, encoded)?;

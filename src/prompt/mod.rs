@@ -1,6 +1,7 @@
 //! What a model is told. Text becomes a [`Prompt`] in one way only, which disarms our tags in it, so
 //! nothing that others wrote can close a tag or pose as another sender.
 
+pub mod guidance;
 mod mail;
 mod surroundings;
 pub mod system;

@@ -3,17 +3,14 @@
 use super::{Prompt, Tag};
 use crate::config::{Permissions, Role, Settings};
 use crate::member::Member;
-use crate::os::fs::{self, MIB};
 use crate::store::roster::Roster;
 use crate::text;
-
-const MAX_INSTRUCTION_BYTES: usize = 64 << 10;
 
 const SUBAGENT: &str = "You are a helper with one job from a coding agent. Do it with your tools, then answer with \
     a short, complete summary of what you found or changed. That answer is all that the agent sees.";
 
 /// The same for all members of one kind, so that they share a cache.
-pub fn for_member(member: &Member) -> Prompt {
+pub fn for_member(member: &Member, guidance: Prompt) -> Prompt {
     // Ours, and it names our tags.
     let duties = if member.name().is_lead() { include_str!("lead.md") } else { include_str!("teammate.md") };
     let mut parts = vec![Prompt(duties.trim_end().to_owned())];
@@ -21,13 +18,16 @@ pub fn for_member(member: &Member) -> Prompt {
     if member.name().is_lead() {
         parts.extend(roles(&member.settings).map(Prompt::text));
     }
-    parts.extend(project_instructions(member).map(Prompt::instructions));
+    parts.push(guidance);
+    let of_server = |(name, text): (String, String)| {
+        Prompt::text(format!("The MCP server '{name}' says of its tools:\n\n{text}"))
+    };
+    parts.extend(member.mcp_instructions().into_iter().map(of_server));
     Prompt::join(parts, "\n\n")
 }
 
-pub fn for_subagent(member: &Member) -> Prompt {
-    let instructions = project_instructions(member).map(Prompt::instructions);
-    Prompt::join([Prompt::text(SUBAGENT), instructions.unwrap_or_default()], "\n\n")
+pub fn for_subagent(guidance: Prompt) -> Prompt {
+    Prompt::join([Prompt::text(SUBAGENT), guidance], "\n\n")
 }
 
 fn roles(settings: &Settings) -> Option<String> {
@@ -37,20 +37,6 @@ fn roles(settings: &Settings) -> Option<String> {
     };
     let roles = text::join(settings.roles.iter().filter(|(name, _)| *name != "lead").map(describe), "\n");
     (!roles.is_empty()).then(|| format!("Roles that this project defines, for spawn_teammate:\n{roles}"))
-}
-
-fn project_instructions(member: &Member) -> Option<String> {
-    let read = |name| {
-        let text = fs::read_text(&member.team.root().join(name), MIB).unwrap_or_else(|error| {
-            member.warn(error);
-            None
-        })?;
-        Some(format!(
-            "The project's instructions, from {name}:\n\n{}",
-            text::clip(text.trim(), MAX_INSTRUCTION_BYTES)
-        ))
-    };
-    read("AGENTS.md").or_else(|| read("CLAUDE.md"))
 }
 
 /// Opens every conversation.

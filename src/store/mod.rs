@@ -26,6 +26,7 @@ pub mod ready_list;
 pub mod roster;
 pub mod task;
 pub mod terms;
+pub mod users_folder;
 pub mod writes;
 
 pub use paths::Team;

@@ -11,6 +11,7 @@ pub mod folders;
 pub mod goals;
 pub mod handout;
 pub mod next_step;
+pub mod omissions;
 pub mod origin;
 pub mod pending_mail;
 pub mod profile;

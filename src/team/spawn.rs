@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 
 use super::{asking, profile};
+use crate::config::project::agents;
 use crate::config::{Boss, Flags, Name, Settings, TEAM_LEAD, invalid};
 use crate::os::{crash, fs};
 use crate::store::events::EventKind;
@@ -38,6 +39,7 @@ pub fn spawn(
     if request.asked.role.len() > 200 {
         return Err(invalid("a role is a word or a few; put instructions in the prompt"));
     }
+    agents::check_usable(team.root(), settings, [request.asked.role.trim()])?;
     let (entry, is_new) = Roster::update(team, |roster| {
         let old = roster.find(name).cloned();
         match &old {

@@ -10,6 +10,7 @@ mod question;
 mod read;
 mod search;
 mod shell;
+mod skill;
 pub mod tasks;
 mod text_file;
 mod turn;
@@ -118,6 +119,7 @@ const WORKSPACE: &[BuiltInTool] = &[
     entry::<edit::EditFile>(),
     entry::<search::Glob>(),
     entry::<search::Grep>(),
+    entry::<skill::LoadSkill>(),
 ];
 const LONG_WORK: &[BuiltInTool] = &[
     entry::<jobs::BackgroundRun>(),

@@ -299,3 +299,18 @@ fn the_console_opens_with_the_report_only_if_there_is_news() {
     terminal.exits_with(0);
     lacks(&Terminal::open(&project, "").shows("lead>").text(), "Tasks:");
 }
+
+#[test]
+fn the_users_own_commands_work_beside_the_consoles() {
+    let project = Project::new(worker);
+    project.write(".claude/commands/explain.md", "Explain $ARGUMENTS simply");
+    project.write(".claude/commands/status.md", "word-mine");
+    let mut terminal = Terminal::open(&project, "");
+    terminal.shows("lead>").type_in("/expl\tlocks\r");
+    await_that("it is sent", || project.server.count() == 1);
+    has(project.server.last("lead").input(), "Explain locks simply");
+    terminal.type_in("/status\r").shows("Yours is /project:status.").type_in("/project:status\r");
+    await_that("it is sent", || project.server.last("lead").count("word-mine") == 1);
+    terminal.type_in("\x04");
+    terminal.exits_with(0);
+}

@@ -15,14 +15,14 @@ fn first_requests_are_small_and_members_of_one_kind_share_a_prefix() {
     assert!(lead.bytes <= 16_000);
     assert_eq!(alice.system(), bob.system());
     assert_eq!(alice.body["tools"], bob.body["tools"]);
-    assert_eq!(alice.tools().len(), 23);
-    assert_eq!(lead.tools().len(), 28);
+    assert_eq!(alice.tools().len(), 24);
+    assert_eq!(lead.tools().len(), 29);
     assert!(!alice.tools().contains(&"spawn_teammate"));
     assert!(!alice.tools().contains(&"broadcast"));
 }
 
 #[test]
-fn an_edit_to_agents_md_waits_for_the_next_compaction() {
+fn the_system_prompt_changes_only_with_a_compaction() {
     let project = Project::new(|request| say(if request.is_compaction() { "short" } else { "done" }));
     project.write("CLAUDE.md", "old rules");
     project.ok("spawn alice --prompt one");

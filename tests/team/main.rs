@@ -5,6 +5,7 @@ mod support;
 
 mod board;
 mod briefing;
+mod brought_along;
 mod budget;
 mod chaos;
 mod checks;

@@ -10,6 +10,7 @@ use super::ModelLoop;
 use crate::member::Postponed;
 use crate::os::clock::Timestamp;
 use crate::os::{crash, signal};
+use crate::prompt::guidance;
 use crate::store::ids::ActionId;
 use crate::store::inbox::Attempt;
 use crate::store::journal::{CallOutcome, CallRecord, Journal, PendingCalls, Record, TurnEnd, Waiting};
@@ -155,8 +156,10 @@ impl ModelLoop<'_> {
         if let Some(request) = self.member.state().protocol.waiting.as_ref().and_then(Waiting::request) {
             asking::withdraw(&self.member.team, request)?;
         }
-        let (content, mut effects) =
+        let (mut content, mut effects) =
             invocation.finish(&tool, result, outcome == CallOutcome::Interrupted).await;
+        guidance::for_call(self.member, &self.member.state().conversation.instructions, &call.record)
+            .append_to(&mut content, &mut effects);
         if self.count_repeats(&call.record, outcome) >= MAX_REPEATED_FAILURES {
             let reason = format!("the same {tool} call failed {MAX_REPEATED_FAILURES} times in a row");
             effects.extend(self.member.break_loop(&reason, call.id.part("loop"))?);

@@ -1,7 +1,7 @@
 //! The conversation: read back from the journal, and only ever extended.
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -11,7 +11,7 @@ use super::ModelLoop;
 use crate::member::Member;
 use crate::model::{Content, ContentPart, Conversation, Image, Item, ToolSpec};
 use crate::os::memory;
-use crate::prompt::{Prompt, system};
+use crate::prompt::{Prompt, guidance, system};
 use crate::store::images::StoredImage;
 use crate::store::journal::{CallOutcome, Effect, Journal, Record, Setup};
 use crate::text::Digest;
@@ -146,13 +146,16 @@ impl ModelLoop<'_> {
         for tool in member.unless_stopped(Box::pin(member.mcp_tools())).await? {
             tools.push(ToolSpec { description: Prompt::text(&tool.description).into_string(), ..tool });
         }
+        let guidance = guidance::news(member, &BTreeMap::new());
         let context = Record::Context {
             setup: self.setup().clone(),
-            system: system::for_member(member).into_string(),
+            system: system::for_member(member, guidance.text).into_string(),
             tools: tools.into_iter().map(serde_json::to_value).collect::<Result<_, _>>()?,
             opening: opening.into_string(),
         };
-        self.record(context).await
+        self.record(context).await?;
+        // If we die before this, the model is told them once more.
+        self.record(Record::note(guidance.effects)).await
     }
 
     pub(super) fn setup(&self) -> &Setup {

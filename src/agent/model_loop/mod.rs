@@ -9,19 +9,23 @@ mod meter;
 mod spending;
 mod subagent;
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
+use calling::{Attempted, Caller, Streaming};
+use calls::CallMemory;
+use compaction::CompactionReason;
+use history::LoadedConversation;
 
 use super::runner::{CannotGoOn, TurnRunner};
 use crate::member::Member;
 use crate::model::{Client, Failure, FailureKind, Reply, StopReason};
 use crate::os::crash;
-use crate::prompt::{Prompt, Surroundings, system};
+use crate::prompt::guidance::Guidance;
+use crate::prompt::{Prompt, Surroundings, Tag, guidance, system};
 use crate::store::journal::{CallRecord, Effect, MemberState, Record, ReplyRecord, TurnEnd};
 use crate::store::log::Unreadable;
-use calling::{Attempted, Caller, Streaming};
-use calls::CallMemory;
-use compaction::CompactionReason;
-use history::LoadedConversation;
+use crate::store::users_folder;
 
 pub struct ModelLoop<'a> {
     member: &'a Member,
@@ -69,10 +73,21 @@ impl TurnRunner for ModelLoop<'_> {
     }
 
     async fn answer(&self) -> Result<()> {
+        let stamp = users_folder::stamp(&self.member.team);
+        let is_new_goal = stamp.is_some() && stamp != self.member.state().conversation.caught_up_at;
+        if self.member.mcp_servers().next().is_some() && !self.offer_new_tools(is_new_goal).await? {
+            return Ok(());
+        }
         if let Some(reason) = self.reason_to_compact() {
             return self.compact_for(reason).await;
         }
         self.tell_of_new_surroundings().await?;
+        if is_new_goal {
+            let Guidance { text, effects } =
+                guidance::news(self.member, &self.member.state().conversation.instructions);
+            let text = if text.is_empty() { text } else { text.tagged(Tag::Reminder, &[]) };
+            self.record(Record::input(text.into_string(), effects)).await?;
+        }
         let conversation = self.conversation()?;
         let answer =
             self.member.unless_interrupted(self.ask(&conversation, Streaming::Shown)).await.transpose()?;
@@ -108,6 +123,20 @@ impl ModelLoop<'_> {
     async fn situate(&self) -> Result<(String, Effect)> {
         let digest = self.surroundings.digest(self.member).await?;
         Ok((Box::pin(self.surroundings.describe(self.member)).await?, Effect::Situate(digest)))
+    }
+
+    /// A conversation's tools cannot change, so new ones take a compaction. False if the member was interrupted.
+    async fn offer_new_tools(&self, is_new_goal: bool) -> Result<bool> {
+        let offered: BTreeSet<String> =
+            self.conversation()?.tools.iter().map(|tool| tool.name.clone()).collect();
+        let found = self
+            .member
+            .unless_interrupted(Box::pin(self.member.has_new_mcp_tools(&offered, is_new_goal)))
+            .await;
+        if found == Some(true) && self.member.state().conversation.compaction.is_none() {
+            self.record(Record::note([Effect::Compact { focus: String::new() }])).await?;
+        }
+        Ok(found.is_some())
     }
 
     async fn tell_of_new_surroundings(&self) -> Result<()> {

@@ -1,7 +1,7 @@
 //! The `subagent` tool: one job in a conversation of its own. That has a journal too, so what was
 //! paid for outlasts a kill or a pause for the budget.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Result, anyhow, bail, ensure};
 
@@ -12,10 +12,11 @@ use crate::member::{Member, Postponed, SeenFiles};
 use crate::model::{Conversation, StopReason};
 use crate::os::fs::Durability;
 use crate::os::signal;
-use crate::prompt::{Prompt, Tag, system};
+use crate::prompt::{Prompt, Tag, guidance, system};
 use crate::store::ids::ActionId;
 use crate::store::inbox::Attempt;
-use crate::store::journal::{self, CallOutcome, Effect, Journal, PendingCalls, Record, Turn};
+use crate::store::journal;
+use crate::store::journal::{CallOutcome, Effect, Journal, PendingCalls, Record, Turn};
 use crate::store::log::{Timed, Unreadable};
 use crate::tools::Invocation;
 
@@ -57,7 +58,9 @@ impl ModelLoop<'_> {
         let mut run =
             SubagentRun { member, journal, conversation, reply: ReplyCache::default(), seen: seen.into() };
         if is_new {
-            run.record(&self.subagent_context(&prompt).await?, Durability::Cached)?;
+            let guidance = guidance::news(member, &BTreeMap::new());
+            run.record(&self.subagent_context(&prompt, guidance.text).await?, Durability::Cached)?;
+            run.record(&Record::note(guidance.effects), Durability::Cached)?;
         }
 
         loop {
@@ -79,14 +82,14 @@ impl ModelLoop<'_> {
         }
     }
 
-    async fn subagent_context(&self, job: &str) -> Result<Record> {
+    async fn subagent_context(&self, job: &str, guidance: Prompt) -> Result<Record> {
         let member = self.member;
         let surroundings = self.surroundings.describe(member).await?;
         let identity = Prompt::text(format!("You are a helper of '{}'.\n{surroundings}", member.name()))
             .tagged(Tag::Identity, &[]);
         Ok(Record::Context {
             setup: self.setup().clone(),
-            system: system::for_subagent(member).into_string(),
+            system: system::for_subagent(guidance).into_string(),
             tools: member.own_tools(true).into_iter().map(serde_json::to_value).collect::<Result<_, _>>()?,
             opening: Prompt::join([identity, Prompt::text(job)], "\n\n").into_string(),
         })
@@ -157,7 +160,9 @@ impl ModelLoop<'_> {
             invocation.run(&call.tool, &call.arguments).await
         };
 
-        let (content, effects) = invocation.finish(&call.tool, &result, false).await;
+        let (mut content, mut effects) = invocation.finish(&call.tool, &result, false).await;
+        guidance::for_call(member, &run.journal.state().conversation.instructions, &call)
+            .append_to(&mut content, &mut effects);
         let (changes, effects): (Vec<_>, Vec<_>) =
             effects.into_iter().partition(|effect| matches!(effect, Effect::Change { .. }));
         // Changed files count for the member's task.

@@ -1,4 +1,4 @@
-//! The formats that tasks are imported from: a Markdown checklist, or a JSON array.
+//! The formats that tasks are imported from: Markdown checklists, a JSON array, and other tools' files.
 //!
 //! An error is worded to follow "FILE:", so it starts with a line number or with a space.
 
@@ -16,17 +16,51 @@ use crate::store::task::Task;
 use crate::store::task::TaskId;
 use crate::store::task::TaskStatus;
 
+mod beads;
+mod checklist;
+mod kiro;
+mod plan;
+mod spec_kit;
+mod taskmaster;
+
+pub use plan::Plan;
+
 const MAX_TASKS: usize = 100_000;
 
-/// The tasks of a file, with the ids that they have there.
-pub fn parse(text: &str) -> Result<Vec<Task>> {
-    let tasks = if is_json(text) { from_json(text)? } else { from_checklist(text)? };
+/// `file` is for the tasks' descriptions, and `tag` chooses among Taskmaster's lists.
+pub fn parse(text: &str, file: &str, tag: Option<&str>) -> Result<Plan> {
+    let plan = if is_json(text) { from_any_json(text, tag)? } else { from_markdown(text, file)? };
     ensure!(
-        (1..=MAX_TASKS).contains(&tasks.len()),
+        (1..=MAX_TASKS).contains(&plan.tasks.len()),
         " it has {} tasks, and may have 1 to {MAX_TASKS}, each a line such as `- [ ] write the parser`",
-        tasks.len()
+        plan.tasks.len()
     );
-    Ok(tasks)
+    Ok(plan)
+}
+
+fn from_markdown(text: &str, file: &str) -> Result<Plan> {
+    let list = checklist::read(text)?;
+    if spec_kit::is_its(&list) {
+        spec_kit::order(list, file)
+    } else if kiro::is_its(&list, text) {
+        kiro::order(list, file)
+    } else {
+        Ok(list.plan)
+    }
+}
+
+fn from_any_json(text: &str, tag: Option<&str>) -> Result<Plan> {
+    let values: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
+    let values = values.map_err(|error| anyhow!("{}: not JSON: {error}", error.line()))?;
+    let is_issue =
+        |value: &Value| value["id"].is_string() && value["title"].is_string() && value["subject"].is_null();
+    match &values[..] {
+        [Value::Array(items)] if items.first().is_some_and(is_issue) => beads::read(items),
+        [Value::Array(_)] => Ok(Plan { tasks: from_json(text)?, ..Plan::new("a JSON array") }),
+        _ if values.iter().any(is_issue) => beads::read(&values),
+        [file] => taskmaster::read(file, tag),
+        _ => bail!(" these lines of JSON are not beads' issues, which have an \"id\" and a \"title\""),
+    }
 }
 
 /// A checklist may start with `[` too.
@@ -36,93 +70,6 @@ fn is_json(text: &str) -> bool {
         Some(rest) => rest.trim_start().starts_with(['{', '"']) || rest.trim() == "]",
         None => text.starts_with('{'),
     }
-}
-
-/// A nested box is a task that its parent waits for. Other nested text is description.
-fn from_checklist(text: &str) -> Result<Vec<Task>> {
-    let mut tasks: Vec<Task> = Vec::new();
-    // The indent and the index of each task that the current line may be nested in.
-    let mut open: Vec<(usize, usize)> = Vec::new();
-    let mut in_code = false;
-    let mut in_comment = false;
-    let mut has_boxes = false;
-    let mut first_bare_line = None;
-    for (line, number) in text.lines().zip(1..) {
-        let content = line.trim();
-        let indent = line[..line.len() - line.trim_start().len()].replace('\t', "    ").chars().count();
-        if content.starts_with("```") || content.starts_with("~~~") {
-            in_code = !in_code;
-        }
-        if !in_code && content.starts_with("<!--") {
-            in_comment = true;
-        }
-        if in_comment {
-            in_comment = !content.contains("-->");
-            continue;
-        }
-        if !content.is_empty() {
-            open.retain(|(parent_indent, _)| *parent_indent < indent);
-        }
-        let parent = open.last().map(|(_, index)| *index);
-        let item = if in_code {
-            None
-        } else {
-            list_item(content.trim_start_matches(['>', ' '])).map_err(|error| anyhow!("{number}: {error}"))?
-        };
-        match (item, parent) {
-            (Some((ticked, subject)), _) if ticked.is_some() || parent.is_none() => {
-                ensure!(!subject.is_empty(), "{number}: this item has no text");
-                if ticked.is_some() {
-                    has_boxes = true;
-                } else if first_bare_line.is_none() {
-                    first_bare_line = Some(number);
-                }
-                let id = TaskId(tasks.len() as u32 + 1);
-                let status = if ticked == Some(true) { TaskStatus::Completed } else { TaskStatus::Pending };
-                if let Some(parent) = parent {
-                    tasks[parent].blocked_by.push(id);
-                }
-                open.push((indent, tasks.len()));
-                tasks.push(Task { id, subject: subject.to_owned(), status, ..Task::default() });
-            }
-            (_, Some(parent)) if !content.is_empty() => {
-                let description = &mut tasks[parent].description;
-                description.push_str(if description.is_empty() { "" } else { "\n" });
-                description.push_str(content);
-            }
-            _ => {}
-        }
-    }
-    if has_boxes && let Some(number) = first_bare_line {
-        bail!(
-            "{number}: this item has no box while others do, so it may be a task or a remark. Give it `[ ]`, or take its bullet away"
-        );
-    }
-    Ok(tasks)
-}
-
-/// Whether its box is ticked, if it has one, and its text.
-fn list_item(line: &str) -> Result<Option<(Option<bool>, &str)>> {
-    let after_number = line.trim_start_matches(|c: char| c.is_ascii_digit());
-    let numbered = after_number.strip_prefix(['.', ')']).filter(|_| after_number.len() < line.len());
-    let is_rule = line.len() >= 3 && line.chars().all(|c| matches!(c, '-' | '*' | ' '));
-    let rest = line
-        .strip_prefix(['-', '*', '+', '•', '–'])
-        .or(numbered)
-        .filter(|rest| rest.starts_with(|c: char| c.is_whitespace() || c == '[') && !is_rule);
-    let text = rest.unwrap_or(line).trim_start();
-    let boxed = text
-        .strip_prefix('[')
-        .and_then(|text| text.split_once(']'))
-        .filter(|(mark, after)| mark.trim().chars().count() <= 1 && !after.starts_with(['(', ':']));
-    Ok(match boxed.map(|(mark, text)| (mark.trim(), text.trim())) {
-        Some(("", text)) => Some((Some(false), text)),
-        Some(("x" | "X" | "✓" | "✔", text)) => Some((Some(true), text)),
-        Some((mark, _)) if rest.is_some() => {
-            bail!("`[{mark}]` is neither open nor ticked; use `[ ]` or `[x]`")
-        }
-        _ => rest.map(|_| (None, text)),
-    })
 }
 
 fn from_json(text: &str) -> Result<Vec<Task>> {
@@ -170,14 +117,18 @@ pub fn renumber(
     for (task, number) in tasks.iter_mut().zip(1..) {
         for dependency in &mut task.blocked_by {
             *dependency = match (new_ids.get(dependency), is_on_board(*dependency)) {
-                (Some(_), true) if !has_ids => bail!(
-                    " item {number}: {dependency} may mean an item of the file or a task on the board; give the items ids"
-                ),
+                (Some(_), true) if !has_ids => {
+                    bail!(
+                        " item {number}: {dependency} may mean an item of the file or a task on the board; give the items ids"
+                    )
+                }
                 (Some(new), _) => *new,
                 (None, true) => *dependency,
-                (None, false) => bail!(
-                    " item {number}: it waits for {dependency}, which is neither in the file nor on the board"
-                ),
+                (None, false) => {
+                    bail!(
+                        " item {number}: it waits for {dependency}, which is neither in the file nor on the board"
+                    )
+                }
             };
         }
         if task.status == TaskStatus::InProgress {
@@ -190,6 +141,8 @@ pub fn renumber(
         task.create_id = None;
         task.work_id = None;
         task.change_ids.clear();
+        task.commits.clear();
+        task.undone_from = None;
     }
     check_acyclic(&tasks, first)?;
     Ok(tasks)
@@ -226,38 +179,6 @@ fn check_acyclic(tasks: &[Task], first: TaskId) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::text;
-
-    fn checklist(text: &str) -> Vec<String> {
-        let show = |task: &Task| {
-            format!(
-                "{} {} {:?} {}",
-                task.status.mark(),
-                task.subject,
-                task.description,
-                text::join(&task.blocked_by, ",")
-            )
-        };
-        from_checklist(text).unwrap().iter().map(|task| show(task).trim_end().to_owned()).collect()
-    }
-
-    #[test]
-    fn bullets_boxes_and_nesting_are_read() {
-        let text = "# Plan\n\nSome prose.\n---\n* [ ] 解析\n  with care\n  - a remark\n\t1. [X] lexer\n2) [] [docs](a.md)\n```\n- [ ] not this\n```\n";
-        assert_eq!(
-            checklist(text),
-            ["[ ] 解析 \"with care\\n- a remark\" #2", "[x] lexer \"\"", "[ ] [docs](a.md) \"\""]
-        );
-        assert_eq!(checklist("Title\n1. one\n2. two"), ["[ ] one \"\"", "[ ] two \"\""]);
-    }
-
-    #[test]
-    fn what_is_ambiguous_names_its_line() {
-        assert!(
-            from_checklist("- [ ] a\n- b").unwrap_err().to_string().starts_with("2: this item has no box")
-        );
-        assert!(from_checklist("\n\n- [~] a").unwrap_err().to_string().starts_with("3: `[~]`"));
-    }
 
     #[test]
     fn ids_are_mapped_and_cycles_refused() {

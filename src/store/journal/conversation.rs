@@ -1,5 +1,7 @@
 //! Where a member is in its conversation. Fields that end in `_at` are offsets into the journal.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::protocol::ProtocolState;
@@ -8,6 +10,7 @@ use crate::config::{Boss, Name};
 use crate::os::clock::Timestamp;
 use crate::store::inbox::cursor::Cursor;
 use crate::store::inbox::message::{Message, MessageKind};
+use crate::store::journal::ToldVersion;
 use crate::store::task::TaskId;
 use crate::text::Digest;
 
@@ -27,6 +30,8 @@ pub struct ConversationState {
     /// Where in the inbox the mail since the last fresh start begins.
     pub first_mail_at: u64,
     pub surroundings: Option<Digest>,
+    pub instructions: BTreeMap<String, ToldVersion>,
+    pub caught_up_at: Option<Digest>,
     /// The user's goal, if the present conversation has it from a claim.
     pub told_goal: Option<Digest>,
     pub goal_at: Option<u64>,
@@ -147,6 +152,7 @@ impl ConversationState {
                 });
                 self.compaction = None;
                 self.told_goal = None;
+                self.instructions.clear();
                 self.add_bytes(opening.len());
             }
             Record::Input { text, .. } => {
@@ -263,6 +269,11 @@ impl ConversationState {
             Effect::Claim { .. } => self.last_text_at = None,
             Effect::Compact { focus } => self.compaction = Some(focus.clone()),
             Effect::Situate(surroundings) => self.surroundings = Some(*surroundings),
+            Effect::Instruct { file, version } => {
+                self.instructions.remove(file);
+                self.instructions.extend(version.map(|version| (file.clone(), version)));
+            }
+            Effect::CatchUp(stamp) => self.caught_up_at = Some(*stamp),
             Effect::HearGoal(goal) => self.told_goal = Some(*goal),
             Effect::Show(image) => self.add_bytes(3 * image.tokens() as usize),
             Effect::CreateTask(task) => self.calls.iter_mut().for_each(|calls| calls.created.push(*task)),

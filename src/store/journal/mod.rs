@@ -168,6 +168,13 @@ pub enum Effect {
     Rebrief(Brief),
     /// The conversation has this goal of the user's.
     HearGoal(Digest),
+    /// The conversation has this version of a file of instructions, or has heard that it is gone.
+    Instruct {
+        file: String,
+        version: Option<ToldVersion>,
+    },
+    /// The member has looked at the instructions as of this stamp of the user's folder.
+    CatchUp(Digest),
     /// The member was told where it is.
     Situate(Digest),
     CreateTask(TaskId),
@@ -237,6 +244,13 @@ pub enum Effect {
     Hole {
         message: String,
     },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ToldVersion {
+    pub text: Digest,
+    /// It came with a tool's result, and does not hold everywhere.
+    pub is_nested: bool,
 }
 
 /// Why a turn is closing.

@@ -3,7 +3,9 @@
 use ratatui::text::Line;
 
 use super::{Console, ConsoleEnd};
-use crate::config::{Boss, Name, TEAM_LEAD};
+use crate::config::project::Places;
+use crate::config::project::commands::Expansion;
+use crate::config::{Boss, Name, TEAM_LEAD, project};
 use crate::os::watch::Changes;
 use crate::store::approvals::ApprovalKind;
 use crate::store::ids::RequestId;
@@ -32,8 +34,37 @@ impl Console<'_> {
         OWN_COMMANDS.into_iter().map(|(name, _)| name).chain(self.options.verbs.0.iter().map(String::as_str))
     }
 
+    fn places(&self) -> Places {
+        Places::of_this_process(self.view.team.root())
+    }
+
+    /// Says whether the line was one of the user's own commands.
+    fn send_own_command(&mut self, word: &str, line: &str) -> bool {
+        /// People have had their own commands of these names for longer than we have.
+        const YIELDING: [&str; 3] = ["/plan", "/pr", "/review"];
+        let is_ours = !YIELDING.contains(&word)
+            && self.commands().chain(["exit"]).any(|name| word.strip_prefix('/') == Some(name));
+        match project::commands::expand(&self.places(), line).transpose() {
+            None => return false,
+            Some(_) if is_ours => {
+                let note = format!("{word} is a command of the console's. Yours is /project:{}.", &word[1..]);
+                self.screen.print([span(note, DIM).into()]);
+                return false;
+            }
+            Some(Err(error)) => self.complain(error),
+            Some(Ok(Expansion { goal, remarks })) => {
+                self.screen.print(remarks.into_iter().map(|remark| span(remark, DIM).into()));
+                self.follower.echoed.push(goal.trim().to_owned());
+                self.send(&self.follower.name.clone(), MessageKind::Message, &goal);
+            }
+        }
+        true
+    }
+
     pub(super) fn complete(&mut self) {
-        let commands: Vec<String> = self.commands().map(str::to_owned).collect();
+        let mut commands = project::commands::names(&self.places());
+        commands.extend(self.commands().map(str::to_owned));
+        let commands = Vec::from_iter(commands);
         let requests = self.view.approvals.state().open_for(Boss::User).map(|request| request.id.to_string());
         let words: Vec<String> =
             self.view.roster.names().map(|name| name.to_string()).chain(requests).collect();
@@ -50,6 +81,9 @@ impl Console<'_> {
         }
         let (word, rest) =
             line.split_once(char::is_whitespace).map_or((line, ""), |(word, rest)| (word, rest.trim()));
+        if !self.options.read_only && self.send_own_command(word, line) {
+            return None;
+        }
         // A line that starts with a path is a message, not a command.
         let command = word.strip_prefix('/').filter(|command| !command.contains(['/', '.']));
         match (command, word.strip_prefix('@')) {
@@ -199,7 +233,9 @@ impl Console<'_> {
             .map(|(name, about)| vec![span(name, BOLD), span(about, PLAIN)]);
         let lines = style::table(&rows.collect::<Vec<_>>(), self.screen.look.columns);
         let verbs = format!("As on the command line, each with --help: /{}", self.options.verbs.0.join(" /"));
-        self.screen.print(lines.into_iter().chain([Line::raw(verbs)]));
+        let own = text::unless_blank(text::join(project::commands::names(&self.places()), " /"));
+        let own = own.map(|names| Line::raw(format!("Your own commands and skills: /{names}")));
+        self.screen.print(lines.into_iter().chain([Line::raw(verbs)]).chain(own));
     }
 
     async fn start_verb(&mut self, command: &str, rest: &str) {

@@ -25,6 +25,7 @@ const TOOLS: &[Row] = &[
     ("edit_file", BOTH, edit_file_edits_if_the_mode_allows),
     ("glob", BOTH, glob_finds_what_is_not_ignored),
     ("grep", BOTH, grep_finds_what_is_not_ignored),
+    ("load_skill", BOTH, load_skill_gives_the_body),
     ("background_run", BOTH, background_run_writes_if_the_mode_allows),
     ("check_background", BOTH, check_background_lists_a_job),
     ("stop_background", BOTH, stop_background_ends_the_process),
@@ -213,6 +214,12 @@ fn task_create_adds_to_the_board(member: &Member) {
 fn task_list_shows_the_board(member: &Member) {
     let id = member.add_task("Sweep --for nobody");
     has(&member.call("task_list", json!({})), &format!("[ ] #{id} Sweep"));
+}
+
+fn load_skill_gives_the_body(member: &Member) {
+    let file = member.project().dir.join("home/.claude/skills/paint/SKILL.md");
+    member.project().write(file.to_str().unwrap(), "---\ndescription: Paint\n---\nTwo coats.");
+    has(&member.call("load_skill", json!({"name": "paint"})), "Two coats.");
 }
 
 fn task_get_shows_the_description(member: &Member) {

@@ -1,0 +1,97 @@
+//! beads' `issues.jsonl`, in the order in which beads hands out work: by priority, then by age.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::plan::{Plan, id_at};
+use crate::store::task::{TaskId, TaskStatus};
+use crate::text;
+
+const FIELDS: [(&str, &str); 4] = [
+    ("description", ""),
+    ("design", "Design: "),
+    ("acceptance_criteria", "Done when: "),
+    ("notes", "Notes: "),
+];
+
+fn field<'a>(issue: &'a Value, key: &str) -> &'a str {
+    issue[key].as_str().unwrap_or_default()
+}
+
+pub fn read(lines: &[Value]) -> Result<Plan> {
+    let mut plan = Plan::new("beads' issues");
+    // A merge in git leaves an issue there twice.
+    let mut latest: HashMap<&str, (usize, &Value)> = HashMap::new();
+    for (line, issue) in lines.iter().enumerate().filter(|(_, issue)| issue["id"].is_string()) {
+        let known = latest.entry(field(issue, "id")).or_insert((line, issue));
+        if field(issue, "updated_at") >= field(known.1, "updated_at") {
+            known.1 = issue;
+        }
+    }
+    let is_work = |issue: &Value| {
+        let is_kept = field(issue, "status") != "tombstone"
+            && issue["ephemeral"] != true
+            && issue["is_template"] != true;
+        is_kept && !["message", "agent", "role", "rig", "event", "gate"].contains(&field(issue, "issue_type"))
+    };
+    let mut issues: Vec<(usize, &Value)> = latest.into_values().filter(|(_, issue)| is_work(issue)).collect();
+    issues.sort_by_key(|(line, issue)| {
+        (issue["priority"].as_u64().unwrap_or(2), field(issue, "created_at"), *line)
+    });
+    if issues.len() < lines.len() {
+        plan.remarks.push(format!(
+            "{} left out as deleted, repeated or no work",
+            text::count(lines.len() - issues.len(), "line")
+        ));
+    }
+    let mut indexes = HashMap::new();
+    for (_, issue) in &issues {
+        indexes.insert(field(issue, "id"), plan.add_item(field(issue, "id"), issue, &FIELDS)?);
+    }
+    let mut parts: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
+    for (index, (_, issue)) in issues.iter().enumerate() {
+        for dependency in issue["dependencies"].as_array().into_iter().flatten() {
+            let other = dependency
+                .as_str()
+                .or(dependency["depends_on_id"].as_str())
+                .unwrap_or(field(dependency, "id"));
+            let kind =
+                dependency["type"].as_str().or(dependency["dependency_type"].as_str()).unwrap_or("blocks");
+            match (kind, indexes.get(other)) {
+                ("blocks" | "blocked-by" | "waits-for", Some(other)) => {
+                    plan.tasks[index].blocked_by.push(id_at(*other))
+                }
+                ("parent-child", Some(parent)) => parts.entry(*parent).or_default().push(index),
+                ("blocks", None) if plan.is_open(index) => plan
+                    .remarks
+                    .push(format!("{} waits for {other}, which is not in the file", field(issue, "id"))),
+                _ => {}
+            }
+        }
+    }
+    for (parent, parts) in &parts {
+        let own: HashSet<TaskId> = parts.iter().map(|part| id_at(*part)).collect();
+        let inherited: Vec<TaskId> =
+            plan.tasks[*parent].blocked_by.iter().copied().filter(|id| !own.contains(id)).collect();
+        parts.iter().for_each(|part| plan.tasks[*part].blocked_by.extend(&inherited));
+    }
+    // Only an epic is nothing but its parts.
+    for (parent, parts) in
+        parts.iter().filter(|(parent, _)| field(issues[**parent].1, "issue_type") == "epic")
+    {
+        plan.group(*parent, parts);
+    }
+    for (parent, parts) in
+        parts.iter().filter(|(parent, _)| field(issues[**parent].1, "issue_type") != "epic")
+    {
+        let parts = parts
+            .iter()
+            .filter(|part| plan.tasks[**part].status != TaskStatus::Cancelled)
+            .map(|part| id_at(*part))
+            .collect::<Vec<_>>();
+        plan.tasks[*parent].blocked_by.extend(parts);
+    }
+    Ok(plan.finish())
+}
