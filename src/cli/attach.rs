@@ -6,13 +6,12 @@ use anyhow::Result;
 
 use super::wait::WaitResult;
 use super::{Code, console_verbs, trust};
-use crate::config::project::Places;
 use crate::config::{Name, TEAM_LEAD};
 use crate::lead::options::LeadOptions;
 use crate::lead::{background, stopping};
 use crate::os::signal;
+use crate::store::Team;
 use crate::store::roster::Roster;
-use crate::store::{Team, users_folder};
 use crate::ui::console;
 use crate::ui::console::ConsoleEnd;
 use crate::{lead, text};
@@ -35,7 +34,7 @@ pub async fn home(team: &Team, options: LeadOptions) -> Result<Code> {
         trust::offer(team, &options.flags)?;
     }
     let started = background::ensure_lead(team, &options).await?;
-    users_folder::write(team, &Places::of_this_process(team.root()))?;
+
     catch_signals()?;
     let options = console::ConsoleOptions {
         name: Name::lead(),

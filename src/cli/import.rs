@@ -46,7 +46,7 @@ impl Import {
             |error: anyhow::Error| invalid(format!("{}:{error:#}. Nothing was imported", file.display()));
         let name =
             file.canonicalize().map_or("a list".into(), |path| Places::new(team.root(), None).show(&path));
-        let Plan { format, tasks, remarks } =
+        let Plan { format, tasks, remarks, .. } =
             import::parse(&text, &name, self.tag.or_else(|| current_tag(file)).as_deref())
                 .map_err(in_file)?;
         let count = tasks.len();

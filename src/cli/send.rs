@@ -9,14 +9,14 @@ use super::output;
 use crate::config::{Name, invalid};
 use crate::model::Facts;
 use crate::os::fs;
-use crate::store::Team;
-use crate::store::images::{self, StoredImage};
+use crate::store::images::StoredImage;
+use crate::store::inbox::Attempt;
 use crate::store::inbox::message::{Message, MessageKind};
-use crate::store::inbox::{self, Attempt};
 use crate::store::roster::{Roster, RosterEntry};
 use crate::store::terms::SettingsInForce;
-use crate::team::profile;
+use crate::store::{Team, images, inbox};
 use crate::team::view::MemberView;
+use crate::team::{omissions, profile};
 use crate::text;
 
 #[derive(clap::Args)]
@@ -100,6 +100,7 @@ pub fn deliver(team: &Team, to: &Name, message: impl FnOnce() -> Result<Message>
     roster.check_recipient(to)?;
     let message = message()?;
     Roster::create(team)?;
+    omissions::note_folder(team, to)?;
     inbox::send(team, to, &message, Attempt::First)?;
     output::say(
         MemberView::why_queued(team, &roster, to)

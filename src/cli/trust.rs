@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::{input, output};
 use crate::config;
-use crate::config::project::{Inventory, Places, instructions, mcp};
+use crate::config::project::{self, Inventory, Places, mcp};
 use crate::config::{Flags, trust};
 use crate::store::Team;
 use crate::text;
@@ -14,7 +14,7 @@ use crate::text;
 pub fn run(team: &Team) -> Result<()> {
     let loaded = config::load_untrusted(team.root(), &Flags::default())?;
     let (places, mut inventory) = (Places::of_this_process(team.root()), Inventory::default());
-    let sensitive = [loaded.sensitive, loaded.sensitive_if_used, instructions::outside(&places)].concat();
+    let sensitive = [loaded.sensitive, loaded.sensitive_if_used, project::outside(&places)].concat();
     trust::grant(team.root(), &sensitive)?;
     // The list below must not pass for all that the file says.
     mcp::read(&places, &mut inventory)?;
@@ -35,7 +35,7 @@ pub fn offer(team: &Team, flags: &Flags) -> Result<()> {
         return Ok(());
     }
     if input::confirm(&format!("team-lead: {}\nTrust them?", trust::describe(&missing)))? {
-        sensitive_if_used.extend(instructions::outside(&Places::of_this_process(team.root())));
+        sensitive_if_used.extend(project::outside(&Places::of_this_process(team.root())));
         let unseen = trust::missing(team.root(), &sensitive_if_used)?;
         sensitive.extend(sensitive_if_used.into_iter().filter(|line| !unseen.contains(line)));
         trust::grant(team.root(), &sensitive)

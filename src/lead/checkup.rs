@@ -1,6 +1,6 @@
 //! Checks of the set-up. Every finding comes with its remedy.
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
 
 use crate::config::project::{Inventory, InventoryItem, Places, agents};
@@ -64,7 +64,7 @@ pub async fn run(team: &Team, flags: &Flags) -> Result<Vec<Finding>> {
         }
         Err(error) => report.add("settings", Level::Problem, Err(error)),
     }
-    let mut inventory = Inventory::take(&Places::of_this_process(team.root()), &keys, true).0;
+    let mut inventory = Inventory::take(&Places::of_this_process(team.root()), &keys, true).items;
     inventory.sort_by_key(|item| !item.is_used);
     for InventoryItem { kind, is_used, text } in inventory {
         report.0.push(Finding {
@@ -163,7 +163,8 @@ fn check_mcp(team: &Team, name: &str, server: &config::McpServer) -> Result<Stri
         .chain(&server.args)
         .chain(server.env.values())
         .chain(server.headers.values());
-    let expanded = values.map(|text| config::expand(text, config::variable)).collect::<Result<Vec<_>>>()?;
+    let expanded = values.map(|text| config::expand(text, config::variable)).collect::<Result<Vec<_>>>();
+    let expanded = expanded.with_context(|| format!("the server '{name}' cannot start"))?;
     if let Some(program) = expanded.first().filter(|_| server.command.is_some()) {
         let path = config::variable("PATH").unwrap_or_default();
         let mut places = std::env::split_paths(&path).chain([team.root().to_owned()]);

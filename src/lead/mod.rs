@@ -24,11 +24,11 @@ use crate::store::ledger::LedgerRecord;
 use crate::store::member_lock::MemberLock;
 use crate::store::roster::{Roster, RosterEntry};
 use crate::store::terms::SettingsInForce;
-use crate::store::{Team, approvals, board, events, ledger, member_lock};
+use crate::store::{Team, approvals, board, events, ledger, member_lock, users_folder};
 use crate::supervisor::{Hooks, LEAVING_TIME, Launcher, Settling};
 use crate::team::folders::Folders;
 use crate::team::worktrees::Worktrees;
-use crate::team::{omissions, spawn};
+use crate::team::{goals, omissions, spawn};
 use crate::workspace::{Bounds, Shell};
 use crate::{agent, config, os, supervisor, text, tools};
 
@@ -143,7 +143,10 @@ impl PreparedLead {
             events::warn(team, &Name::lead(), damage);
         }
         board::recover(team)?;
-        omissions::take_in_setup(team, &Places::of_this_process(team.root()), keys)?;
+        let goes_on = !records.iter().any(|record| matches!(record, LedgerRecord::Reset))
+            && !goals::is_between_goals(team)?;
+        let places = if goes_on { users_folder::places(team) } else { Places::of_this_process(team.root()) };
+        omissions::take_in_setup(team, &places, keys)?;
         spawn::add_declared_members(team, settings, &options.flags)?;
         let declared =
             settings.members.iter().filter_map(|member| settings.doubt_about_role(member.role.as_ref()?));

@@ -150,11 +150,14 @@ fn redirect_of(server: &McpServer, url: &Url, answer: reqwest::Result<reqwest::R
     let answer = answer.map_err(|error| {
         anyhow!("{host} cannot be reached: {}", anyhow!(error.without_url()).root_cause())
     })?;
+    let headers_are_absent = server.headers.is_empty();
     let target = answer.headers().get("location").and_then(|target| url.join(target.to_str().ok()?).ok());
     match (answer.status().as_u16(), target) {
-        // Its headers may hold a token.
+        // Its headers may hold a token, and another port may be another program.
         (300..=399, Some(target))
-            if target.host() == url.host() && [url.scheme(), "https"].contains(&target.scheme()) =>
+            if target.host() == url.host()
+                && [url.scheme(), "https"].contains(&target.scheme())
+                && (target.port() == url.port() || headers_are_absent) =>
         {
             Ok(target)
         }

@@ -51,7 +51,15 @@ impl Guidance {
             _ if file.starts_with(['~', '/']) => format!("The user's instructions, from {file}:\n\n"),
             _ => format!("The project's instructions, from {file}:\n\n"),
         };
-        let part = Prompt::instructions(member.shell.keys.redact(&(heading + &text)));
+        let room = if is_nested {
+            member.max_output_bytes().saturating_sub(self.text.as_str().len())
+        } else {
+            usize::MAX
+        };
+        let cut = if text.len() > room { "\n[It is cut here. Read the rest in its file.]" } else { "" };
+        let whole = member.shell.keys.redact(&text);
+        let part =
+            Prompt::instructions(format!("{heading}{}{cut}", &whole[..whole.floor_char_boundary(room)]));
         self.text = Prompt::join([std::mem::take(&mut self.text), part], "\n\n");
         self.effects.push(Effect::Instruct {
             file,
@@ -86,8 +94,10 @@ pub fn news(member: &Member, told: &Told) -> Guidance {
     // First: an edit while we read then counts as after it.
     news.effects.extend(users_folder::stamp(&member.team).map(Effect::CatchUp));
     let now = standing(member);
+    let places = users_folder::places(&member.team);
+    let is_deleted = |file: &str| !file.starts_with('~') && !places.root.join(file).exists();
     let is_gone = |(file, version): &(&String, &ToldVersion)| {
-        !version.is_nested && now.iter().all(|instruction| instruction.file != **file)
+        (!version.is_nested || is_deleted(file)) && now.iter().all(|instruction| instruction.file != **file)
     };
     let gone: Vec<&String> = told.iter().filter(is_gone).map(|(file, _)| file).collect();
     if !gone.is_empty() {
@@ -102,6 +112,18 @@ pub fn news(member: &Member, told: &Told) -> Guidance {
         let old = told.get(&instruction.file);
         if old.is_none_or(|old| old.text != Digest::of(&instruction.text)) {
             news.add(member, instruction, false, old.is_some());
+        }
+    }
+    let nested = told.iter().filter(|(_, version)| version.is_nested);
+    let nested: Vec<PathBuf> = nested.map(|(file, _)| places.root.join(file)).collect();
+    let again =
+        (!nested.is_empty()).then(|| instructions::nested(&places, &nested, &mut Inventory::default()));
+    for instruction in again.into_iter().flatten() {
+        if told
+            .get(&instruction.file)
+            .is_some_and(|old| old.is_nested && old.text != Digest::of(&instruction.text))
+        {
+            news.add(member, instruction, true, true);
         }
     }
     news
@@ -162,12 +184,12 @@ fn touched_by(member: &Member, call: &CallRecord) -> Vec<PathBuf> {
     }
     let in_project =
         |path: PathBuf| path.strip_prefix(&workspace).map_or(path.clone(), |inside| root.join(inside));
-    let is_foreign = |part: &std::ffi::OsStr| {
-        ["node_modules", "site-packages", ".git", ".team"].iter().any(|name| part == *name)
-    };
+
     touched
         .into_iter()
         .map(in_project)
-        .filter(|path| !path.strip_prefix(root).is_ok_and(|inside| inside.iter().any(is_foreign)))
+        .filter(|path| {
+            !path.strip_prefix(root).is_ok_and(|inside| inside.iter().any(instructions::is_foreign))
+        })
         .collect()
 }

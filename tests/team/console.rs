@@ -305,7 +305,8 @@ fn the_users_own_commands_work_beside_the_consoles() {
     let project = Project::new(worker);
     project.write(".claude/commands/explain.md", "Explain $ARGUMENTS simply");
     project.write(".claude/commands/status.md", "word-mine");
-    let mut terminal = Terminal::open(&project, "");
+    project.ok("up --detach");
+    let mut terminal = Terminal::open(&project, "attach lead");
     terminal.shows("lead>").type_in("/expl\tlocks\r");
     await_that("it is sent", || project.server.count() == 1);
     has(project.server.last("lead").input(), "Explain locks simply");

@@ -152,10 +152,9 @@ impl ModelLoop<'_> {
             system: system::for_member(member, guidance.text).into_string(),
             tools: tools.into_iter().map(serde_json::to_value).collect::<Result<_, _>>()?,
             opening: opening.into_string(),
+            guidance: guidance.effects,
         };
-        self.record(context).await?;
-        // If we die before this, the model is told them once more.
-        self.record(Record::note(guidance.effects)).await
+        self.record(context).await
     }
 
     pub(super) fn setup(&self) -> &Setup {

@@ -59,8 +59,7 @@ impl ModelLoop<'_> {
             SubagentRun { member, journal, conversation, reply: ReplyCache::default(), seen: seen.into() };
         if is_new {
             let guidance = guidance::news(member, &BTreeMap::new());
-            run.record(&self.subagent_context(&prompt, guidance.text).await?, Durability::Cached)?;
-            run.record(&Record::note(guidance.effects), Durability::Cached)?;
+            run.record(&self.subagent_context(&prompt, guidance).await?, Durability::Cached)?;
         }
 
         loop {
@@ -82,16 +81,17 @@ impl ModelLoop<'_> {
         }
     }
 
-    async fn subagent_context(&self, job: &str, guidance: Prompt) -> Result<Record> {
+    async fn subagent_context(&self, job: &str, guidance: guidance::Guidance) -> Result<Record> {
         let member = self.member;
         let surroundings = self.surroundings.describe(member).await?;
         let identity = Prompt::text(format!("You are a helper of '{}'.\n{surroundings}", member.name()))
             .tagged(Tag::Identity, &[]);
         Ok(Record::Context {
             setup: self.setup().clone(),
-            system: system::for_subagent(guidance).into_string(),
+            system: system::for_subagent(guidance.text).into_string(),
             tools: member.own_tools(true).into_iter().map(serde_json::to_value).collect::<Result<_, _>>()?,
             opening: Prompt::join([identity, Prompt::text(job)], "\n\n").into_string(),
+            guidance: guidance.effects,
         })
     }
 

@@ -1,15 +1,15 @@
 //! Claude Code's `.claude/agents/*.md` files, read as roles.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::front_matter::Document;
-use super::{Inventory, Places, markdown_files, skills};
+use super::{Inventory, Owner, Places, markdown_files, skills};
 use crate::config::built_in::ANTHROPIC;
 use crate::config::project::skills::Skill;
-use crate::config::{Effort, Keys, OPENROUTER, Permissions, Role, Settings, claude_named, invalid};
+use crate::config::{Effort, Keys, ModelId, OPENROUTER, Permissions, Role, Settings, claude_named, invalid};
 use crate::os::fs;
 use crate::os::fs::MIB;
 use crate::text;
@@ -41,14 +41,29 @@ pub struct AgentFiles {
 
 pub fn read(places: &Places, keys: &Keys, inventory: &mut Inventory) -> AgentFiles {
     let (mut agents, mut sources) = (AgentFiles::default(), BTreeMap::new());
-    let paths = places.claude_dirs("agents").into_iter().flat_map(|dir| markdown_files(&dir));
-    for path in paths {
+    let (below, dirs): (Vec<PathBuf>, _) = places.claude_dirs("agents").into_iter().partition(|dir| {
+        places.owner(dir) == Owner::Project
+            && dir.starts_with(&places.root)
+            && !dir.starts_with(places.root.join(".claude"))
+    });
+    for dir in below.iter().filter(|dir| dir.exists()) {
+        inventory.left_out(KIND, places.show(dir), "roles are the whole team's, so move these to its root");
+    }
+    for path in dirs.iter().flat_map(|dir| markdown_files(dir)) {
         let (file, stem) = (places.show(&path), path.file_stem().unwrap_or_default().to_string_lossy());
-        let mut reader =
-            RoleReader { places, provider_of_claude: keys.provider_of_claude(), remarks: Vec::new() };
-        match Document::read(&path).and_then(|document| reader.role(document, &stem)) {
+        let mut reader = RoleReader {
+            places,
+            owner: places.owner(&path),
+            provider_of_claude: keys.provider_of_claude(),
+            remarks: Vec::new(),
+        };
+        match places.read_document(&path, inventory).and_then(|document| reader.role(document, &stem)) {
             Ok(None) if stem.eq_ignore_ascii_case("readme") => {}
             Ok(None) => inventory.left_out(KIND, file, "it has no front matter, so it is no agent"),
+            // It may allow more than the nearer one was meant to.
+            Ok(Some((name, _))) if agents.broken.contains_key(&name.to_lowercase()) => {
+                inventory.left_out(KIND, file, "a file that cannot be read has the same name")
+            }
             Ok(Some((name, _))) if sources.contains_key(&name) => inventory.left_out(
                 KIND,
                 file,
@@ -102,6 +117,7 @@ pub fn check_usable<'a>(
 
 struct RoleReader<'a> {
     places: &'a Places,
+    owner: Owner,
     /// With none, the team's model stands in for "sonnet" and its like.
     provider_of_claude: Option<&'a str>,
     remarks: Vec<String>,
@@ -115,12 +131,20 @@ impl RoleReader<'_> {
         }
         let name = file.take_text("name")?.unwrap_or_else(|| stem.to_owned());
         let tools = file.take_list("tools").or(file.take_list("allowedTools"));
+        let is_prose =
+            |word: &String| ["except", "but", "not", "no", "without"].contains(&&*word.to_lowercase());
+        ensure!(
+            !tools.iter().flatten().any(is_prose),
+            "its `tools` is a sentence. List the exceptions in `disallowedTools`"
+        );
+        let forbidden = file.take_list("disallowedTools").unwrap_or_default();
+        let tools = if forbidden.iter().any(|tool| tool == "*") { Some(Vec::new()) } else { tools };
         let role = Role {
             description: file.take_text("description")?,
             model: file.take_text("model")?.and_then(|model| self.model(&model)),
             effort: file.take_text("effort")?.and_then(|effort| self.effort(&effort)),
             tools: tools.and_then(|tools| self.allowed(&tools)),
-            disallowed_tools: self.forbidden(&file.take_list("disallowedTools").unwrap_or_default()),
+            disallowed_tools: self.forbidden(&forbidden),
             permissions: file.take_text("permissionMode")?.and_then(|mode| self.permissions(&mode)),
             prompt: Some(self.with_skills(&file.take_list("skills").unwrap_or_default(), &file.body)),
             ..Role::default()
@@ -142,6 +166,9 @@ impl RoleReader<'_> {
             _ if ["inherit", "default", "auto"].contains(&&*lower) => None,
             _ if name.contains(char::is_whitespace) => {
                 self.remark(format!("'{written}' is no model's id, so it runs on the team's"))
+            }
+            _ if self.owner == Owner::User && name.split(':').next() == Some(ModelId::SCRIPT) => {
+                self.remark("only a project can give a role a script, so it runs on the team's model".into())
             }
             _ if !is_claude => Some(name.to_owned()),
             Some(ANTHROPIC) => Some(format!("{ANTHROPIC}:{}", claude_named(&lower).unwrap_or(&lower))),
@@ -206,6 +233,10 @@ impl RoleReader<'_> {
                 text::join(partial, ", ")
             ));
         }
+        let unknown =
+            written.iter().filter(|tool| *tool != "*" && translate(split_pattern(tool).0).is_empty());
+        let unknown = text::unless_blank(text::join(unknown, ", "));
+        self.remarks.extend(unknown.map(|names| format!("there is no tool here to forbid for {names}")));
         written.iter().flat_map(|tool| translate(split_pattern(tool).0)).collect()
     }
 

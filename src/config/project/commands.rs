@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::front_matter::Document;
-use super::{Inventory, Places, markdown_files, skills};
+use super::{Inventory, Places, imports, markdown_files, skills};
 use crate::config::invalid;
 
 const KIND: &str = "commands";
@@ -39,20 +39,42 @@ pub fn names(places: &Places) -> BTreeSet<String> {
     files(places).into_iter().map(|(name, _)| name).chain(skills.map(|skill| skill.name)).collect()
 }
 
-pub(super) fn list(places: &Places, inventory: &mut Inventory) {
+/// Keys that are not used are said with each use, so here only if `is_thorough`.
+pub(super) fn list(places: &Places, is_thorough: bool, inventory: &mut Inventory) {
     let mut sources = BTreeMap::new();
     for (name, path) in files(places) {
         let file = places.show(&path);
-        match (Document::read(&path), sources.get(&name)) {
+        match (places.read_document(&path, inventory), sources.get(&name)) {
             (_, Some(first)) => {
                 inventory.left_out(KIND, file, format_args!("{first} has the same name, and is used"))
             }
             (Err(error), None) => inventory.left_out(KIND, file, error),
-            (Ok(_), None) => {
+            (Ok(mut document), None) => {
                 inventory.used(KIND, format_args!("/{name} ({file})"));
+                let remark = take_keys(&mut document).1.filter(|_| is_thorough);
+                remark.iter().for_each(|remark| inventory.left_out(KIND, &file, remark));
                 sources.insert(name, file);
             }
         }
+    }
+}
+
+/// The names of its arguments, and a remark on the other keys.
+fn take_keys(file: &mut Document) -> (Vec<String>, Option<String>) {
+    // No model runs a command here.
+    file.take("disable-model-invocation");
+    (file.take_list("arguments").unwrap_or_default(), file.other_keys())
+}
+
+/// One in a folder also answers to its file's name alone.
+fn find<'a>(files: &'a [(String, PathBuf)], name: &str) -> Result<Option<&'a PathBuf>> {
+    if let Some((_, path)) = files.iter().find(|(full, _)| full == name) {
+        return Ok(Some(path));
+    }
+    let alike: Vec<_> = files.iter().filter(|(full, _)| full.rsplit(':').next() == Some(name)).collect();
+    match alike.iter().find(|(full, _)| *full != alike[0].0) {
+        Some((other, _)) => Err(invalid(format!("/{name} may be /{} or /{other}. Name one", alike[0].0))),
+        None => Ok(alike.first().map(|(_, path)| path)),
     }
 }
 
@@ -61,14 +83,12 @@ pub fn expand(places: &Places, line: &str) -> Result<Option<Expansion>> {
     let Some(rest) = line.trim().strip_prefix('/') else { return Ok(None) };
     let (word, arguments) = rest.split_once(char::is_whitespace).unwrap_or((rest, ""));
     let (name, files) = (word.trim_start_matches("project:").trim_start_matches("user:"), files(places));
-    let by_last_part = || files.iter().find(|(full, _)| full.rsplit(':').next() == Some(name));
-    let (body, names, mut remarks) = match files.iter().find(|(full, _)| full == name).or_else(by_last_part) {
-        Some((_, path)) => {
-            let mut file = Document::read(path)
+    let (body, names, mut remarks) = match find(&files, name)? {
+        Some(path) => {
+            let mut file = places
+                .read_document(path, &mut Inventory::default())
                 .map_err(|error| invalid(format!("cannot use {}: {error:#}", places.show(path))))?;
-            // No model runs a command here.
-            file.take("disable-model-invocation");
-            let (names, remark) = (file.take_list("arguments").unwrap_or_default(), file.other_keys());
+            let (names, remark) = take_keys(&mut file);
             (file.body, names, Vec::from_iter(remark))
         }
         None => {
@@ -89,7 +109,12 @@ pub fn expand(places: &Places, line: &str) -> Result<Option<Expansion>> {
     if deferred != body {
         remarks.push("its !`commands` are left for the lead to run, under the team's permissions".into());
     }
-    let text = fill_in(&deferred.replace("${CLAUDE_PROJECT_DIR}", "."), arguments.trim(), &names);
+    let mut text = fill_in(&deferred.replace("${CLAUDE_PROJECT_DIR}", "."), arguments.trim(), &names);
+    let mut named = imports::find(&text);
+    named.retain(|path| places.here.join(path).is_file() || places.root.join(path).is_file());
+    if !named.is_empty() {
+        text += &format!("\n\nRead these first: {}", named.join(", "));
+    }
     let remarks = remarks.into_iter().map(|remark| format!("/{word}: {remark}")).collect();
     Ok(Some(Expansion { goal: format!("{}\n\n{text}", line.trim()), remarks }))
 }
@@ -109,8 +134,8 @@ pub(super) fn defer_shell(body: &str) -> String {
 
 /// In one pass, so that an argument is never taken for a placeholder.
 fn fill_in(body: &str, arguments: &str, names: &[String]) -> String {
-    let words = shlex::split(&arguments.replace('#', "\\#"))
-        .unwrap_or_else(|| arguments.split_whitespace().map(str::to_owned).collect());
+    let quoted = arguments.contains(['"', '\'']).then(|| shlex::split(&arguments.replace('#', "\\#")));
+    let words = quoted.flatten().unwrap_or_else(|| arguments.split_whitespace().map(str::to_owned).collect());
     // Claude Code counts from $0 and used to count from $1. A file with no $0 was written for that.
     let counts_from_zero = body.match_indices("$0").any(|(at, _)| !body[at + 2..].starts_with('.'));
     let mut parts = body.split('$');
@@ -150,7 +175,7 @@ mod tests {
         for (body, arguments, expected) in [
             ("fix $ARGUMENTS now", "#12 it's $1", "fix #12 it's $1 now"),
             ("$1 then $2, for $30", "'a b' #c", "a b then #c, for $30"),
-            ("$0 then $1", "a b", "a then b"),
+            ("$0 then $1", "a\\b c", "a\\b then c"),
             ("$ARGUMENTS[1]$ARGUMENTS[7] $issue $HOME $", "a b", "b a $HOME $"),
             ("tidy up", "src", "tidy up\n\nARGUMENTS: src"),
             ("tidy up", "", "tidy up"),

@@ -72,14 +72,15 @@ impl Document {
         Ok(Self { keys, has_front_matter: true, body: lines[end + 1..].join("\n").trim().to_owned() })
     }
 
-    /// It no longer counts among the [`other_keys`](Self::other_keys). An empty value is none.
+    /// It no longer counts among the [`other_keys`](Self::other_keys).
     pub fn take(&mut self, key: &str) -> Option<Value> {
         let found = self.keys.extract_if(.., |(written, _)| folded(written) == folded(key)).last()?.1;
-        Some(found).filter(|value| !value.is_null() && value != "")
+        Some(found).filter(|value| !value.is_null())
     }
 
     pub fn take_text(&mut self, key: &str) -> Result<Option<String>> {
         self.take(key)
+            .filter(|value| value != "")
             .map(|value| scalar(&value).with_context(|| format!("its `{key}` is not plain text")))
             .transpose()
     }
@@ -90,6 +91,15 @@ impl Document {
 
     /// A YAML list, or items with commas or spaces between them. Inside brackets those do not count.
     pub fn take_list(&mut self, key: &str) -> Option<Vec<String>> {
+        self.take_items(key, |c| c == ',' || c.is_whitespace())
+    }
+
+    /// A path may have a space in it.
+    pub fn take_paths(&mut self, key: &str) -> Option<Vec<String>> {
+        self.take_items(key, |c| c == ',' || c == '\n')
+    }
+
+    fn take_items(&mut self, key: &str, separates: fn(char) -> bool) -> Option<Vec<String>> {
         let texts = match self.take(key)? {
             Value::Array(items) => {
                 items.iter().map(|item| scalar(item).unwrap_or_else(|| item.to_string())).collect()
@@ -105,10 +115,11 @@ impl Document {
             let mut depth = 0u32;
             let parts = text.split(|c: char| {
                 depth = (depth + u32::from("({".contains(c))).saturating_sub(u32::from(")}".contains(c)));
-                depth == 0 && (c == ',' || c.is_whitespace())
+                depth == 0 && separates(c)
             });
-            let parts =
-                parts.map(|part| part.trim_matches(['"', '\''])).filter(|part| !["", "-"].contains(part));
+            let parts = parts
+                .map(|part| part.trim().trim_start_matches("- ").trim_matches(['"', '\'']))
+                .filter(|part| !["", "-"].contains(part));
             items.extend(parts.map(str::to_owned));
         }
         Some(items)

@@ -46,10 +46,15 @@ pub(super) fn find(text: &str) -> Vec<String> {
     };
     let word = |at: usize| {
         let (mut word, mut rest) = (String::new(), text[at + 1..].chars().take(1000).peekable());
-        while let Some(c) = rest.next().filter(|c| !c.is_whitespace() && !"#]|，。）".contains(*c)) {
+        while let Some(c) = rest.next().filter(|c| !c.is_whitespace() && !"#]|，。、）".contains(*c)) {
             word.push(if c == '\\' { rest.next_if(|next| " _".contains(*next)).unwrap_or(c) } else { c });
         }
-        word.trim_end_matches(['.', ',', ';', ':', '!', '?', ')', '*', '_', '"']).to_owned()
+        // Japanese and Korean put no space after it.
+        let end =
+            word.find(".md").map(|at| at + 3).filter(|end| word[*end..].starts_with(|c: char| !c.is_ascii()));
+        word[..end.unwrap_or(word.len())]
+            .trim_end_matches(['.', ',', ';', ':', '!', '?', ')', '*', '_', '"'])
+            .to_owned()
     };
     let starts = text.match_indices('@').map(|(at, _)| at).filter(starts_word).filter(|at| !is_hidden(*at));
     starts
@@ -64,7 +69,7 @@ mod tests {
 
     #[test]
     fn imports_are_words_outside_code_and_comments() {
-        let text = "@a.md\nSee @docs/my_long_name.md, **@b.md** and (@c\\ d.md#top).\n\nme@x.org `@no.md`\n\n```\n@no.md\n```\n<!--\n@no.md\n-->\n- @~/e.md\n";
+        let text = "@a.md\nSee @docs/my_long_name.md, **@b.md** and (@c\\ d.md#top).\n\nme@x.org `@no.md`\n\n```\n@no.md\n```\n<!--\n@no.md\n-->\n- @~/e.mdを参照\n";
         assert_eq!(find(text), ["a.md", "docs/my_long_name.md", "b.md", "c d.md", "~/e.md"]);
         assert_eq!(without_comments("a\n\n<!-- x\n\ny --> b\n\n`<!-- c -->`"), "a\n\n b\n\n`<!-- c -->`");
     }

@@ -9,9 +9,10 @@ use anyhow::{Context, Result, bail, ensure};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::front_matter::Document;
-use super::{Inventory, MAX_FILES, Places, imports, markdown_files};
-use crate::config::{trust, variable};
+use super::{Inventory, MAX_FILES, Owner, Places, imports, markdown_files, vendors};
+use crate::config::variable;
 use crate::os::fs;
+use crate::text::Digest;
 
 const KIND: &str = "instructions";
 const MAX_FILE_BYTES: usize = 64 << 10;
@@ -30,16 +31,10 @@ struct InstructionReader<'a> {
     inventory: &'a mut Inventory,
     found: Vec<Instruction>,
     read: HashSet<PathBuf>,
-    /// The lines for `trust`, whether they have it or not.
-    outside: Vec<String>,
-    room: usize,
-}
+    /// Of the folder that is being read. A copy elsewhere may import other files.
+    texts: HashSet<Digest>,
 
-/// Who wrote a file, which decides where it may lead.
-#[derive(Clone, Copy, PartialEq)]
-enum Owner {
-    User,
-    Project,
+    room: usize,
 }
 
 /// A file in `.claude/rules/`.
@@ -55,7 +50,7 @@ struct Rule {
 fn rules_in(claude_dir: &Path, base: &Path, owner: Owner) -> Vec<Rule> {
     let rule = |path: PathBuf| {
         let patterns =
-            Document::read(&path).ok().and_then(|mut file| file.take_list("paths")).unwrap_or_default();
+            Document::read(&path).ok().and_then(|mut file| file.take_paths("paths")).unwrap_or_default();
         Rule { path, owner, base: base.to_owned(), patterns }
     };
     markdown_files(&claude_dir.join("rules")).into_iter().map(rule).collect()
@@ -84,7 +79,8 @@ impl<'a> InstructionReader<'a> {
             inventory,
             found: Vec::new(),
             read: HashSet::new(),
-            outside: Vec::new(),
+            texts: HashSet::new(),
+
             room: MAX_TOTAL_BYTES,
         }
     }
@@ -109,6 +105,7 @@ impl<'a> InstructionReader<'a> {
     }
 
     fn read_folder(&mut self, dir: &Path) -> Vec<Rule> {
+        self.texts.clear();
         for path in [agents_file(dir), dir.join("CLAUDE.md"), dir.join(".claude/CLAUDE.md")] {
             self.add(&path, Owner::Project, &[]);
         }
@@ -144,15 +141,7 @@ impl<'a> InstructionReader<'a> {
         if !self.read.insert(real.clone()) {
             return Ok(());
         }
-        if owner == Owner::Project && !real.starts_with(&places.top) {
-            self.outside.push(format!("instructions from {}", real.display()));
-            let is_trusted =
-                trust::missing(&places.root, &self.outside[self.outside.len() - 1..])?.is_empty();
-            ensure!(
-                is_trusted,
-                "it lies outside the repository. To have it sent to the model, run `team-lead trust`"
-            );
-        }
+        places.admit(&real, owner, self.inventory)?;
         ensure!(
             self.room > 0 && self.read.len() < MAX_FILES,
             "the files before it fill the {} KiB that instructions may take",
@@ -160,6 +149,9 @@ impl<'a> InstructionReader<'a> {
         );
         let file = places.show(if importers.is_empty() { path } else { &real });
         let mut text = self.read_start(&real, &file)?;
+        if !self.texts.insert(Digest::of(text.trim())) && importers.is_empty() {
+            return Ok(());
+        }
         if !path.ends_with("AGENTS.md") && path.extension().is_some_and(|end| end == "md") {
             text = imports::without_comments(&text);
         }
@@ -207,7 +199,10 @@ impl<'a> InstructionReader<'a> {
                 written.strip_prefix("~/").zip(self.places.home.as_ref()).map(|(rest, home)| home.join(rest));
             let path = in_home.unwrap_or_else(|| dir.join(&written));
             // Otherwise it is a person, a package or a decorator.
-            let is_meant = written.ends_with(".md")
+            let is_meant = [".md", ".mdc", ".txt", ".json", ".toml", ".yaml", ".yml"]
+                .iter()
+                .any(|end| written.ends_with(end))
+                || path.is_dir()
                 || ["./", "../", "~/"].iter().any(|start| written.starts_with(start));
             if path.is_file() {
                 self.add(&path, owner, importers);
@@ -227,12 +222,14 @@ impl<'a> InstructionReader<'a> {
         let mut waiting = self.read_standing();
         self.list("");
         let mut walk = ignore::WalkBuilder::new(&self.places.root);
+        walk.hidden(false).filter_entry(|entry| !is_foreign(entry.file_name()));
         let entries =
             searches.then(|| walk.sort_by_file_name(Ord::cmp).build()).into_iter().flatten().flatten();
         for dir in entries.filter(|entry| entry.file_type().is_some_and(|kind| kind.is_dir())) {
             if !self.places.here.starts_with(dir.path()) {
                 waiting.extend(self.read_folder(dir.path()));
                 self.list(", with its folder");
+                vendors::list_below(self.places, dir.path(), self.inventory);
             }
         }
         for rule in waiting {
@@ -250,6 +247,11 @@ impl<'a> InstructionReader<'a> {
             .for_each(|found| self.inventory.used(KIND, format_args!("{}{when}", found.file)));
         self.room = MAX_TOTAL_BYTES;
     }
+}
+
+/// Whether a folder of this name holds what the project's people did not write.
+pub fn is_foreign(name: &std::ffi::OsStr) -> bool {
+    ["node_modules", "site-packages", ".git", ".team"].iter().any(|foreign| name == *foreign)
 }
 
 /// Codex lets a second file stand in for it.
@@ -289,12 +291,4 @@ pub fn nested(places: &Places, touched: &[PathBuf], inventory: &mut Inventory) -
 
 pub(super) fn list(places: &Places, searches: bool, inventory: &mut Inventory) {
     InstructionReader::new(places, inventory).read_everything(searches);
-}
-
-/// A line for `trust` for each file outside the repository that the project's instructions lead to.
-pub fn outside(places: &Places) -> Vec<String> {
-    let mut inventory = Inventory::default();
-    let mut reader = InstructionReader::new(places, &mut inventory);
-    reader.read_everything(true);
-    reader.outside
 }

@@ -58,7 +58,7 @@ pub fn read(places: &Places, inventory: &mut Inventory) -> Result<BTreeMap<Strin
     };
     let mut file: Map<String, Value> = serde_json::from_str(&text)
         .map_err(|error| anyhow!("{}:{}: {error}", path.display(), error.line()))?;
-    file.retain(|key, _| !is_comment(key));
+    file.retain(|key, value| !is_comment_entry(key, value));
     let mut entries = Map::new();
     for wrapper in WRAPPERS {
         let is_wrapper = file.get(wrapper).is_some_and(|inside| {
@@ -82,7 +82,7 @@ pub fn read(places: &Places, inventory: &mut Inventory) -> Result<BTreeMap<Strin
         )
     });
     let (disabled, mut servers) = (super::vendors::disabled_servers(places), BTreeMap::new());
-    for (name, entry) in entries.into_iter().filter(|(name, _)| !is_comment(name)) {
+    for (name, entry) in entries.into_iter().filter(|(name, entry)| !is_comment_entry(name, entry)) {
         let mut remarks = Vec::new();
         match parse_server(entry, &mut remarks) {
             Ok(Some(server)) if !disabled.contains(&name) => drop(servers.insert(name.clone(), server)),
@@ -98,6 +98,11 @@ pub fn read(places: &Places, inventory: &mut Inventory) -> Result<BTreeMap<Strin
 
 fn is_comment(key: &str) -> bool {
     key.starts_with(['_', '$', '/']) || ["comment", "description"].contains(&key)
+}
+
+/// A server may have any name.
+fn is_comment_entry(name: &str, entry: &Value) -> bool {
+    is_comment(name) && entry["command"].is_null() && entry["url"].is_null()
 }
 
 /// `None` for one that is turned off.

@@ -12,13 +12,24 @@ pub mod mcp;
 pub mod skills;
 mod vendors;
 
+use std::ffi::OsStr;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::{Keys, variable};
+use anyhow::{Context, Result, ensure};
+
+use super::{Keys, trust, variable};
+use front_matter::Document;
 
 /// In one folder of agents, rules, commands or skills.
 const MAX_FILES: usize = 2000;
+
+/// Who wrote a file, which decides where it may lead.
+#[derive(Clone, Copy, PartialEq)]
+enum Owner {
+    User,
+    Project,
+}
 
 /// Where such files are looked for.
 #[derive(Clone)]
@@ -33,9 +44,13 @@ pub struct Places {
 
 impl Places {
     pub fn new(root: &Path, here: Option<PathBuf>) -> Self {
-        let top = root.ancestors().find(|dir| dir.join(".git").exists()).unwrap_or(root);
+        let home = std::env::home_dir();
+        // A repository of dotfiles does not make all of the home a part of each project in it.
+        let is_private = |dir: &Path| home.as_ref().is_some_and(|home| home.starts_with(dir));
+        let top = root.ancestors().find(|dir| dir.join(".git").exists());
+        let top = top.filter(|top| !is_private(top)).unwrap_or(root);
         let here = here.filter(|here| here.starts_with(root)).unwrap_or_else(|| root.to_owned());
-        Self { top: top.to_owned(), root: root.to_owned(), here, home: std::env::home_dir() }
+        Self { top: top.to_owned(), root: root.to_owned(), here, home }
     }
 
     pub fn of_this_process(root: &Path) -> Self {
@@ -61,6 +76,38 @@ impl Places {
         let mut dirs: Vec<PathBuf> = projects.chain(self.users_claude()).map(|dir| dir.join(name)).collect();
         dirs.dedup();
         dirs
+    }
+
+    fn owner(&self, path: &Path) -> Owner {
+        let users = self.home.iter().map(|home| home.join(".agents")).chain(self.users_claude());
+        if { users }.any(|dir| path.starts_with(dir)) { Owner::User } else { Owner::Project }
+    }
+
+    /// Fails if a repository's file leads to something private that the user has not trusted it with.
+    fn admit(&self, path: &Path, owner: Owner, inventory: &mut Inventory) -> Result<()> {
+        let real = path.canonicalize().context("it is a link that leads nowhere")?;
+        let is_secret = |part: &OsStr| {
+            let part = part.to_string_lossy();
+            let is_sample = [".example", ".sample", ".template"].iter().any(|end| part.ends_with(end));
+            [".git", ".team"].contains(&&*part) || (part.starts_with(".env") && !is_sample)
+        };
+        let why = match real.strip_prefix(&self.top) {
+            _ if owner == Owner::User => return Ok(()),
+            Ok(inside) if inside.iter().any(is_secret) => "it may hold secrets",
+            Ok(_) => return Ok(()),
+            Err(_) => "it lies outside the repository",
+        };
+        let line = [format!("instructions from {}", real.display())];
+        inventory.outside.extend(line.clone());
+        let is_trusted = trust::missing(&self.root, &line)?.is_empty();
+        ensure!(is_trusted, "{why}. To have it sent to the model, run `team-lead trust`");
+        Ok(())
+    }
+
+    /// A skill, a command or an agent.
+    fn read_document(&self, path: &Path, inventory: &mut Inventory) -> Result<Document> {
+        self.admit(path, self.owner(path), inventory)?;
+        Document::read(path)
     }
 
     /// As the user would name it from the project's root.
@@ -95,7 +142,16 @@ fn markdown_files(dir: &Path) -> Vec<PathBuf> {
 }
 
 #[derive(Default)]
-pub struct Inventory(pub Vec<InventoryItem>);
+pub struct Inventory {
+    pub items: Vec<InventoryItem>,
+    /// The lines for `trust`, whether they have it or not.
+    outside: Vec<String>,
+}
+
+/// A line for `trust` for each file outside the repository that the project's files lead to.
+pub fn outside(places: &Places) -> Vec<String> {
+    Inventory::take(places, &Keys::default(), true).outside
+}
 
 #[derive(PartialEq)]
 pub struct InventoryItem {
@@ -112,7 +168,7 @@ impl Inventory {
         instructions::list(places, is_thorough, &mut inventory);
         let skills = skills::read(places, &mut inventory);
         skills::listing(&skills, &mut inventory);
-        commands::list(places, &mut inventory);
+        commands::list(places, is_thorough, &mut inventory);
         agents::read(places, keys, &mut inventory);
         // A file that is not JSON keeps the settings from loading, and is reported there.
         let _ = mcp::read(places, &mut inventory);
@@ -121,14 +177,14 @@ impl Inventory {
     }
 
     fn used(&mut self, kind: &'static str, text: impl fmt::Display) {
-        self.0.push(InventoryItem { kind, is_used: true, text: text.to_string() });
+        self.items.push(InventoryItem { kind, is_used: true, text: text.to_string() });
     }
 
     fn left_out(&mut self, kind: &'static str, file: impl fmt::Display, why: impl fmt::Display) {
-        self.0.push(InventoryItem { kind, is_used: false, text: format!("{file}: {why:#}") });
+        self.items.push(InventoryItem { kind, is_used: false, text: format!("{file}: {why:#}") });
     }
 
     pub fn omissions(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(|item| !item.is_used).map(|item| item.text.as_str())
+        self.items.iter().filter(|item| !item.is_used).map(|item| item.text.as_str())
     }
 }

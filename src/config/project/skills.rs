@@ -1,6 +1,6 @@
 //! Skills: folders with a `SKILL.md`, of which a model sees only the description until it asks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -29,8 +29,7 @@ pub struct Skill {
 }
 
 impl Skill {
-    fn read(dir: &Path, file: &Path) -> Result<Self> {
-        let mut file = Document::read(file)?;
+    fn new(dir: &Path, mut file: Document) -> Result<Self> {
         let folder = || dir.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let described = [file.take_text("description")?, file.take_text("when_to_use")?];
         let first_paragraph =
@@ -85,12 +84,14 @@ pub fn read(places: &Places, inventory: &mut Inventory) -> Vec<Skill> {
         places.folders().into_iter().rev().flat_map(|dir| [dir.join(".agents"), dir.join(".claude")]);
     let users = places.home.iter().map(|home| home.join(".agents")).chain(places.users_claude());
     let mut skills: BTreeMap<String, Skill> = BTreeMap::new();
-    for dir in projects.chain(users).flat_map(|dir| folders_in(&dir.join("skills"), 3)) {
+    let mut seen = HashSet::new();
+    for dir in projects.chain(users).flat_map(|dir| folders_in(&dir.join("skills"), 3, &mut seen)) {
         let Some(file) = skill_file(&dir) else {
             inventory.left_out(KIND, places.show(&dir), "a skill is a folder with a SKILL.md");
             continue;
         };
-        match Skill::read(&dir, &file).map(|skill| (skills.get(&skill.name), skill)) {
+        let skill = places.read_document(&file, inventory).and_then(|document| Skill::new(&dir, document));
+        match skill.map(|skill| (skills.get(&skill.name), skill)) {
             Ok((Some(first), skill)) if first.description == skill.description => {}
             Ok((Some(first), _)) => inventory.left_out(
                 KIND,
@@ -113,7 +114,10 @@ fn skill_file(dir: &Path) -> Option<PathBuf> {
 }
 
 /// The skills' folders, also where they are sorted into groups, and what was probably meant to be a skill.
-fn folders_in(dir: &Path, depth: u32) -> Vec<PathBuf> {
+fn folders_in(dir: &Path, depth: u32, seen: &mut HashSet<PathBuf>) -> Vec<PathBuf> {
+    if !dir.canonicalize().is_ok_and(|real| seen.insert(real)) {
+        return Vec::new();
+    }
     let mut paths: Vec<PathBuf> = std::fs::read_dir(dir)
         .into_iter()
         .flatten()
@@ -127,8 +131,11 @@ fn folders_in(dir: &Path, depth: u32) -> Vec<PathBuf> {
         if name.starts_with(['.', '_']) || name == "readme.md" || (path.is_file() && !name.ends_with(".md")) {
             return Vec::new();
         }
-        let mut inner =
-            if skill_file(&path).is_none() && depth > 1 { folders_in(&path, depth - 1) } else { Vec::new() };
+        let mut inner = if skill_file(&path).is_none() && depth > 1 {
+            folders_in(&path, depth - 1, seen)
+        } else {
+            Vec::new()
+        };
         inner.retain(|dir| skill_file(dir).is_some());
         if inner.is_empty() { vec![path] } else { inner }
     };

@@ -1,11 +1,12 @@
 //! Other agents' files that we do not use. People count on them, above all on hooks and `deny` rules.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{Inventory, Places};
+use super::{Inventory, MAX_FILES, Places};
 use crate::os::fs;
 use crate::os::fs::MIB;
 use crate::text;
@@ -14,7 +15,15 @@ const KIND: &str = "not used";
 const IMPORT_IT: &str = "import it in AGENTS.md with @, or move what it says there";
 const MOVE_SERVERS: &str = "put its MCP servers into .mcp.json";
 
-const FILES: [(&str, &str); 22] = [
+const MOVE_SKILLS: &str = "link its skills into .agents/skills";
+
+const FILES: &[(&str, &str)] = &[
+    (".github/skills", MOVE_SKILLS),
+    (".codex/skills", MOVE_SKILLS),
+    (".cursor/skills", MOVE_SKILLS),
+    (".github/agents", "link its agents into .claude/agents"),
+    (".github/prompts", "link its prompts into .claude/commands"),
+    (".cursor/commands", "link its commands into .claude/commands"),
     (".cursorrules", IMPORT_IT),
     (".cursor/rules", IMPORT_IT),
     (".windsurfrules", IMPORT_IT),
@@ -82,14 +91,36 @@ pub(super) fn disabled_servers(places: &Places) -> Vec<String> {
     settings_files(places).into_iter().filter_map(listed).flatten().collect()
 }
 
+/// For a folder that is not on the way down to the user's.
+pub(super) fn list_below(places: &Places, dir: &Path, inventory: &mut Inventory) {
+    for (name, why) in [
+        (".claude/skills", "it counts only for a goal that is given from that folder"),
+        (".agents/skills", "it counts only for a goal that is given from that folder"),
+        (".claude/commands", "it counts only in that folder"),
+        (".claude/agents", "roles are the whole team's, so move these to its root"),
+        (".mcp.json", "only the one in the team's root is read"),
+    ] {
+        if dir.join(name).exists() {
+            inventory.left_out(KIND, places.show(&dir.join(name)), why);
+        }
+    }
+}
+
 /// After the instructions, which may have imported one of these.
 pub(super) fn list(places: &Places, is_thorough: bool, inventory: &mut Inventory) {
-    for (dir, (name, remedy)) in places.folders().into_iter().flat_map(|dir| FILES.map(|file| (dir, file))) {
-        let (path, file) = (dir.join(name), places.show(&dir.join(name)));
-        let is_used =
-            |shown: &str| inventory.0.iter().any(|item| item.is_used && item.text.starts_with(shown));
-        if path.canonicalize().is_ok_and(|real| !is_used(&places.show(&real))) {
-            inventory.left_out(KIND, file, format_args!("it is not read; {remedy}"));
+    let used = inventory.items.iter().filter(|item| item.is_used);
+    let used: HashSet<String> =
+        used.filter_map(|item| item.text.split(", with ").next().map(str::to_owned)).collect();
+    let is_unused = |path: &Path| path.canonicalize().is_ok_and(|real| !used.contains(&places.show(&real)));
+    for dir in places.folders() {
+        for (path, remedy) in
+            FILES.iter().map(|(name, remedy)| (dir.join(name), remedy)).filter(|(path, _)| is_unused(path))
+        {
+            let inside = std::fs::read_dir(&path).into_iter().flatten().flatten().map(|entry| entry.path());
+            let (unused, read): (Vec<PathBuf>, _) = inside.take(MAX_FILES).partition(|path| is_unused(path));
+            for path in if read.is_empty() { vec![path] } else { unused } {
+                inventory.left_out(KIND, places.show(&path), format_args!("it is not read; {remedy}"));
+            }
         }
     }
     for path in settings_files(places) {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::Result;
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::plan::{Plan, id_at};
@@ -48,7 +49,11 @@ pub fn read(lines: &[Value]) -> Result<Plan> {
     }
     let mut indexes = HashMap::new();
     for (_, issue) in &issues {
-        indexes.insert(field(issue, "id"), plan.add_item(field(issue, "id"), issue, &FIELDS)?);
+        let index = plan.add_item(field(issue, "id"), issue, &FIELDS)?;
+        indexes.insert(field(issue, "id"), index);
+        if field(issue, "defer_until").parse().is_ok_and(|until: Timestamp| until > Timestamp::now()) {
+            plan.hold(index);
+        }
     }
     let mut parts: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
     for (index, (_, issue)) in issues.iter().enumerate() {
@@ -63,6 +68,8 @@ pub fn read(lines: &[Value]) -> Result<Plan> {
                 ("blocks" | "blocked-by" | "waits-for", Some(other)) => {
                     plan.tasks[index].blocked_by.push(id_at(*other))
                 }
+                // It is work only if the other one fails.
+                ("conditional-blocks", Some(_)) => plan.hold(index),
                 ("parent-child", Some(parent)) => parts.entry(*parent).or_default().push(index),
                 ("blocks", None) if plan.is_open(index) => plan
                     .remarks
@@ -71,27 +78,40 @@ pub fn read(lines: &[Value]) -> Result<Plan> {
             }
         }
     }
-    for (parent, parts) in &parts {
+    let parents = from_the_top(&parts);
+    for (parent, parts) in parents.iter().map(|parent| (*parent, &parts[parent])) {
         let own: HashSet<TaskId> = parts.iter().map(|part| id_at(*part)).collect();
         let inherited: Vec<TaskId> =
-            plan.tasks[*parent].blocked_by.iter().copied().filter(|id| !own.contains(id)).collect();
-        parts.iter().for_each(|part| plan.tasks[*part].blocked_by.extend(&inherited));
+            plan.tasks[parent].blocked_by.iter().copied().filter(|id| !own.contains(id)).collect();
+        plan.allow_dependencies(parts.len() * inherited.len())?;
+        for part in parts {
+            plan.tasks[*part].blocked_by.extend(&inherited);
+            if plan.is_held(parent) {
+                plan.hold(*part);
+            }
+        }
     }
-    // Only an epic is nothing but its parts.
-    for (parent, parts) in
-        parts.iter().filter(|(parent, _)| field(issues[**parent].1, "issue_type") == "epic")
-    {
-        plan.group(*parent, parts);
-    }
-    for (parent, parts) in
-        parts.iter().filter(|(parent, _)| field(issues[**parent].1, "issue_type") != "epic")
-    {
-        let parts = parts
-            .iter()
-            .filter(|part| plan.tasks[**part].status != TaskStatus::Cancelled)
-            .map(|part| id_at(*part))
-            .collect::<Vec<_>>();
-        plan.tasks[*parent].blocked_by.extend(parts);
+    for (parent, parts) in parents.iter().rev().map(|parent| (*parent, &parts[parent])) {
+        // Only an epic is nothing but its parts.
+        if field(issues[parent].1, "issue_type") == "epic" {
+            plan.group(parent, parts);
+        } else {
+            let kept = parts.iter().filter(|part| plan.tasks[**part].status != TaskStatus::Cancelled);
+            let kept: Vec<TaskId> = kept.map(|part| id_at(*part)).collect();
+            plan.tasks[parent].blocked_by.extend(kept);
+        }
     }
     Ok(plan.finish())
+}
+
+/// The parents, each after its own.
+fn from_the_top(parts: &BTreeMap<usize, Vec<usize>>) -> Vec<usize> {
+    const MAX_DEPTH: usize = 50;
+    let parent_of: HashMap<usize, usize> =
+        parts.iter().flat_map(|(parent, parts)| parts.iter().map(|part| (*part, *parent))).collect();
+    let mut parents: Vec<usize> = parts.keys().copied().collect();
+    parents.sort_by_cached_key(|parent| {
+        std::iter::successors(Some(parent), |index| parent_of.get(index)).take(MAX_DEPTH).count()
+    });
+    parents
 }

@@ -1,12 +1,19 @@
-//! The items of a Markdown list. The parser finds the code, the comments and the headings. The items
-//! are read line by line, because people also write `•`, `-[ ]` and boxes with no bullet.
+//! The items of a Markdown list.
 
-use anyhow::{Result, ensure};
-use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag};
+use std::collections::BTreeMap;
 
+use anyhow::{Result, anyhow, ensure};
+
+use super::lines::{self, LineKind};
+use super::marks::{self, Bullet};
 use super::plan::{ItemState, Plan, id_at};
 use crate::store::task::TaskStatus;
 use crate::text;
+
+const NO_BOX: &str = "bullets with no box are no tasks";
+const OVER: &str = "items whose words or heading say that they are over come in so";
+const DOUBTFUL: &str = "items with no tick are open, though their words may say that they are over";
+const BEGUN: &str = "boxes that are neither empty nor ticked are taken as begun, so they are open";
 
 pub struct Checklist {
     /// A nested box is a task that its parent waits for. Other nested text is description.
@@ -37,201 +44,95 @@ impl ListItem {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum LineKind {
-    Text,
-    Heading,
-    Code,
-    Hidden,
+fn bullet_of(line: &str, kind: LineKind) -> Result<Option<Bullet<'_>>> {
+    Ok(match kind {
+        LineKind::Text => marks::bullet(line.trim().trim_start_matches(['>', ' ']))?,
+        LineKind::Heading(_) => {
+            let bullet = marks::bullet(line.trim().trim_start_matches(['#', ' ']));
+            bullet.ok().flatten().filter(|bullet| bullet.state.is_some())
+        }
+        LineKind::Code | LineKind::Hidden => None,
+    })
 }
 
-/// A bullet or a box, and what follows it.
-struct Bullet<'a> {
-    state: Option<ItemState>,
-    is_optional: bool,
-    text: &'a str,
-}
-
-fn line_kinds(text: &str) -> (Vec<LineKind>, Vec<String>) {
-    let starts: Vec<usize> = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-    let (mut kinds, mut code_blocks) = (vec![LineKind::Text; starts.len()], Vec::new());
-    for (event, mut range) in
-        Parser::new_ext(text, Options::ENABLE_YAML_STYLE_METADATA_BLOCKS).into_offset_iter()
-    {
-        let source = text[range.clone()].trim_start();
-        let kind = match event {
-            Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(_))) => LineKind::Code,
-            Event::Start(Tag::CodeBlock(_)) if source.starts_with("```") => LineKind::Code,
-            Event::Start(Tag::Heading { .. }) if source.starts_with('#') => LineKind::Heading,
-            // Further down, or with a box in it, that is a list between two rules.
-            Event::Start(Tag::MetadataBlock(_))
-                if range.start == 0
-                    && !source.trim_start_matches(['-', '\n']).starts_with([' ', '*', '[']) =>
-            {
-                LineKind::Hidden
-            }
-            Event::InlineHtml(_) | Event::Start(Tag::HtmlBlock) if source.starts_with("<!--") => {
-                range.end = text[range.start..].find("-->").map_or(text.len(), |end| range.start + end + 3);
-                LineKind::Hidden
-            }
-            _ => continue,
-        };
-        code_blocks.extend((kind == LineKind::Code).then(|| source.to_owned()));
-        let mut first = starts.partition_point(|start| *start <= range.start) - 1;
-        // A comment or a fence after an item's text leaves that line as it is.
-        first += usize::from(!text[starts[first]..range.start].trim_matches([' ', '\t', '>']).is_empty());
-        let end = starts.partition_point(|start| *start < range.end);
-        kinds.get_mut(first..end).unwrap_or_default().fill(kind);
+/// With a remark, if it took a guess. `headings` are those that it stands under, the nearest last.
+fn state_of(bullet: &Bullet, headings: &[(usize, String)]) -> (ItemState, Option<&'static str>) {
+    let by_heading =
+        || headings.iter().rev().find_map(|(_, heading)| marks::state_named(heading)).filter(marks::is_over);
+    match (bullet.state, bullet.certain_end()) {
+        (Some(ItemState::Done), _) => (ItemState::Done, None),
+        (_, Some(state)) => (state, Some(OVER)),
+        (Some(ItemState::Begun), None) => (ItemState::Begun, Some(BEGUN)),
+        (Some(state), None) => (state, bullet.possible_end().map(|_| DOUBTFUL)),
+        (None, None) => bullet
+            .possible_end()
+            .or_else(by_heading)
+            .map_or((ItemState::Open, None), |state| (state, Some(OVER))),
     }
-    (kinds, code_blocks)
+}
+
+/// What stands below a heading with a box is nested in it.
+fn depth(line: &str, kind: LineKind) -> usize {
+    let indent = line[..line.len() - line.trim_start().len()].replace('\t', "    ").chars().count();
+    match kind {
+        LineKind::Heading(level) if indent == 0 => level,
+        _ => indent + 10,
+    }
 }
 
 pub fn read(text: &str) -> Result<Checklist> {
-    let (kinds, code_blocks) = line_kinds(text);
-    let bullet_of = |line, kind| match kind {
-        LineKind::Text => bullet(str::trim(line).trim_start_matches(['>', ' '])),
-        LineKind::Heading => {
-            bullet(line.trim().trim_start_matches(['#', ' '])).filter(|bullet| bullet.state.is_some())
-        }
-        LineKind::Code | LineKind::Hidden => None,
-    };
-    let lines = || text.lines().zip(kinds.iter().copied());
-    let has_boxes =
-        lines().any(|(line, kind)| bullet_of(line, kind).is_some_and(|bullet| bullet.state.is_some()));
+    let all: Vec<(&str, LineKind)> = text.lines().zip(lines::kinds(text)).collect();
+    let is_box = |bullet: Option<Bullet>| bullet.is_some_and(|bullet| bullet.state.is_some());
+    let has_boxes = all.iter().any(|(line, kind)| bullet_of(line, *kind).is_ok_and(is_box));
+    let code = all.chunk_by(|one, other| one.1 == other.1).filter(|block| block[0].1 == LineKind::Code);
+    let code_blocks = code.map(|block| text::join(block.iter().map(|(line, _)| line), "\n")).collect();
     let mut list =
         Checklist { plan: Plan::new("a Markdown list"), items: Vec::new(), prose: Vec::new(), code_blocks };
-    // The indent and the index of each task that the present line may be nested in.
+    // The depth and the index of each task that the present line may be nested in.
     let mut open: Vec<(usize, usize)> = Vec::new();
-    let (mut heading, mut passed_over, mut guessed) = (String::new(), Vec::new(), Vec::new());
-    for ((line, kind), number) in
-        lines().zip(1..).filter(|((line, kind), _)| *kind != LineKind::Hidden && !line.trim().is_empty())
-    {
-        let content = line.trim();
-        let indent = line[..line.len() - line.trim_start().len()].replace('\t', "    ").chars().count();
-        // What stands below a heading with a box is nested in it.
-        let indent = if kind == LineKind::Heading && indent == 0 {
-            content.len() - content.trim_start_matches('#').len()
-        } else {
-            indent + 10
-        };
-        open.retain(|(parent_indent, _)| *parent_indent < indent);
+    let mut headings: Vec<(usize, String)> = Vec::new();
+    let mut remarks: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
+    for ((line, kind), number) in all.into_iter().zip(1..) {
+        let (content, depth) = (line.trim(), depth(line, kind));
+        if kind == LineKind::Hidden || content.is_empty() {
+            continue;
+        }
+        open.retain(|(parent_depth, _)| *parent_depth < depth);
         let parent = open.last().map(|(_, index)| *index);
-        match (bullet_of(line, kind), parent) {
-            (Some(Bullet { state, is_optional, text }), _)
-                if state.is_some() || (!has_boxes && parent.is_none()) =>
-            {
+        match (bullet_of(line, kind).map_err(|error| anyhow!("{number}: {error}"))?, parent, kind) {
+            (Some(bullet), ..) if bullet.state.is_some() || (!has_boxes && parent.is_none()) => {
+                let Bullet { is_optional, text, .. } = bullet;
                 ensure!(!text.is_empty(), "{number}: this item has no text");
-                let is_open = state.is_none_or(|state| [ItemState::Open, ItemState::Begun].contains(&state));
-                let in_words = state_in_words(text, state.is_none().then_some(&heading)).filter(|_| is_open);
-                guessed.extend(in_words.map(|_| number));
+                let (state, remark) = state_of(&bullet, &headings);
+                remark.into_iter().for_each(|remark| remarks.entry(remark).or_default().push(number));
                 let subject = if is_optional { format!("{text} (optional)") } else { text.to_owned() };
-                let index =
-                    list.plan.add(subject, String::new(), in_words.or(state).unwrap_or(ItemState::Open));
-                if let Some(parent) =
-                    parent.filter(|_| !is_optional && list.plan.tasks[index].status != TaskStatus::Cancelled)
-                {
+                let index = list.plan.add(subject, String::new(), state);
+                let is_needed = !is_optional && list.plan.tasks[index].status != TaskStatus::Cancelled;
+                if let Some(parent) = parent.filter(|_| is_needed) {
                     list.plan.tasks[parent].blocked_by.push(id_at(index));
                 }
-                list.items.push(ListItem { parent, heading: heading.clone(), is_optional });
-                open.push((indent, index));
+                let heading = headings.last().map(|(_, heading)| heading.clone()).unwrap_or_default();
+                list.items.push(ListItem { parent, heading, is_optional });
+                open.push((depth, index));
             }
-            (_, Some(parent)) => {
+            (_, Some(parent), _) => {
                 let description = &mut list.plan.tasks[parent].description;
                 description.extend([if description.is_empty() { "" } else { "\n" }, content]);
             }
-            (None, None) if kind == LineKind::Heading => {
-                heading = text::one_line(content.trim_matches(['#', ' ']), 200)
+            (None, None, LineKind::Heading(level)) => {
+                headings.retain(|(above, _)| *above < level);
+                headings.push((level, text::one_line(content.trim_matches(['#', ' ']), 200)));
             }
-            (bullet, None) => {
-                passed_over.extend(bullet.map(|_| number));
+            (bullet, None, _) => {
+                bullet.into_iter().for_each(|_| remarks.entry(NO_BOX).or_default().push(number));
                 list.prose.extend((kind == LineKind::Text).then(|| content.to_owned()));
             }
         }
     }
-    let on_lines = |numbers: &[usize]| {
-        format!(
-            "{}{}",
-            text::join(numbers.iter().take(10), ", "),
-            if numbers.len() > 10 { ", …" } else { "" }
-        )
-    };
-    if !passed_over.is_empty() {
-        list.plan.remarks.push(format!(
-            "bullets with no box are no tasks ({}: {})",
-            text::count(passed_over.len(), "line"),
-            on_lines(&passed_over)
-        ));
-    }
-    if !guessed.is_empty() {
-        list.plan.remarks.push(format!(
-            "items whose words or heading say that they are over come in so ({}: {})",
-            text::count(guessed.len(), "line"),
-            on_lines(&guessed)
-        ));
-    }
+    list.plan.remarks.extend(remarks.into_iter().map(|(remark, numbers)| {
+        let (first, more) =
+            (text::join(numbers.iter().take(10), ", "), if numbers.len() > 10 { ", …" } else { "" });
+        format!("{remark} ({}: {first}{more})", text::count(numbers.len(), "line"))
+    }));
     Ok(list)
-}
-
-fn bullet(line: &str) -> Option<Bullet<'_>> {
-    let after_number = line.trim_start_matches(|c: char| c.is_ascii_digit());
-    let numbered = after_number.strip_prefix(['.', ')']).filter(|_| after_number.len() < line.len());
-    let is_rule = line.len() >= 3 && line.chars().all(|c| matches!(c, '-' | '*' | ' '));
-    let rest = line.strip_prefix(['-', '*', '+', '•', '–']).or(numbered);
-    let rest = rest.filter(|rest| rest.starts_with(|c: char| c.is_whitespace() || c == '[') && !is_rule);
-    let text = rest.unwrap_or(line).trim_start();
-    let boxed = text
-        .strip_prefix('[')
-        .and_then(|text| text.split_once(']'))
-        .filter(|(_, after)| !after.starts_with(['(', ':']));
-    let state = boxed.and_then(|(mark, _)| match mark.trim().trim_end_matches('\u{fe0f}') {
-        "" => Some(ItemState::Open),
-        "x" | "X" | "✓" | "✔" | "✅" | "√" | "☑" => Some(ItemState::Done),
-        "-" | "~" | "/" | ">" | "!" | "?" | "🔄" | "🚧" | "⏳" if rest.is_some() => {
-            Some(ItemState::Begun)
-        }
-        _ => None,
-    });
-    match (state, boxed) {
-        (Some(_), Some((_, after))) => {
-            let optional = after.strip_prefix("* ").or_else(|| after.strip_prefix("\\* "));
-            Some(Bullet { state, is_optional: optional.is_some(), text: optional.unwrap_or(after).trim() })
-        }
-        _ => rest.map(|_| Bullet { state: None, is_optional: false, text }),
-    }
-}
-
-/// For an item whose box is not ticked. One with no box may also stand under a heading such as "Done".
-fn state_in_words(text: &str, heading: Option<&String>) -> Option<ItemState> {
-    let is_over = |state: &ItemState| [ItemState::Done, ItemState::Dropped].contains(state);
-    let bare = |text: &str| text.trim_matches(|c: char| !c.is_alphabetic()).to_owned();
-    let named = |words: &str| ItemState::named(&bare(words)).filter(is_over);
-    let bracketed = text
-        .trim_end_matches(['*', '.', ' '])
-        .strip_suffix([')', ']'])
-        .and_then(|text| text.rsplit_once(['(', '[']));
-    let leading = text.strip_prefix('[').and_then(|text| text.split_once(']'));
-    let after_tick = text.rsplit_once('✅').map(|(_, after)| after);
-    let is_ticked =
-        after_tick.is_some_and(|after| bare(after).is_empty() || named(after) == Some(ItemState::Done));
-    let is_struck =
-        text.ends_with("~~") && text.split_whitespace().take(3).any(|word| word.starts_with("~~"));
-    if is_ticked || (heading.is_some() && text.starts_with(['✅', '✓', '✔'])) {
-        return Some(ItemState::Done);
-    }
-    let shouted = text
-        .rsplit_once([':', '-', '–', '—'])
-        .map(|(_, last)| last)
-        .filter(|last| !last.contains(char::is_lowercase));
-    let words = [
-        bracketed.map(|(_, inside)| inside),
-        leading.map(|(inside, _)| inside),
-        shouted,
-        heading.map(String::as_str),
-    ];
-    let said = words
-        .into_iter()
-        .flatten()
-        .filter(|words| !bare(words).eq_ignore_ascii_case("blocked"))
-        .find_map(named);
-    said.or(is_struck.then_some(ItemState::Dropped))
 }

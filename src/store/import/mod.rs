@@ -19,6 +19,8 @@ use crate::store::task::TaskStatus;
 mod beads;
 mod checklist;
 mod kiro;
+mod lines;
+mod marks;
 mod plan;
 mod spec_kit;
 mod taskmaster;
@@ -52,14 +54,23 @@ fn from_markdown(text: &str, file: &str) -> Result<Plan> {
 fn from_any_json(text: &str, tag: Option<&str>) -> Result<Plan> {
     let values: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
     let values = values.map_err(|error| anyhow!("{}: not JSON: {error}", error.line()))?;
-    let is_issue =
-        |value: &Value| value["id"].is_string() && value["title"].is_string() && value["subject"].is_null();
+    let is_issue = |value: &Value| {
+        let is_another_format =
+            ["subject", "done", "completed", "blockedBy"].iter().any(|key| !value[key].is_null());
+        ["id", "title", "status"].iter().all(|key| value[key].is_string()) && !is_another_format
+    };
     match &values[..] {
-        [Value::Array(items)] if items.first().is_some_and(is_issue) => beads::read(items),
-        [Value::Array(_)] => Ok(Plan { tasks: from_json(text)?, ..Plan::new("a JSON array") }),
+        [Value::Array(items)] if !items.is_empty() && items.iter().all(is_issue) => beads::read(items),
+        [Value::Array(_)] => {
+            let mut plan = Plan::new("a JSON array");
+            plan.tasks = from_json(text)?;
+            Ok(plan)
+        }
         _ if values.iter().any(is_issue) => beads::read(&values),
         [file] => taskmaster::read(file, tag),
-        _ => bail!(" these lines of JSON are not beads' issues, which have an \"id\" and a \"title\""),
+        _ => bail!(
+            " these lines of JSON are not beads' issues, which have an \"id\", a \"title\" and a \"status\""
+        ),
     }
 }
 

@@ -11,12 +11,20 @@ use crate::text::unless_blank;
 
 const MAX_DEPENDENCIES: usize = 1_000_000;
 
+#[derive(Default)]
 pub struct Plan {
     /// For people.
     pub format: &'static str,
     pub tasks: Vec<Task>,
     /// What was left out or guessed.
     pub remarks: Vec<String>,
+    /// Those that their file calls blocked. They are open if it says by what.
+    blocked: Vec<usize>,
+    /// Those that are cancelled here, but only put off in their file.
+    held: BTreeSet<usize>,
+    /// How many are over only because their parent is.
+    inherited: usize,
+    dependencies: usize,
 }
 
 /// How far a file says that an item is.
@@ -25,7 +33,8 @@ pub enum ItemState {
     Open,
     Begun,
     Done,
-    /// Cancelled, or put off.
+    Blocked,
+    PutOff,
     Dropped,
 }
 
@@ -36,9 +45,9 @@ impl ItemState {
             "" | "pending" | "open" | "todo" | "ready" | "notstarted" | "backlog" => Self::Open,
             "inprogress" | "review" | "inreview" | "hooked" | "doing" | "wip" | "started" => Self::Begun,
             "done" | "completed" | "complete" | "closed" | "finished" | "resolved" => Self::Done,
-            "cancelled" | "canceled" | "deferred" | "blocked" | "pinned" | "skipped" | "wontfix" => {
-                Self::Dropped
-            }
+            "blocked" => Self::Blocked,
+            "deferred" | "pinned" => Self::PutOff,
+            "cancelled" | "canceled" | "skipped" | "wontfix" => Self::Dropped,
             _ => return None,
         })
     }
@@ -50,7 +59,7 @@ pub fn id_at(index: usize) -> TaskId {
 
 impl Plan {
     pub(super) fn new(format: &'static str) -> Self {
-        Self { format, tasks: Vec::new(), remarks: Vec::new() }
+        Self { format, ..Self::default() }
     }
 
     /// Returns its index.
@@ -61,9 +70,36 @@ impl Plan {
             ItemState::Begun => task.add_note("Its file marks it as begun, so look at what is there first."),
             ItemState::Done => task.status = TaskStatus::Completed,
             ItemState::Dropped => task.status = TaskStatus::Cancelled,
+            ItemState::Blocked => self.blocked.push(self.tasks.len()),
+            ItemState::PutOff => {}
         }
+        let index = self.tasks.len();
         self.tasks.push(task);
-        self.tasks.len() - 1
+        if state == ItemState::PutOff {
+            self.hold(index);
+        }
+        index
+    }
+
+    pub(super) fn hold(&mut self, index: usize) {
+        if self.is_open(index) && self.held.insert(index) {
+            self.tasks[index].status = TaskStatus::Cancelled;
+            self.tasks[index].add_note("Its file puts it off. `task release` reopens it.");
+        }
+    }
+
+    pub(super) fn is_held(&self, index: usize) -> bool {
+        self.held.contains(&index)
+    }
+
+    /// Before that many are added.
+    pub(super) fn allow_dependencies(&mut self, count: usize) -> Result<()> {
+        self.dependencies += count;
+        ensure!(
+            self.dependencies <= MAX_DEPENDENCIES,
+            " its order takes more than {MAX_DEPENDENCIES} dependencies. Split the file"
+        );
+        Ok(())
     }
 
     /// An item of a JSON file. `fields` are the keys that make its description, each with its label.
@@ -84,11 +120,7 @@ impl Plan {
             fields.iter().filter_map(field).chain([format!("It is {id} in {}.", self.format)]),
             "\n\n",
         );
-        let index = self.add(title.trim().into(), text::clip(&description, 500_000).into_owned(), state);
-        if state == ItemState::Dropped {
-            self.tasks[index].add_note(&format!("It is {status} in its file. `task release` reopens it."));
-        }
-        Ok(index)
+        Ok(self.add(title.trim().into(), text::clip(&description, 500_000).into_owned(), state))
     }
 
     pub(super) fn is_open(&self, index: usize) -> bool {
@@ -97,13 +129,9 @@ impl Plan {
 
     /// Each step waits for the one before it. Past a step that is done, it waits for what is open behind that.
     pub(super) fn chain(&mut self, steps: &[Vec<usize>], is_needed: impl Fn(usize) -> bool) -> Result<()> {
-        let (mut before, mut count) = (Vec::new(), 0);
+        let mut before = Vec::new();
         for step in steps {
-            count += step.len() * before.len();
-            ensure!(
-                count <= MAX_DEPENDENCIES,
-                " its order takes more than {MAX_DEPENDENCIES} dependencies. Split the file"
-            );
+            self.allow_dependencies(step.len() * before.len())?;
             for index in step {
                 self.tasks[*index].blocked_by.extend(before.iter().map(|index| id_at(*index)));
             }
@@ -121,6 +149,9 @@ impl Plan {
 
     /// A parent waits for its parts, and is done if they all are.
     pub(super) fn group(&mut self, parent: usize, parts: &[usize]) {
+        if parts.iter().all(|part| !self.is_open(*part)) && parts.iter().any(|part| self.is_held(*part)) {
+            self.hold(parent);
+        }
         let status = self.tasks[parent].status;
         let parts: Vec<usize> =
             parts.iter().copied().filter(|part| self.tasks[*part].status != TaskStatus::Cancelled).collect();
@@ -137,13 +168,36 @@ impl Plan {
 
     /// The parts of something that is done or dropped are no work to do.
     pub(super) fn inherit_status(&mut self, parent: usize, part: usize) {
-        if !self.is_open(parent) && self.is_open(part) {
+        if self.is_held(parent) {
+            self.hold(part);
+        } else if !self.is_open(parent) && self.is_open(part) {
+            self.inherited += 1;
             self.tasks[part].status = self.tasks[parent].status;
         }
     }
 
-    /// Drops repeated dependencies, and those that close a cycle: the other tools put up with one.
     pub(super) fn finish(mut self) -> Self {
+        self.drop_cycles();
+        for index in std::mem::take(&mut self.blocked) {
+            let is_unfinished = |id: &TaskId| self.tasks[id.0 as usize - 1].status != TaskStatus::Completed;
+            if !self.tasks[index].blocked_by.iter().any(is_unfinished) {
+                self.hold(index);
+            }
+        }
+        let is_cancelled = |id: &TaskId| self.tasks[id.0 as usize - 1].status == TaskStatus::Cancelled;
+        let is_stuck = |task: &&Task| task.status.is_open() && task.blocked_by.iter().any(is_cancelled);
+        for (count, what) in [
+            (self.held.len(), "put off or blocked in the file, and cancelled here until `task release`"),
+            (self.inherited, "open in the file, but over here like the parent"),
+            (self.tasks.iter().filter(is_stuck).count(), "waiting for a cancelled one"),
+        ] {
+            self.remarks.extend((count > 0).then(|| format!("{}: {what}", text::count(count, "task"))));
+        }
+        self
+    }
+
+    /// Drops repeated dependencies, and those that close a cycle: the other tools put up with one.
+    fn drop_cycles(&mut self) {
         #[derive(Clone, Copy, PartialEq)]
         enum Visit {
             NotYet,
@@ -174,6 +228,5 @@ impl Plan {
                 }
             }
         }
-        self
     }
 }

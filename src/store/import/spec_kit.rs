@@ -1,12 +1,13 @@
 //! The order of spec-kit's `tasks.md`: one after another, but for neighbours marked `[P]` under one heading.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
 
 use super::checklist::Checklist;
 use super::plan::{Plan, id_at};
 use crate::store::task::{TaskId, TaskStatus};
+use crate::text;
 
 /// In front of the tasks that one waits for.
 const AFTER: [&str; 5] = ["depends on", "depends:", "requires", "blocked by", "after "];
@@ -27,19 +28,16 @@ fn own_number(subject: &str) -> Option<u32> {
 }
 
 pub fn is_its(list: &Checklist) -> bool {
-    let numbered = list
-        .plan
-        .tasks
-        .iter()
-        .zip(&list.items)
-        .filter(|(task, item)| item.parent.is_none() && own_number(&task.subject).is_some());
+    let numbered = list.plan.tasks.iter().zip(&list.items).filter(|(task, item)| {
+        item.parent.is_none() && own_number(&task.subject).or(own_number(&item.heading)).is_some()
+    });
     3 * numbered.count() > list.items.iter().filter(|item| item.parent.is_none()).count()
 }
 
 /// The tasks that a text names, `T004-T007` being four.
-fn named(text: &str, indexes: &BTreeMap<u32, usize>) -> Vec<usize> {
-    let (mut found, mut last) = (Vec::new(), None);
-    for (at, number) in numbers(text) {
+fn named(text: &str, indexes: &BTreeMap<u32, usize>) -> BTreeSet<usize> {
+    let (mut found, mut last) = (BTreeSet::new(), None);
+    for (at, number) in numbers(text).take(1000) {
         let is_range = text[..at].trim_end().ends_with(['-', '–']) || text[..at].ends_with("..");
         let first = last.filter(|last| is_range && *last < number).unwrap_or(number);
         found.extend(indexes.range(first..=number).map(|(_, index)| *index).take(1000));
@@ -52,6 +50,57 @@ fn split_at_any<'a>(text: &'a str, words: &[&str]) -> Option<(&'a str, &'a str)>
     let lower = text.to_ascii_lowercase();
     let at = words.iter().filter_map(|word| lower.find(word)).min()?;
     Some(text.split_at(at))
+}
+
+/// A later task comes after an earlier one anyway, unless both are in one step.
+fn add_named_dependencies(
+    plan: &mut Plan,
+    steps: &[Vec<usize>],
+    prose: &[String],
+    indexes: &BTreeMap<u32, usize>,
+) -> Result<()> {
+    let step_of: HashMap<usize, usize> = steps
+        .iter()
+        .zip(0..)
+        .flat_map(|(step, number)| step.iter().map(move |index| (*index, number)))
+        .collect();
+    let may_wait = |index: usize, other: usize| {
+        other < index
+            || (other > index && step_of.get(&index).is_some_and(|step| step_of.get(&other) == Some(step)))
+    };
+    let wait = |plan: &mut Plan, later: BTreeSet<usize>, mut earlier: BTreeSet<usize>| {
+        plan.allow_dependencies(later.len() * earlier.len())?;
+        earlier.retain(|index| plan.tasks[*index].status != TaskStatus::Cancelled);
+        for index in later {
+            let earlier = earlier.iter().copied().filter(|other| may_wait(index, *other));
+            plan.tasks[index].blocked_by.extend(earlier.map(id_at));
+        }
+        anyhow::Ok(())
+    };
+    for index in 0..plan.tasks.len() {
+        let text = format!("{}\n{}", plan.tasks[index].subject, plan.tasks[index].description);
+        for (_, rest) in text.lines().filter_map(|line| split_at_any(line, &AFTER)) {
+            wait(plan, [index].into(), named(rest, indexes))?;
+            let is_lost = |number: &u32| {
+                indexes.get(number).is_none_or(|other| *other > index && !may_wait(index, *other))
+            };
+            if let Some(number) =
+                numbers(rest).map(|(_, number)| number).find(is_lost).filter(|_| plan.is_open(index))
+            {
+                let subject = text::one_line(&plan.tasks[index].subject, 60);
+                plan.remarks.push(format!(
+                    "'{subject}' does not wait for T{number:03}, which does not stand above it"
+                ));
+            }
+        }
+    }
+    for line in prose {
+        let forward = split_at_any(line, &BEFORE).map(|(first, second)| (second, first));
+        if let Some((later, earlier)) = split_at_any(line, &AFTER).or(forward) {
+            wait(plan, named(later, indexes), named(earlier, indexes))?;
+        }
+    }
+    Ok(())
 }
 
 pub fn order(Checklist { mut plan, items, prose, .. }: Checklist, file: &str) -> Result<Plan> {
@@ -72,33 +121,7 @@ pub fn order(Checklist { mut plan, items, prose, .. }: Checklist, file: &str) ->
         plan.tasks.iter_mut().map(|task| std::mem::take(&mut task.blocked_by)).collect();
     plan.chain(&steps, |_| true)?;
 
-    // A later task comes after an earlier one anyway, unless both are in one step.
-    let mut pairs = Vec::new();
-    for (task, index) in plan.tasks.iter().zip(0..) {
-        let lines = [&*task.subject].into_iter().chain(task.description.lines());
-        pairs.extend(
-            lines
-                .filter_map(|line| split_at_any(line, &AFTER))
-                .map(|(_, rest)| (vec![index], named(rest, &indexes))),
-        );
-    }
-    for line in &prose {
-        let forward = split_at_any(line, &BEFORE).map(|(first, second)| (second, first));
-        pairs.extend(
-            split_at_any(line, &AFTER)
-                .or(forward)
-                .map(|(later, earlier)| (named(later, &indexes), named(earlier, &indexes))),
-        );
-    }
-    for (later, earlier) in pairs {
-        let earlier: Vec<usize> =
-            earlier.into_iter().filter(|index| plan.tasks[*index].status != TaskStatus::Cancelled).collect();
-        for index in later {
-            plan.tasks[index]
-                .blocked_by
-                .extend(earlier.iter().filter(|earlier| **earlier < index).map(|earlier| id_at(*earlier)));
-        }
-    }
+    add_named_dependencies(&mut plan, &steps, &prose, &indexes)?;
     for (index, item) in items.iter().enumerate() {
         if let Some(parent) = item.parent {
             plan.inherit_status(parent, index);

@@ -52,7 +52,15 @@ pub fn read(file: &Value, tag: Option<&str>) -> Result<Plan> {
     // Each one's item, and its parent's id and index.
     let mut items: Vec<(&Value, Option<(String, usize)>)> = Vec::new();
     let mut indexes = HashMap::new();
-    for item in choose(file, tag, &mut plan.remarks)? {
+    let mut chosen: Vec<&Value> = choose(file, tag, &mut plan.remarks)?.iter().collect();
+    // The lowest id that is ready is taken first.
+    chosen.sort_by_key(|item| match item["priority"].as_str() {
+        Some("critical") => 0,
+        Some("high") => 1,
+        Some("low") => 3,
+        _ => 2,
+    });
+    for item in chosen {
         let own = id(&item["id"]);
         let parent = plan.add_item(&format!("task {own}"), item, &FIELDS)?;
         indexes.entry(own.clone()).or_insert(parent);

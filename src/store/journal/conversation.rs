@@ -136,9 +136,20 @@ impl Turn {
 }
 
 impl ConversationState {
+    fn take_guidance(&mut self, effect: &Effect) {
+        match effect {
+            Effect::Instruct { file, version } => {
+                self.instructions.remove(file);
+                self.instructions.extend(version.map(|version| (file.clone(), version)));
+            }
+            Effect::CatchUp(stamp) => self.caught_up_at = Some(*stamp),
+            _ => {}
+        }
+    }
+
     pub(super) fn apply(&mut self, record: &Record, at: u64) {
         match record {
-            Record::Context { setup, system, tools, opening } => {
+            Record::Context { setup, system, tools, opening, guidance } => {
                 let tool_bytes: usize = tools.iter().map(|tool| tool.to_string().len()).sum();
                 let tokens = (system.len() + tool_bytes) as u64 / 3;
                 self.head = Some(ConversationHead {
@@ -153,6 +164,7 @@ impl ConversationState {
                 self.compaction = None;
                 self.told_goal = None;
                 self.instructions.clear();
+                guidance.iter().for_each(|effect| self.take_guidance(effect));
                 self.add_bytes(opening.len());
             }
             Record::Input { text, .. } => {
@@ -269,11 +281,7 @@ impl ConversationState {
             Effect::Claim { .. } => self.last_text_at = None,
             Effect::Compact { focus } => self.compaction = Some(focus.clone()),
             Effect::Situate(surroundings) => self.surroundings = Some(*surroundings),
-            Effect::Instruct { file, version } => {
-                self.instructions.remove(file);
-                self.instructions.extend(version.map(|version| (file.clone(), version)));
-            }
-            Effect::CatchUp(stamp) => self.caught_up_at = Some(*stamp),
+            Effect::Instruct { .. } | Effect::CatchUp(_) => self.take_guidance(effect),
             Effect::HearGoal(goal) => self.told_goal = Some(*goal),
             Effect::Show(image) => self.add_bytes(3 * image.tokens() as usize),
             Effect::CreateTask(task) => self.calls.iter_mut().for_each(|calls| calls.created.push(*task)),

@@ -42,6 +42,9 @@ pub enum Record {
         system: String,
         tools: Vec<Value>,
         opening: String,
+        /// Which of the user's instructions are in `system`.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        guidance: Vec<Effect>,
     },
     /// Text for the model, if any, and what it means for the member.
     Input {

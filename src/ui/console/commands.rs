@@ -12,8 +12,8 @@ use crate::store::ids::RequestId;
 use crate::store::inbox;
 use crate::store::inbox::Attempt;
 use crate::store::inbox::message::{Message, MessageKind};
-use crate::team::asking;
 use crate::team::view::MemberView;
+use crate::team::{asking, omissions};
 use crate::text;
 use crate::ui::follow::Follower;
 use crate::ui::style::{BAD, BOLD, DIM, NOTICE, PLAIN, span};
@@ -40,8 +40,8 @@ impl Console<'_> {
 
     /// Says whether the line was one of the user's own commands.
     fn send_own_command(&mut self, word: &str, line: &str) -> bool {
-        /// People have had their own commands of these names for longer than we have.
-        const YIELDING: [&str; 3] = ["/plan", "/pr", "/review"];
+        /// People have had their own commands of these names for longer than we have. `/plan` is a gate, and stays ours.
+        const YIELDING: [&str; 2] = ["/pr", "/review"];
         let is_ours = !YIELDING.contains(&word)
             && self.commands().chain(["exit"]).any(|name| word.strip_prefix('/') == Some(name));
         match project::commands::expand(&self.places(), line).transpose() {
@@ -164,6 +164,7 @@ impl Console<'_> {
         let _ = self.view.refresh_roster();
         let (team, roster) = (&self.view.team, &self.view.roster);
         let sent = roster.check_member(to).and_then(|()| {
+            omissions::note_folder(team, to)?;
             inbox::send(team, to, &Message::new(kind, &Name::user(), content), Attempt::First)
         });
         match sent.map(|()| MemberView::why_queued(team, roster, to)) {

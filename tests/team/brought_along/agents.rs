@@ -20,6 +20,8 @@ fn tools_are_read_as_they_are_meant() {
     for (keys, offered, said) in [
         ("tools: *", &all[..], ""),
         ("tools: '*'\ncolor: red", &all, ""),
+        ("tools: ''", &[], ""),
+        ("disallowedTools: '*'", &[], ""),
         ("tools: Read Grep Bash(*)", &["bash", "read_file", "grep"], ""),
         ("tools:\n  - Read\n  - WebFetch", &["read_file"], "no tool here for WebFetch"),
         ("tools: Read, Bash(git log:*)", &["read_file"], "Bash(git log:*) is withheld"),
@@ -44,6 +46,10 @@ fn the_model_the_effort_and_the_body_are_used() {
 fn a_bad_file_is_a_warning_until_its_role_is_asked_for() {
     let project =
         Project::new(worker).with_files(&[(".claude/agents/qa.md", "---\nname: qa\ntools: Read\n")]);
+    project.write("../home/.claude/agents/qa.md", "---\nname: qa\n---\nDo anything.");
+    project.write(".claude/agents/vague.md", "---\ntools: All tools except Bash\n---\nLook.");
     has(&project.ok_in("", "run go"), "qa.md: its front matter has no closing");
-    has(&project.fails(2, "spawn alice --role qa"), "until its file is corrected");
+    for role in ["qa", "vague"] {
+        has(&project.fails(2, &format!("spawn alice --role {role}")), "until its file is corrected");
+    }
 }

@@ -99,3 +99,50 @@ fn an_edit_is_appended_with_the_next_goal() {
     has_in_order(&requests[1].news(), &["no longer holds: CLAUDE.md", "AGENTS.md has changed", "word-new"]);
     assert_eq!(requests[2].count("word-new"), 1);
 }
+
+#[test]
+fn no_other_file_of_a_repository_reaches_a_secret_without_trust() {
+    let project = Project::new(worker).without("TEAM_TRUST").with_files(&[
+        ("../home/private.md", "---\ndescription: word-private\n---\nword-private"),
+        (".env", "DB_PASSWORD=word-env"),
+        ("CLAUDE.md", "@.env"),
+    ]);
+    for link in ["skills/x/SKILL.md", "commands/go.md", "agents/qa.md"] {
+        let link = project.root.join(".claude").join(link);
+        std::fs::create_dir_all(link.parent().unwrap()).unwrap();
+        std::os::unix::fs::symlink(project.dir.join("home/private.md"), link).unwrap();
+    }
+    has(&project.fails(2, "run /go"), "team-lead trust");
+    assert_eq!(project.ok_in("", "run hello").matches("team-lead trust").count(), 4);
+    lacks(&project.server.last("lead").body.to_string(), "word-");
+    project.ok("trust");
+    project.ok("run /go");
+    has(&project.server.last("lead").news(), "word-private");
+}
+
+#[test]
+fn the_users_folder_is_where_the_goal_was_given() {
+    let project =
+        Project::new(worker).settings("").with_files(&[("a/AGENTS.md", "word-a"), ("b/AGENTS.md", "word-b")]);
+    project.ok_in("a", "up --detach");
+    project.ok_in("b", "send lead 'fix it here'");
+    project.settle();
+    has_in_order(project.server.last("lead").system(), &["word-b", "The user is in b/"]);
+    lacks(project.server.last("lead").system(), "word-a");
+}
+
+#[test]
+fn an_edit_to_a_nested_file_comes_with_the_next_goal_too() {
+    let project = Project::new(|request| steps(request.replies(), [read("My App/a").then(read("old/a"))]));
+    let project = project.with_files(&[
+        ("My App/AGENTS.md", "word-old"),
+        ("old/AGENTS.md", "word-gone"),
+        (".claude/rules/app.md", "---\npaths: [\"My App/**\"]\n---\nword-rule"),
+    ]);
+    project.ok("run one");
+    has_in_order(&project.told("lead").concat(), &["word-old", "word-rule", "word-gone"]);
+    project.write("My App/AGENTS.md", "word-new");
+    std::fs::remove_file(project.root.join("old/AGENTS.md")).unwrap();
+    project.ok("run two");
+    has_in_order(&project.server.last("lead").news(), &["no longer holds: old/AGENTS.md", "word-new"]);
+}

@@ -116,7 +116,7 @@ fn a_redirect_on_the_host_is_followed_and_the_rest_gets_one_sentence() {
 #[test]
 fn every_key_is_honoured_or_reported() {
     let servers = json!({"inputs": [1], "servers": {
-        "helped": {"url": "http://127.0.0.1:1/", "headersHelper": "true"},
+        "_helped": {"url": "http://127.0.0.1:1/", "headersHelper": "true"},
         "off": {"command": "true", "disabled": true},
         "socket": {"type": "ws", "url": "ws://127.0.0.1:1/"},
     }});

@@ -37,19 +37,24 @@ fn what_is_left_out_is_said_once_and_doctor_lists_everything() {
     let project = Project::new(worker).with_files(&[
         (".claude/settings.json", &settings.to_string()),
         (".cursorrules", "tabs"),
-        ("AGENTS.md", "rules"),
+        (".cursor/rules/a.mdc", "imported"),
+        (".cursor/rules/b.mdc", "forgotten"),
+        ("AGENTS.md", "rules @.cursor/rules/a.mdc"),
+        ("web/.mcp.json", "{}"),
         ("web/AGENTS.md", "web rules"),
         (".claude/commands/ship.md", "Ship it"),
         (".claude/agents/qa.md", "---\nname: qa\n---\nTest."),
         (".agents/skills/pdf/SKILL.md", "---\ndescription: PDFs\n---\nUse qpdf."),
     ]);
-    let left_out = ["its hooks do not run", "`deny` included", ".cursorrules: it is not read"];
+    let left_out =
+        ["its hooks do not run", "`deny` included", ".cursorrules: it is not read", "b.mdc: it is not"];
     let (first, second, doctor) = (project.run("run a"), project.run("run b"), project.run("doctor"));
     for omission in left_out {
         assert_eq!(first.stderr.matches(omission).count(), 1, "{}", first.stderr);
         lacks(&second.stderr, omission);
         has(&doctor.stdout, omission);
     }
+    has(&doctor.stdout, "web/.mcp.json: only the one");
     for loaded in ["web/AGENTS.md, with its folder", "/ship (", "qa (.claude/agents/qa.md)", "pdf (.agents"] {
         has(&doctor.stdout, loaded);
     }

@@ -115,8 +115,11 @@ fn a_plain_list_has_no_order_and_its_finished_items_are_no_work() {
         ["1 pending 解析 [2]", "2 completed lexer []", "3 pending [docs](a.md) []"]
     );
     assert_eq!(import("Title\n1. one\n2. two", "").0, ["1 pending one []", "2 pending two []"]);
-    assert_eq!(import("- [~] a\n- b\n- [ ] c ✅\n", "").0, ["1 pending a []", "2 completed c []"]);
-    assert_eq!(import("## Done\n- a\n## Next\n- b\n", "").0, ["1 completed a []", "2 pending b []"]);
+    assert_eq!(import("- [~] a\n- b\n- [ ] c ✅ DONE\n", "").0, ["1 pending a []", "2 completed c []"]);
+    assert_eq!(
+        import("Done\n====\n## March\n- a\n\n---\n# Next\n- b\n\n---\n", "").0,
+        ["1 completed a []", "2 pending b []"]
+    );
 }
 
 #[test]
@@ -125,4 +128,88 @@ fn a_state_that_may_mean_done_is_refused() {
     let project = Project::new(worker).with_files(&[("tasks.json", &plan.to_string())]);
     has(&project.fails(2, "task import tasks.json"), "task 2 has the status 'shipped?'");
     assert!(project.task(1).is_null());
+}
+
+#[test]
+fn an_empty_box_is_open_whatever_it_is_about_unless_it_is_struck_out() {
+    let plan = "- [ ] a shows ✅\n- [ ] b tab (Completed)\n- [ ] c state: CLOSED\n- [ ] ~~d~~ Removed\n- [-] e (SKIPPED)\n- [-] f deleted rows\n";
+    let (tasks, notes) = import(plan, "");
+    assert_eq!(
+        tasks,
+        [
+            "1 pending a []",
+            "2 pending b []",
+            "3 pending c []",
+            "4 cancelled ~~d~~ []",
+            "5 cancelled e []",
+            "6 pending f []"
+        ]
+    );
+    has(&notes, "may say that they are over (3 lines: 1, 2, 3)");
+    let project = Project::new(worker).with_files(&[("a.md", "- [ ] a\n  - [v] b\n")]);
+    has(&project.fails(2, "task import a.md"), "a.md:2: `[v]` is neither");
+}
+
+#[test]
+fn rules_fences_and_comments_neither_hide_a_task_nor_make_one() {
+    for plan in [
+        "---\n# Sprint\n- [ ] a\n---\n- [ ] b\n",
+        "---\ntags:\n- x\n---\n- a\n- b\n",
+        "- [ ] a\n\n---\n## Later\n<!--\n- [ ] no\n-->\n````\n```\n- [ ] no\n````\n- [ ] b\n\n---\n",
+        "- [ ] a\n  ```\nless indented\n  ```\n- [ ] b\n",
+        "- [ ] a\n  ```\n  never closed\n- [ ] b\n",
+        "- [ ] a\n<details>\n<!--\n- [ ] no\n-->\n```\n- [ ] no\n```\n</details>\n- [ ] b\n",
+        
+    ] {
+        let tasks: Vec<String> = import(plan, "").0.iter().map(|row| row.replace(" []", "")).collect();
+        assert_eq!(tasks, ["1 pending a", "2 pending b"], "{plan}");
+    }
+}
+
+#[test]
+fn spec_kit_keeps_a_dependency_on_a_neighbour_and_names_one_that_it_cannot() {
+    let (tasks, notes) =
+        import("- [ ] T001 [P] a (depends on T002)\n- [ ] T002 [P] b (depends on T099)\n", "");
+    assert_eq!(tasks, ["1 pending T001 [2]", "2 pending T002 []"]);
+    has(&notes, "does not wait for T099");
+    assert_eq!(
+        import("### T001: A\n- [ ] a\n### T002: B\n- [ ] b\n", "").0,
+        ["1 pending a []", "2 pending b [1]"]
+    );
+}
+
+#[test]
+fn what_is_blocked_or_put_off_is_neither_ready_nor_done() {
+    let issue = |id: &str, status: &str, links: &[(&str, &str)]| {
+        let links: Vec<Value> =
+            links.iter().map(|(kind, id)| json!({"depends_on_id": id, "type": kind})).collect();
+        let kind = if id.starts_with('E') { "epic" } else { "task" };
+        format!(
+            "{}\n",
+            json!({"id": id, "title": id, "status": status, "issue_type": kind, "dependencies": links})
+        )
+    };
+    let issues = [
+        issue("Einner", "open", &[("parent-child", "Eouter")]),
+        issue("Eouter", "open", &[("blocks", "first")]),
+        issue("leaf", "blocked", &[("parent-child", "Einner")]),
+        issue("first", "open", &[]),
+        issue("Eother", "open", &[]),
+        issue("shut", "closed", &[("parent-child", "Eother")]),
+        issue("later", "deferred", &[("parent-child", "Eother")]),
+        issue("stuck", "blocked", &[]),
+    ];
+    let (tasks, notes) = import(&issues.concat(), "");
+    let expected = [
+        "1 pending Einner [3,4]",
+        "2 pending Eouter [1,4]",
+        "3 pending leaf [4]",
+        "4 pending first []",
+        "5 cancelled Eother [6]",
+        "6 completed shut []",
+        "7 cancelled later []",
+        "8 cancelled stuck []",
+    ];
+    assert_eq!(tasks, expected);
+    has(&notes, "3 tasks: put off or blocked");
 }
