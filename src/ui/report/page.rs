@@ -111,14 +111,20 @@ pub async fn render(team: &Team, report: &Report) -> Result<String> {
         ),
         section(
             "Task graph",
-            has_tasks
-                .then(|| markup!("<div class=\"panel\">{}</div>", charts::graph(&report.tasks)))
-                .unwrap_or_default(),
+            if has_tasks {
+                markup!("<div class=\"panel\">{}</div>", charts::graph(&report.tasks))
+            } else {
+                Default::default()
+            },
         ),
         section("Cost", costs(report)),
         section(
             "Tasks",
-            has_tasks.then(|| markup!("{}<div id=\"tasks\">{}</div>", filter, cards)).unwrap_or_default(),
+            if has_tasks {
+                markup!("{}<div id=\"tasks\">{}</div>", filter, cards)
+            } else {
+                Default::default()
+            },
         ),
         section("Outside the tasks", members),
     ];

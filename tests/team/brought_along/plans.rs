@@ -159,7 +159,6 @@ fn rules_fences_and_comments_neither_hide_a_task_nor_make_one() {
         "- [ ] a\n  ```\nless indented\n  ```\n- [ ] b\n",
         "- [ ] a\n  ```\n  never closed\n- [ ] b\n",
         "- [ ] a\n<details>\n<!--\n- [ ] no\n-->\n```\n- [ ] no\n```\n</details>\n- [ ] b\n",
-        
     ] {
         let tasks: Vec<String> = import(plan, "").0.iter().map(|row| row.replace(" []", "")).collect();
         assert_eq!(tasks, ["1 pending a", "2 pending b"], "{plan}");
