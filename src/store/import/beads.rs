@@ -17,6 +17,10 @@ const FIELDS: [(&str, &str); 4] = [
     ("notes", "Notes: "),
 ];
 
+/// They put nothing in order.
+const PLAIN_LINKS: [&str; 6] =
+    ["related", "relates-to", "discovered-from", "replies-to", "duplicates", "supersedes"];
+
 fn field<'a>(issue: &'a Value, key: &str) -> &'a str {
     issue[key].as_str().unwrap_or_default()
 }
@@ -64,7 +68,8 @@ pub fn read(lines: &[Value]) -> Result<Plan> {
                 .unwrap_or(field(dependency, "id"));
             let kind =
                 dependency["type"].as_str().or(dependency["dependency_type"].as_str()).unwrap_or("blocks");
-            match (kind, indexes.get(other)) {
+            let kind = kind.trim().to_lowercase().replace('_', "-");
+            match (&*kind, indexes.get(other)) {
                 ("blocks" | "blocked-by" | "waits-for", Some(other)) => {
                     plan.tasks[index].blocked_by.push(id_at(*other))
                 }
@@ -74,6 +79,10 @@ pub fn read(lines: &[Value]) -> Result<Plan> {
                 ("blocks", None) if plan.is_open(index) => plan
                     .remarks
                     .push(format!("{} waits for {other}, which is not in the file", field(issue, "id"))),
+                _ if plan.is_open(index) && !PLAIN_LINKS.contains(&&*kind) => plan.remarks.push(format!(
+                    "{} does not wait for {other}, to which it has a link of the type '{kind}'",
+                    field(issue, "id")
+                )),
                 _ => {}
             }
         }

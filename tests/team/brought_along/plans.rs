@@ -93,7 +93,7 @@ fn beads_goes_by_priority_and_only_some_links_block() {
     let link = |kind: &str, id: &str| json!({"depends_on_id": id, "type": kind});
     let issues = [
         json!({"id": "b-1", "title": "Epic", "status": "open", "issue_type": "epic", "priority": 3}),
-        json!({"id": "b-2", "title": "Part", "status": "in_progress", "priority": 1, "dependencies": [link("parent-child", "b-1"), link("blocks", "b-3"), link("related", "b-5")]}),
+        json!({"id": "b-2", "title": "Part", "status": "in_progress", "priority": 1, "dependencies": [link("parent-child", "b-1"), link("Blocks", "b-3"), link("related", "b-5"), link("needs", "b-5")]}),
         json!({"id": "b-3", "title": "Bug", "status": "closed", "priority": 0, "updated_at": "2026-02-01"}),
         json!({"id": "b-3", "title": "Bug", "status": "open", "priority": 0, "updated_at": "2026-01-01"}),
         json!({"id": "b-4", "title": "Gone", "status": "tombstone"}),
@@ -104,7 +104,7 @@ fn beads_goes_by_priority_and_only_some_links_block() {
         tasks,
         ["1 completed Bug []", "2 pending Part [1]", "3 pending Epic [2]", "4 pending Idea []"]
     );
-    has(&notes, "2 lines left out");
+    super::has_in_order(&notes, &["2 lines left out", "b-2 does not wait for b-5"]);
 }
 
 #[test]
