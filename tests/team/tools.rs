@@ -143,7 +143,7 @@ fn a_subagent_has_a_fresh_context_and_cannot_start_another() {
     let helper = project.server.last("helper");
     assert_results(&helper.results(), &["no tool 'subagent'", "found-it"]);
     assert_eq!(helper.count("<inbox>"), 0);
-    assert_eq!(helper.tools().len(), 6);
+    assert_eq!(helper.tools().len(), 7);
     assert_eq!(project.json("cost")["members"][0]["requests"], 4);
 }
 
