@@ -43,6 +43,21 @@ impl Disk {
     }
 }
 
+/// The file that is cut short takes the last block, and a member whose journal then needs one waits
+/// for it. What is given back here never comes to the size of that file.
+fn keep_room_for_records(filler: &Mutex<Option<std::fs::File>>) {
+    let mut grants_left = 16;
+    await_that("the disk is emptied", || {
+        let filler = filler.lock().unwrap();
+        let Some(file) = &*filler else { return true };
+        if grants_left > 0 && rustix::fs::fstatvfs(file).unwrap().f_bavail == 0 {
+            file.set_len(file.metadata().unwrap().len() - 65_536).unwrap();
+            grants_left -= 1;
+        }
+        false
+    });
+}
+
 #[test]
 #[ignore = "needs user namespaces"]
 fn a_checkout_that_a_full_disk_cut_short_does_not_land() {
@@ -68,6 +83,7 @@ fn a_checkout_that_a_full_disk_cut_short_does_not_land() {
 
     // Until alice has tried one command, there is room for the team's records but not for bob's file.
     *filler.lock().unwrap() = Some(disk.fill(400_000));
+    std::thread::spawn(move || keep_room_for_records(&filler));
     project.land("three");
     assert_eq!(project.git(&format!("diff --name-only {whole} team/main")), "small");
 }
