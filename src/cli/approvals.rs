@@ -8,9 +8,23 @@ use super::output::{self, Format};
 use crate::config::Boss;
 use crate::store::Team;
 use crate::store::approvals::{self, Approval, ApprovalKind};
+use crate::team::asking;
+use crate::text;
 use crate::ui::style::{self, BOLD, DIM, span};
 
-pub fn run(team: &Team, format: Format) -> Result<()> {
+#[derive(clap::Args)]
+pub struct Approvals {
+    #[command(flatten)]
+    format: Format,
+    /// Take back every `approve --always`, and every answer about a host
+    #[arg(long)]
+    forget: bool,
+}
+
+pub fn run(team: &Team, Approvals { format, forget }: Approvals) -> Result<()> {
+    if forget {
+        asking::forget_grants(team)?;
+    }
     let queue = approvals::open(team)?;
     let requests: Vec<&Approval> = queue.state().open_for(Boss::User).collect();
     if format.json {
@@ -26,7 +40,10 @@ pub fn run(team: &Team, format: Format) -> Result<()> {
         };
         return output::json(&requests.iter().map(as_json).collect::<Vec<_>>());
     }
-    for Approval { id, member, kind, detail, .. } in &requests {
+    for Approval { id, member, kind, detail, grants, .. } in &requests {
+        let always = (*kind == ApprovalKind::Tool && !grants.is_empty()).then(|| {
+            span(format!("  `approve {id} --always` allows {}", text::join(grants, ", ")), DIM).into()
+        });
         let header = Line::from(vec![
             span(format!("{id}  "), BOLD),
             style::member(member.as_str()),
@@ -36,8 +53,12 @@ pub fn run(team: &Team, format: Format) -> Result<()> {
             &[header]
                 .into_iter()
                 .chain(detail.lines().map(|line| Line::raw(format!("  {line}"))))
+                .chain(always)
                 .collect::<Vec<_>>(),
         )?;
+    }
+    if let Some(granted) = text::unless_blank(text::join(queue.state().grants(), ", ")) {
+        output::say(format_args!("Always allowed: {granted}. `approvals --forget` ends that."))?;
     }
     output::say(if requests.is_empty() {
         "Nothing waits for you."

@@ -49,7 +49,9 @@ impl Demo {
             .env_remove("XDG_STATE_HOME")
             .env_remove("XDG_CONFIG_HOME");
         if !sandbox::is_available() {
-            text::warn("This kernel has no Landlock, so the script's few commands run unconfined.\n");
+            text::warn(
+                "There is no Landlock or bubblewrap here, so the script's few commands run unconfined.\n",
+            );
             run.args(["--permissions", "full"]);
         }
         signal::catch_stop(Duration::from_secs(20), Code::Interrupted as i32)?;

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use crate::cli::output;
 use crate::os::fs::write_error;
+use crate::os::sandbox::bubblewrap;
 use crate::store::Team;
 
 /// A file that marks a kind of project, and how such a project is tested.
@@ -39,5 +40,9 @@ pub fn run(team: &Team) -> Result<()> {
             "To have every task pass `{check}`, uncomment `check` there and run `team-lead trust`."
         ))?;
     }
-    Ok(())
+    let needs =
+        bubblewrap::check_isolation().map_or(" It needs bubblewrap; `team-lead doctor` says more.", |()| "");
+    output::say(format_args!(
+        "To keep your secrets from the agents, uncomment `permissions = \"strict\"`.{needs}"
+    ))
 }

@@ -160,11 +160,11 @@ enum Verb {
     Budget { usd: Usd },
     /// Show what waits for your approval
     #[command(after_help = "Example:\n  team-lead approvals")]
-    Approvals(output::Format),
-    /// Approve a plan, a tool call or a task under review
-    #[command(after_help = "Example:\n  team-lead approve 3fa9c1d2")]
-    Approve(approve::Answer),
-    /// Refuse a plan, a tool call or a task under review
+    Approvals(approvals::Approvals),
+    /// Approve a plan, a tool call, a host or a task under review
+    #[command(after_help = "Examples:\n  team-lead approve 3fa9c1d2\n  team-lead approve 3fa9c1d2 --always")]
+    Approve(approve::Approve),
+    /// Refuse a plan, a tool call, a host or a task under review
     #[command(after_help = "Example:\n  team-lead deny 3fa9c1d2 \"keep the old API\"")]
     Deny(approve::Answer),
     /// Answer a member's question
@@ -319,8 +319,8 @@ async fn dispatch(team: &Team, options: LeadOptions, verb: Option<Verb>) -> Resu
         Verb::Task(verb) => verb.run(team).await,
         Verb::Cost(cost) => cost.run(team),
         Verb::Budget { usd } => budget::run(team, usd),
-        Verb::Approvals(format) => approvals::run(team, format),
-        Verb::Approve(answer) => answer.approve(team),
+        Verb::Approvals(arguments) => approvals::run(team, arguments),
+        Verb::Approve(approve) => approve.run(team),
         Verb::Deny(answer) => answer.deny(team),
         Verb::Answer(answer) => answer.run(team),
         Verb::Diff(diff) => diff.run(team).await,

@@ -50,6 +50,9 @@ impl Spawn {
             Some(prompt) if !prompt.trim().is_empty() => Some(super::input::read_text(&[prompt])?),
             _ => None,
         };
+        if permissions == Some(Permissions::Strict) {
+            crate::team::profile::check_strict()?;
+        }
         let in_force = lead_for(team, model.as_deref()).await?;
         in_force.settings.resolve_model(
             model.as_deref().or(in_force.settings.profile(&name, &role).model.as_deref()),

@@ -64,6 +64,11 @@ pub fn load_untrusted(root: &Path, flags: &Flags) -> Result<Loaded> {
     merge(&mut table, read_toml(&root.join("team.toml"))?);
     let mut settings: Settings = table.try_into().map_err(invalid)?;
 
+    // A repository can hide more than the user does, but not less.
+    let also_hidden: Vec<_> =
+        users.hidden.iter().filter(|path| !settings.hidden.contains(path)).cloned().collect();
+    settings.hidden.extend(also_hidden);
+
     // What is left out is said as a lead starts.
     let (places, unsaid) = (Places::new(root, None), &mut Inventory::default());
     for (name, server) in mcp::read(&places, unsaid).map_err(invalid)? {
@@ -163,6 +168,9 @@ fn check(settings: &Settings) -> Result<(), String> {
         |path: &Path| path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
     if let Some(path) = settings.worktree.copy.iter().find(|path| !stays_inside(path)) {
         return Err(format!("worktree.copy names {}, which is not inside the project", path.display()));
+    }
+    if let Some(path) = settings.hidden.iter().find(|path| path.to_string_lossy().contains(['*', '?'])) {
+        return Err(format!("`hidden` takes files and folders, and no pattern such as {}", path.display()));
     }
     let mut names = std::collections::BTreeSet::new();
     for member in &settings.members {

@@ -4,6 +4,7 @@ mod built_in;
 mod endpoints;
 mod environment;
 mod keys;
+mod limits;
 mod load;
 
 mod model_names;
@@ -17,6 +18,7 @@ pub mod trust;
 pub use built_in::{BuiltIn, OPENROUTER};
 pub use environment::{launch_environment, state_dir, variable};
 pub use keys::{Header, Key, Keys};
+pub use limits::{Destination, Memory};
 pub use load::{Flags, Loaded, known_keys, load, load_untrusted};
 
 pub use model_names::claude_named;

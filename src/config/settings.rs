@@ -8,9 +8,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::Serialize;
 
-use crate::config::McpServer;
-use crate::config::Name;
-use crate::config::Provider;
+use crate::config::{Destination, McpServer, Memory, Name, Provider};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -26,6 +24,11 @@ pub struct Settings {
     pub permissions: Permissions,
     pub allow: Vec<String>,
     pub writable: Vec<PathBuf>,
+    pub hidden: Vec<PathBuf>,
+    /// `None` stands for the main package registries.
+    pub network: Option<Vec<Destination>>,
+    pub pass_env: Vec<String>,
+    pub memory: Option<Memory>,
     pub plan_approver: Boss,
     pub review: Option<Reviewer>,
     pub workspace: WorkspaceMode,
@@ -56,6 +59,10 @@ impl Default for Settings {
             permissions: Permissions::Sandbox,
             allow: Vec::new(),
             writable: Vec::new(),
+            hidden: Vec::new(),
+            network: None,
+            pass_env: Vec::new(),
+            memory: None,
             plan_approver: Boss::Lead,
             review: None,
             workspace: WorkspaceMode::Shared,
@@ -86,6 +93,17 @@ impl Settings {
         Some(format!(
             "no role '{role}' is defined, so it has no prompt and no limits. Did you mean '{nearest}'?"
         ))
+    }
+
+    /// Whether secrets are kept from a member with these permissions. One that may do less than the
+    /// rest of a strict team must not see more.
+    pub fn is_strict_for(&self, own: Permissions) -> bool {
+        own == Permissions::Strict || (own < Permissions::Strict && self.permissions == Permissions::Strict)
+    }
+
+    pub fn has_strict_member(&self) -> bool {
+        let own = self.roles.values().chain(&self.members).filter_map(|role| role.permissions);
+        own.chain([self.permissions]).any(|permissions| permissions == Permissions::Strict)
     }
 
     pub fn is_reviewing_role(&self, role: &str) -> bool {
@@ -159,6 +177,7 @@ fn covers(listed: &[String], tool: &str) -> bool {
 pub enum Permissions {
     ReadOnly,
     Ask,
+    Strict,
     Sandbox,
     Full,
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::config::environment::{state_dir, variable};
-use crate::config::{McpServer, ModelId, Role, Settings, invalid};
+use crate::config::{McpServer, ModelId, Permissions, Role, Settings, invalid};
 use crate::os::fs;
 use crate::os::fs::{Durability, MIB};
 use crate::text;
@@ -22,6 +22,12 @@ pub(super) fn sensitive(users: &Settings, merged: &Settings, model_is_users: boo
         }
         settings.allow.iter().for_each(|prefix| add("allow", serde_json::json!(prefix)));
         settings.writable.iter().for_each(|path| add("writable", path.to_string_lossy().into()));
+        settings.network.iter().flatten().for_each(|host| add("network", serde_json::json!(host)));
+        settings.pass_env.iter().for_each(|name| add("pass_env", serde_json::json!(name)));
+        // The narrower modes can read secrets.
+        if users.permissions == Permissions::Strict && settings.permissions < Permissions::Strict {
+            add("permissions", serde_json::json!(settings.permissions));
+        }
         for (hook, command) in &settings.hooks {
             add(
                 &format!("hooks.{}", serde_json::json!(hook).as_str().unwrap_or_default()),

@@ -6,7 +6,8 @@ use serde::Serialize;
 use crate::config::project::{Inventory, InventoryItem, Places, agents};
 use crate::config::{Flags, Key, Loaded, WorkspaceMode, trust};
 use crate::model::{Client, probe};
-use crate::os::sandbox;
+use crate::os::cgroup;
+use crate::os::sandbox::{bubblewrap, landlock};
 use crate::store::journal::Journal;
 use crate::store::roster::Roster;
 use crate::store::{Team, inbox};
@@ -47,6 +48,8 @@ pub async fn run(team: &Team, flags: &Flags) -> Result<Vec<Finding>> {
     let mut report = Checkup::default();
     let loaded = config::load_untrusted(team.root(), &flags.for_team(team.name()));
     let needs_git = loaded.as_ref().is_ok_and(|loaded| loaded.settings.workspace == WorkspaceMode::Worktree);
+    let is_strict = loaded.as_ref().is_ok_and(|loaded| loaded.settings.has_strict_member());
+    let limits_memory = loaded.as_ref().is_ok_and(|loaded| loaded.settings.memory.is_some());
     let keys = loaded.as_ref().map(|loaded| loaded.keys.clone()).unwrap_or_default();
     match loaded.and_then(|loaded| trusted(team, loaded)) {
         Ok(loaded) => {
@@ -80,6 +83,10 @@ pub async fn run(team: &Team, flags: &Flags) -> Result<Vec<Finding>> {
         check_git(team, needs_git).await,
     );
     report.add("landlock", Level::Warning, check_landlock());
+    report.add("bubblewrap", if is_strict { Level::Problem } else { Level::Warning }, check_bubblewrap());
+    if limits_memory {
+        report.add("memory", Level::Warning, check_cgroup());
+    }
     report.add("inotify", Level::Warning, check_inotify());
     report.add("filesystem", Level::Problem, check_filesystem(team));
     report.add("team files", Level::Problem, check_files(team));
@@ -212,15 +219,35 @@ async fn check_git(team: &Team, needs_git: bool) -> Result<String> {
 }
 
 fn check_landlock() -> Result<String> {
+    let instead = if bubblewrap::find().is_ok() {
+        "bubblewrap alone confines commands"
+    } else {
+        "every command asks first"
+    };
     ensure!(
-        sandbox::is_available(),
-        "not available, so every command asks first. Use Linux 6.2 or later with landlock in its lsm= list"
+        landlock::is_available(),
+        "not available, so {instead}. Linux 6.2 or later has it, with landlock in its lsm= list"
     );
     ensure!(
-        sandbox::can_confine_signals(),
+        landlock::can_confine_signals(),
         "confines writes, but commands can signal other processes. Linux 6.12 confines those too"
     );
     Ok("confines writes and signals".into())
+}
+
+fn check_bubblewrap() -> Result<String> {
+    const GUARDS: &str = "the team's files, team.toml and .env";
+    bubblewrap::find().with_context(|| format!("a shell can delete {GUARDS}, and `strict` cannot start"))?;
+    bubblewrap::check_isolation().with_context(|| format!("guards {GUARDS}, but `strict` cannot start"))?;
+    Ok(format!("guards {GUARDS}, and can enforce `strict`"))
+}
+
+fn check_cgroup() -> Result<String> {
+    ensure!(
+        cgroup::is_available(),
+        "no cgroup is delegated to you, so each process has the limit to itself. Start the team with `systemd-run --user --scope -p Delegate=yes`"
+    );
+    Ok("each command gets a cgroup with the limit".into())
 }
 
 fn check_inotify() -> Result<String> {

@@ -3,6 +3,7 @@
 pub mod background;
 pub mod by_hand;
 pub mod checkup;
+mod doubts;
 pub mod options;
 pub mod running;
 pub mod shipment;
@@ -17,9 +18,9 @@ use anyhow::{Result, anyhow};
 use options::LeadOptions;
 
 use crate::config::project::{Places, agents};
-use crate::config::{Flags, Keys, Loaded, ModelId, Name, Permissions, Settings, WorkspaceMode};
+use crate::config::{Flags, Keys, Loaded, ModelId, Name, Settings, WorkspaceMode};
 use crate::model::{Client, probe};
-use crate::os::{children, fs, signal};
+use crate::os::{children, signal};
 use crate::store::ledger::LedgerRecord;
 use crate::store::member_lock::MemberLock;
 use crate::store::roster::{Roster, RosterEntry};
@@ -28,8 +29,8 @@ use crate::store::{Team, approvals, board, events, ledger, member_lock, users_fo
 use crate::supervisor::{Hooks, LEAVING_TIME, Launcher, Settling};
 use crate::team::folders::Folders;
 use crate::team::worktrees::Worktrees;
-use crate::team::{goals, omissions, spawn};
-use crate::workspace::{Bounds, Shell};
+use crate::team::{goals, omissions, profile, spawn};
+use crate::workspace::Shell;
 use crate::{agent, config, os, supervisor, text, tools};
 
 pub fn is_running(team: &Team) -> bool {
@@ -69,6 +70,9 @@ pub async fn prepare(team: &Team, flags: &Flags, has_goal: bool) -> Result<Loade
         }
     }
     supervisor::find_teammate()?;
+    if settings.has_strict_member() {
+        profile::check_strict()?;
+    }
     let (roster, reviewing) = (Roster::read(team)?, settings.review.clone().map(String::from));
     let declared = settings.members.iter().filter_map(|member| member.role.as_deref());
     let in_use =
@@ -148,22 +152,7 @@ impl PreparedLead {
         let places = if goes_on { users_folder::places(team) } else { Places::of_this_process(team.root()) };
         omissions::take_in_setup(team, &places, keys)?;
         spawn::add_declared_members(team, settings, &options.flags)?;
-        let declared =
-            settings.members.iter().filter_map(|member| settings.doubt_about_role(member.role.as_ref()?));
-        declared.for_each(|doubt| events::warn(team, &Name::lead(), doubt));
-        for path in settings.writable.iter().filter(|path| !Bounds::expand(team.root(), path).exists()) {
-            let problem = format!(
-                "`writable` names {}, which commands cannot write until you create it",
-                path.display()
-            );
-            events::warn(team, &Name::lead(), problem);
-        }
-        if settings.permissions != Permissions::Full
-            && fs::resolve(team.state_dir()).is_ok_and(|dir| dir.starts_with(team.root()))
-        {
-            let problem = "approvals and limits are kept inside this project, where commands can change them. Set XDG_STATE_HOME to a folder outside it";
-            events::warn(team, &Name::lead(), problem);
-        }
+        doubts::about(team, settings).into_iter().for_each(|doubt| events::warn(team, &Name::lead(), doubt));
         Ok(Self { team: team.clone(), loaded, lock })
     }
 

@@ -48,6 +48,7 @@ impl Member {
             extra: self.settings.writable.clone(),
             git: worktree.map_or_else(enclosing, |worktree| vec![worktree.top().to_owned()]),
             protected: self.team.protected(),
+            secrecy: self.secrecy(),
         }
     }
 
@@ -117,9 +118,11 @@ impl Member {
         worktree: &Worktree,
         work: impl AsyncFnOnce(&mut OpenWorktree) -> Result<T>,
     ) -> Result<T> {
+        // Hooks may download what they need.
+        self.open_network()?;
         let opening = Opening {
             shell: &self.shell,
-            confinement: self.upkeep_confinement(),
+            confinement: self.bounds().confinement_of_git(self.upkeep_permissions()),
             is_in_use: self.jobs.is_any_running(),
             tell: &|set_aside| worktrees.tell(set_aside),
         };
@@ -127,8 +130,8 @@ impl Member {
     }
 
     /// Even a member that only reads needs its checkout kept current.
-    fn upkeep_confinement(&self) -> Confinement {
-        self.bounds().confinement(self.base_permissions().max(Permissions::Sandbox))
+    fn upkeep_permissions(&self) -> Permissions {
+        self.base_permissions().max(Permissions::Sandbox)
     }
 
     async fn go_to(
@@ -174,11 +177,12 @@ impl Member {
 
     async fn set_up(&self, worktree: &Worktree, open: &mut OpenWorktree<'_>) -> Result<()> {
         open.link()?;
-        let confinement = &self.upkeep_confinement();
         if !open.is_set_up() {
             open.furnish(&self.settings.worktree.copy).await?;
             if let Some(script) = &self.settings.worktree.setup {
                 let mut output = self.capture(&ActionId("setup".into()));
+                let confinement = &self.confinement(self.upkeep_permissions())?;
+                let hints = self.hints(confinement)?;
                 let command = ShellCommand {
                     script,
                     dir: &worktree.dir(),
@@ -187,17 +191,19 @@ impl Member {
                 };
                 let end = open.shell().run(&command, |bytes| output.push(bytes)).await?;
                 if end != CommandEnd::Code(0) {
+                    let output = output.finish();
                     return Err(invalid(format!(
-                        "worktree.setup `{script}` failed ({end}). Correct it in team.toml:\n{}",
-                        output.finish()
+                        "worktree.setup `{script}` failed ({end}). Correct it in team.toml:\n{output}{}",
+                        hints.after(&output, end).for_model
                     )));
                 }
             }
             open.finish_set_up().await?;
         }
         if !self.checkout.is_prepared.get() {
-            if *confinement == Confinement::Unavailable {
-                self.warn("this kernel has no Landlock, so git's hooks do not run as work lands. permissions = \"full\" runs them");
+            let confinement = &self.bounds().confinement_of_git(self.upkeep_permissions());
+            if confinement.is_unavailable() {
+                self.warn("there is no Landlock or bubblewrap here, so git's hooks do not run as work lands. permissions = \"full\" runs them");
             }
             self.redirect_to(worktree, confinement).await?;
             self.checkout.is_prepared.set(true);

@@ -31,7 +31,7 @@ impl Member {
         }
         if let Some(script) = team_check {
             // The user wrote this one and has trusted it, so it needs no asking if it can be confined.
-            let confinement = match self.bounds().confinement(self.permissions()?) {
+            let confinement = match self.confinement(self.permissions()?)? {
                 Confinement::Unavailable if task.is_some() => self.permit_command(action, script).await?,
                 confinement => confinement,
             };
@@ -53,10 +53,11 @@ impl Member {
             let mut output = self.capture(&action.part("check"));
             let command = ShellCommand { script, dir, confinement, timeout: self.settings.check_timeout.0 };
             self.snapshot_before(Activity::Command, script).await;
-            let began = Timestamp::now();
+            let (began, hints) = (Timestamp::now(), self.hints(confinement)?);
             let end = host.run(&command, |bytes| output.push(bytes)).await?;
             let (output, passed) = (output.finish(), end == CommandEnd::Code(0));
-            let complaint = format!("`{script}` failed ({end}):\n{output}");
+            let hint = if passed { String::new() } else { self.explain(&hints, &output, end) };
+            let complaint = format!("`{script}` failed ({end}):\n{output}{hint}");
             let (member, task) = (self.name().clone(), task.map(|task| task.id));
             let run =
                 CheckRun { member, task, command: self.shell.keys.redact(script), began, passed, output };

@@ -110,16 +110,18 @@ impl Member {
         let confinement = self.permit_command(action, script).await?;
         let id = self.state().protocol.last_job + 1;
         self.snapshot_before(Activity::Job(id), script).await;
+        let hints = self.hints(&confinement)?;
         let running = self.shell.start_piped(command, &confinement)?;
 
         let (team, name) = (self.team.clone(), self.name().clone());
         let notice = self.job_notice(id, kind);
         let title = text::one_line(script, 100);
         let heading = format!("Job {id} ({title})");
-        let report = async move |end: Option<CommandEnd>, output| {
+        let report = async move |end: Option<CommandEnd>, output: String| {
+            let hint = end.map(|end| hints.after(&output, end).for_model).unwrap_or_default();
             let end =
                 end.map_or("stopped, because its task is no longer yours".into(), |end| end.to_string());
-            let message = notice(format!("{heading} ended: {end}.\n{output}"));
+            let message = notice(format!("{heading} ended: {end}.\n{output}{hint}"));
             // The team does not settle until this is delivered, so a full disk is waited out.
             while inbox::send(&team, &name, &message, Attempt::First).is_err() {
                 tokio::time::sleep(Duration::from_secs(1)).await;

@@ -14,7 +14,7 @@ use super::Member;
 use super::mcp_client::Connection;
 use crate::config::McpServer;
 use crate::model::ToolSpec;
-use crate::os::sandbox::Confinement;
+
 use crate::store::ids::ActionId;
 use crate::store::journal::Effect;
 use crate::text;
@@ -159,10 +159,10 @@ impl Member {
             return Connection::over_http(server, url).await;
         }
         let dir = self.workspace().await?;
-        let confinement = self.bounds().confinement(self.base_permissions());
-        if confinement == Confinement::Unavailable {
+        let confinement = self.confinement(self.base_permissions())?;
+        if confinement.is_unavailable() {
             self.warn(format_args!(
-                "this kernel has no Landlock, so the MCP server '{name}' runs unconfined"
+                "there is no Landlock or bubblewrap here, so the MCP server '{name}' runs unconfined"
             ));
         }
         let log = self.team.member_dir(self.name()).join(format!("mcp-{}.log", sanitize(name)));

@@ -5,12 +5,15 @@ mod board;
 pub mod changes;
 mod checkout;
 mod checks;
+mod command_line;
+mod hints;
 mod images;
 pub mod jobs;
 pub mod landing;
 pub mod mailbox;
 pub mod mcp;
 mod mcp_client;
+mod network;
 pub mod permissions;
 mod questions;
 mod review;
@@ -28,6 +31,7 @@ use checkout::Checkout;
 use jobs::Jobs;
 use mailbox::Mailbox;
 use mcp::McpServers;
+use network::OwnNetwork;
 use snapshots::SnapshotMemory;
 
 use crate::config::{Keys, Name, Role, Settings, TeamName};
@@ -45,6 +49,7 @@ use crate::team::next_step::Step;
 use crate::team::{exit, folders, next_step, profile};
 use crate::text;
 use crate::text::Digest;
+use crate::workspace::sandbox::proxy;
 use crate::workspace::{Capture, Shell};
 
 const MAX_OUTPUT_BYTES: usize = 30_000;
@@ -75,6 +80,7 @@ pub struct Member {
     pub jobs: Jobs,
     checkout: Checkout,
     mcp: McpServers,
+    network: OwnNetwork,
     snapshots: SnapshotMemory,
     stop: StopSignal,
     warned: RefCell<Vec<Digest>>,
@@ -93,7 +99,13 @@ impl Member {
         if let Ok(model) = settings.resolve_model(profile.model.as_deref(), &keys) {
             keys.withhold_key_of(&model.provider);
         }
-        let shell = Shell::of_member(name.clone(), keys, team.temp_dir(name), lock.commands.try_clone()?);
+        let mut shell = Shell::of_member(name.clone(), keys, team.temp_dir(name), lock.commands.try_clone()?);
+        shell.memory = settings.memory;
+        if settings.is_strict_for(profile.permissions.unwrap_or(settings.permissions)) {
+            profile::check_strict()?;
+            shell.keep_secrets(&settings.pass_env);
+            proxy::variables().into_iter().for_each(|(name, value)| shell.set_variable(name, value));
+        }
         shell.set_variable("TEAM_SLOT", entry.slot.saturating_add(team.first_slot()).to_string());
         shell.set_variable(TeamName::VARIABLE, team.name().to_string());
         Ok(Self {
@@ -110,6 +122,7 @@ impl Member {
             jobs: Jobs::default(),
             checkout: Checkout::default(),
             mcp: McpServers::default(),
+            network: OwnNetwork::default(),
             snapshots: SnapshotMemory::default(),
             stop: StopSignal::listen()?,
             warned: RefCell::default(),

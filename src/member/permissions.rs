@@ -5,12 +5,13 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 
 use super::Member;
+use super::command_line::{self, SimpleCommand};
 use crate::config::{Boss, Permissions};
 use crate::os::sandbox;
 use crate::os::sandbox::Confinement;
 use crate::os::watch::Watch;
 use crate::store::approvals;
-use crate::store::approvals::{Approval, ApprovalKind};
+use crate::store::approvals::{Approval, ApprovalKind, Grant};
 use crate::store::ids::{ActionId, RequestId};
 use crate::store::journal::{Effect, Record, Waiting};
 use crate::team::asking;
@@ -62,7 +63,7 @@ impl Member {
             _ if self.awaits_approval() => true,
             Permissions::Ask => true,
             Permissions::Full => false,
-            Permissions::ReadOnly | Permissions::Sandbox => !sandbox::is_available(),
+            Permissions::ReadOnly | Permissions::Strict | Permissions::Sandbox => !sandbox::is_available(),
         }
     }
 
@@ -71,20 +72,41 @@ impl Member {
         bail!("your permissions are read-only")
     }
 
+    pub(super) fn confinement(&self, permissions: Permissions) -> Result<Confinement> {
+        self.open_network()?;
+        Ok(self.bounds().confinement(permissions))
+    }
+
     /// Lets a command that a model wrote run, after asking if need be.
     pub async fn permit_command(&self, action: &ActionId, command: &str) -> Result<Confinement> {
         let permissions = self.permissions()?;
-        let confinement = self.bounds().confinement(permissions);
-        let cannot_confine = confinement == Confinement::Unavailable;
+        let confinement = self.confinement(permissions)?;
+        let cannot_confine = confinement.is_unavailable();
         if cannot_confine {
-            self.warn("this kernel has no Landlock (Linux 6.2 or later), so commands cannot be confined and each one asks first. permissions = \"full\" runs them unasked");
+            self.warn("there is no Landlock (Linux 6.2 or later) or bubblewrap here, so commands cannot be confined and each one asks first. Install bubblewrap; permissions = \"full\" runs them unasked");
         }
-        let is_listed = permissions != Permissions::ReadOnly && is_allowed(command, &self.settings.allow);
-        let needs_asking = (cannot_confine || permissions == Permissions::Ask) && !is_listed;
-        if needs_asking || self.awaits_permission() {
-            self.ask_user(action, format!("run: {command}")).await?;
+        if !cannot_confine && permissions != Permissions::Ask && !self.awaits_permission() {
+            return Ok(confinement);
         }
-        Ok(confinement)
+        let (parts, queue) = (command_line::split(command), approvals::open(&self.team)?);
+        let is_listed = |part: &SimpleCommand| {
+            let mut prefixes = self.settings.allow.iter().chain(queue.state().granted_prefixes());
+            permissions != Permissions::ReadOnly && prefixes.any(|prefix| part.starts_with(prefix))
+        };
+        let is_unknown = |part: &&SimpleCommand| !is_listed(part) && (cannot_confine || !part.only_looks());
+        let unknown = parts.iter().flatten().filter(is_unknown);
+        let grants: Vec<Grant> =
+            unknown.map(|part| Grant::Prefix(self.shell.keys.redact(&part.prefix()))).collect();
+        match &parts {
+            Some(parts) if grants.is_empty() && !self.awaits_permission() => {
+                if parts.iter().any(is_listed) {
+                    Ok(confinement)
+                } else {
+                    self.confinement(Permissions::ReadOnly)
+                }
+            }
+            _ => self.ask_user(action, format!("run: {command}"), grants).await.map(|()| confinement),
+        }
     }
 
     /// Lets a file tool write `real`. `change` is what the user is shown if they have to be asked.
@@ -98,14 +120,19 @@ impl Member {
         if permissions == Permissions::ReadOnly {
             return self.refuse_change();
         }
-        if let Err(refusal) = self.bounds().check(real, permissions) {
+        if let Err(refusal) = self.bounds().check_write(real, permissions) {
             self.warn(format_args!("a write was refused: {refusal}"));
             return Err(refusal);
         }
-        if permissions == Permissions::Ask || self.awaits_permission() {
-            self.ask_user(action, format!("write {}\n{}", real.display(), change())).await?;
+        if self.awaits_permission() || (permissions == Permissions::Ask && !self.has_grant(&Grant::Edits)?) {
+            self.ask_user(action, format!("write {}\n{}", real.display(), change()), vec![Grant::Edits])
+                .await?;
         }
         Ok(())
+    }
+
+    fn has_grant(&self, grant: &Grant) -> Result<bool> {
+        Ok(approvals::open(&self.team)?.state().grants().contains(grant))
     }
 
     /// Lets an MCP tool run. What it does is out of our sight, so only its own word says that it just reads.
@@ -117,14 +144,14 @@ impl Member {
     ) -> Result<()> {
         match self.permissions()? {
             Permissions::ReadOnly if !only_reads => self.refuse_change(),
-            Permissions::Ask => self.ask_user(action, description).await,
-            _ if self.awaits_permission() => self.ask_user(action, description).await,
+            Permissions::Ask => self.ask_user(action, description, Vec::new()).await,
+            _ if self.awaits_permission() => self.ask_user(action, description, Vec::new()).await,
             _ => Ok(()),
         }
     }
 
     /// Waits for the user's verdict, at no cost. After a restart it finds its request still there.
-    async fn ask_user(&self, action: &ActionId, detail: String) -> Result<()> {
+    async fn ask_user(&self, action: &ActionId, detail: String, grants: Vec<Grant>) -> Result<()> {
         // Cutting it short would have the user approve what they cannot see.
         anyhow::ensure!(
             detail.len() <= 256 << 10,
@@ -139,6 +166,7 @@ impl Member {
             detail: self.shell.keys.redact(&detail),
             options: Vec::new(),
             approver: Boss::User,
+            grants,
             review: None,
             verdict: None,
         };
@@ -154,37 +182,6 @@ impl Member {
         match queue.state().find(&id).and_then(|request| request.verdict.as_ref()) {
             Some(verdict) if verdict.approve => self.sync(),
             verdict => bail!("the user denied this. {}", verdict.map_or("", |verdict| &verdict.feedback)),
-        }
-    }
-}
-
-/// A prefix matches whole words, and only in a command that the shell will take as plain words.
-fn is_allowed(command: &str, prefixes: &[String]) -> bool {
-    let is_plain = command.chars().all(|c| c.is_alphanumeric() || " _-./:=,+@%".contains(c));
-    let words: Vec<&str> = command.split_whitespace().collect();
-    let starts_with = |prefix: &String| {
-        !prefix.trim().is_empty() && words.starts_with(&prefix.split_whitespace().collect::<Vec<_>>())
-    };
-    is_plain && prefixes.iter().any(starts_with)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn an_allowed_prefix_matches_only_plain_words() {
-        let allowed = |command| super::is_allowed(command, &["git status".into(), String::new()]);
-        assert!(allowed("git status") && allowed("git  status --short src/"));
-        for command in [
-            "git statusx",
-            "git",
-            "ls",
-            "git status; rm x",
-            "git status\nrm x",
-            "git status $(x)",
-            "git status > x",
-            "git status `x`",
-        ] {
-            assert!(!allowed(command), "{command}");
         }
     }
 }

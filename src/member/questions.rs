@@ -32,6 +32,7 @@ impl Member {
             detail: redact(question) + &numbered,
             options,
             approver: Boss::User,
+            grants: Vec::new(),
             review: None,
             verdict: None,
         };

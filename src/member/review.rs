@@ -75,6 +75,7 @@ impl Member {
             detail: self.shell.keys.redact(&submission.describe(&whole)),
             options: Vec::new(),
             approver: if reviewer.is_user() { Boss::User } else { Boss::Lead },
+            grants: Vec::new(),
             review: Some(ReviewRequest {
                 task: submission.task.id,
                 reviewer,

@@ -270,7 +270,7 @@ impl Member {
     }
 
     pub fn git_reader<'a>(&'a self, root: &'a Path) -> GitReader<'a> {
-        let confinement = self.bounds().confinement(Permissions::ReadOnly);
+        let confinement = self.bounds().confinement_of_git(Permissions::ReadOnly);
         GitReader { shell: &self.shell, root, confinement }
     }
 }

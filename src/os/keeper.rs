@@ -3,6 +3,9 @@
 //! It is a subreaper, so every descendant comes to it in the end, `setsid` or not. It holds the
 //! read end of a pipe from the member. When the command exits, or the pipe closes because the
 //! member let go or died, it kills its children until it has none.
+//!
+//! With bubblewrap there are two. bubblewrap cannot start under Landlock, and gives a command no
+//! grace, so the inner keeper sees to both. The outer one ends whatever a kill leaves of the rest.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -10,6 +13,7 @@ use std::io::{self, PipeWriter, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
 use std::process::{Child, Command, ExitCode};
 use std::time::Duration;
 
@@ -21,21 +25,26 @@ use serde::{Deserialize, Serialize};
 
 use super::children::{self, KEEPER_NAME};
 use super::process::{self, Pid};
-use super::sandbox::Confinement;
-use super::signal;
+use super::sandbox::bubblewrap::{self, Wrapper};
+use super::sandbox::{Confinement, Rules, landlock, network};
+use super::{cgroup, signal};
 use crate::text;
 
 /// Long enough for git to remove its lock files.
 const TERM_GRACE: Duration = Duration::from_millis(200);
 const ORDERS_VARIABLE: &str = "TEAM_KEEPER_ORDERS";
+const MEMORY_VARIABLE: &str = "TEAM_KEEPER_MEMORY";
 /// The shell's code for a command that could not be run.
 pub const CANNOT_RUN: u8 = 126;
 
 #[derive(Serialize, Deserialize)]
 struct Orders {
     lifeline: RawFd,
-    locks: Vec<RawFd>,
-    confinement: Confinement,
+    /// Open until the end, and kept from the command.
+    held: Vec<RawFd>,
+    /// Namespaces to join.
+    network: Vec<RawFd>,
+    rules: Option<Rules>,
 }
 
 /// A command that runs `program` under a keeper. Add arguments to it, then [`spawn`] it.
@@ -43,6 +52,11 @@ pub fn command(program: &str) -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0(KEEPER_NAME).arg(program);
     command
+}
+
+/// For a command that [`command`] made.
+pub fn limit_memory(command: &mut Command, bytes: u64) {
+    command.env(MEMORY_VARIABLE, bytes.to_string());
 }
 
 /// The program lives until the returned pipe is closed. `locks` stay held until the last of its
@@ -53,62 +67,122 @@ pub fn spawn(
     locks: &[BorrowedFd],
 ) -> io::Result<(Child, PipeWriter)> {
     let (lifeline, member_end) = io::pipe()?;
+    let namespace = confinement.rules().and_then(|rules| rules.isolation.as_ref()?.network.as_ref());
+    let network: Vec<BorrowedFd> = namespace.iter().flat_map(|own| &own.files).map(AsFd::as_fd).collect();
     let orders = Orders {
         lifeline: lifeline.as_raw_fd(),
-        locks: locks.iter().map(AsRawFd::as_raw_fd).collect(),
-        confinement: confinement.clone(),
+        held: locks.iter().map(AsRawFd::as_raw_fd).collect(),
+        network: network.iter().map(AsRawFd::as_raw_fd).collect(),
+        rules: confinement.rules().cloned(),
     };
     command.env(ORDERS_VARIABLE, serde_json::to_string(&orders)?);
-    let child = children::spawn(&mut command, &[locks, &[lifeline.as_fd()]].concat())?;
+    let child = children::spawn(&mut command, &[locks, &network, &[lifeline.as_fd()]].concat())?;
     Ok((child, member_end))
 }
 
-/// Runs the keeper, if that is what this process was started as.
+/// Runs the keeper or the network's helper, if that is what this process was started as.
 pub fn run_if_asked() -> Option<ExitCode> {
     let mut arguments = std::env::args_os();
-    (arguments.next()? == KEEPER_NAME).then(|| {
-        ExitCode::from(keep(arguments).unwrap_or_else(|error| {
-            text::warn(format_args!("{error:#}"));
-            CANNOT_RUN
-        }))
-    })
+    let mut name = arguments.next()?;
+    // An old bubblewrap cannot set the first argument.
+    if name.to_str()?.starts_with(bubblewrap::OWN_PROGRAM_DIR) {
+        name = arguments.next()?;
+    }
+    let code = match name.to_str()? {
+        KEEPER_NAME => keep(arguments),
+        network::HELPER_NAME => network::hand_over().map(|()| 0),
+        _ => return None,
+    };
+    Some(ExitCode::from(code.unwrap_or_else(|error| {
+        text::warn(format_args!("{error:#}"));
+        CANNOT_RUN
+    })))
 }
 
 fn keep(mut arguments: impl Iterator<Item = OsString>) -> Result<u8> {
     process::set_name(KEEPER_NAME);
     let orders: Orders = serde_json::from_str(&std::env::var(ORDERS_VARIABLE)?)?;
     let lifeline = inherit(orders.lifeline)?;
-    let _locks = orders.locks.into_iter().map(inherit).collect::<Result<Vec<_>>>()?;
+    let mut held = orders.held.into_iter().map(inherit).collect::<Result<Vec<_>>>()?;
+    let namespaces = orders.network.into_iter().map(inherit).collect::<Result<Vec<_>>>()?;
     children::become_subreaper()?;
     // Even a frozen keeper has to notice that its member died.
     nix::sys::prctl::set_pdeathsig(SIGCONT)?;
 
-    let program = arguments.next().context("the keeper was given no program")?;
-    let mut command = Command::new(&program);
-    command.args(arguments).env_remove(ORDERS_VARIABLE).process_group(0);
-    if let Confinement::WritesOnlyTo(writable) = &orders.confinement {
-        super::sandbox::confine(&mut command, writable)?;
+    let mut rules = orders.rules;
+    let wrapping = rules.as_mut().and_then(|rules| rules.bubblewrap.take()).zip(rules.as_ref());
+    let mut command = match &wrapping {
+        Some((program, rules)) => inner_keeper(program, rules, &lifeline, !namespaces.is_empty(), &mut held)?,
+        None => {
+            let mut command = Command::new(arguments.next().context("the keeper was given no program")?);
+            command.env_remove(ORDERS_VARIABLE);
+            command
+        }
+    };
+    command.args(arguments).env_remove(MEMORY_VARIABLE).process_group(0);
+    let memory = std::env::var(MEMORY_VARIABLE).ok().and_then(|bytes| bytes.parse().ok());
+    let cgroup = memory.and_then(|bytes| cgroup::limit(&mut command, bytes));
+    if !namespaces.is_empty() {
+        network::join(&mut command, namespaces);
+    }
+    if let (Some(rules), None) = (&rules, &wrapping) {
+        landlock::confine(&mut command, rules)?;
     }
     let exits = signal::child_exits()?;
-    let mut child = command.spawn().with_context(|| format!("cannot run {}", program.display()))?;
+    let mut child =
+        command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))?;
 
     reap_orphans_until_end(Pid::of(&child), &lifeline, &exits)?;
     let abandoned = child.try_wait()?.is_none();
     if abandoned {
-        let _ = killpg(nix::unistd::Pid::from_raw(Pid::of(&child).0), SIGTERM);
-        if !Pid::of(&child).handle().is_some_and(|handle| handle.exits_within(TERM_GRACE)) {
+        // The inner keeper has seen the pipe close too, and is giving the command its grace.
+        let grace = if wrapping.is_some() { 2 * TERM_GRACE } else { TERM_GRACE };
+        if wrapping.is_none() {
+            let _ = killpg(nix::unistd::Pid::from_raw(Pid::of(&child).0), SIGTERM);
+        }
+        if !Pid::of(&child).handle().is_some_and(|handle| handle.exits_within(grace)) {
             child.kill()?;
         }
     }
     let status = child.wait()?;
     let ended = end_descendants();
-    if ended > 0 && !abandoned {
+    if let Some(bytes) = memory.filter(|_| cgroup.is_some_and(|cgroup| cgroup.has_killed())) {
+        text::warn(format_args!(
+            "[Killed at the limit of {} MiB of memory for a command. Do less at once; only the user can raise `memory`.]",
+            bytes >> 20
+        ));
+    } else if ended > 0 && !abandoned && wrapping.is_none() {
         text::warn(format_args!(
             "[Ended {ended} left running by the command. Use background_run for what must stay.]",
             ended = if ended == 1 { "1 process".into() } else { format!("{ended} processes") },
         ));
     }
     Ok(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8)
+}
+
+/// bubblewrap, with a second keeper in it that still needs its program. What they inherit joins `held`.
+fn inner_keeper(
+    program: &Path,
+    rules: &Rules,
+    lifeline: &File,
+    has_network: bool,
+    held: &mut Vec<File>,
+) -> Result<Command> {
+    let Wrapper { mut command, files } = Wrapper::new(program, rules, has_network)?;
+    let (own_program, own_path) = bubblewrap::own_program()?;
+    let orders = Orders {
+        lifeline: lifeline.as_raw_fd(),
+        held: vec![own_program.as_raw_fd()],
+        network: Vec::new(),
+        rules: landlock::is_available().then(|| rules.clone()),
+    };
+    command.env(ORDERS_VARIABLE, serde_json::to_string(&orders)?);
+    command.arg("--chdir").arg(std::env::current_dir()?).args(["--", &own_path, KEEPER_NAME]);
+    for file in files.iter().chain([&own_program, lifeline]) {
+        fcntl(file, FcntlArg::F_SETFD(FdFlag::empty()))?;
+    }
+    held.extend(files.into_iter().chain([own_program]));
+    Ok(command)
 }
 
 /// Returns when the command has exited or the member has let go. A daemon that the command stops

@@ -1,6 +1,7 @@
 //! System calls, and all `unsafe`.
 #![allow(unsafe_code)]
 
+pub mod cgroup;
 pub mod children;
 pub mod clock;
 pub mod crash;

@@ -104,16 +104,23 @@ fn system_name() -> String {
 
 fn sandbox_rule(member: &Member) -> String {
     let extra: String = member.settings.writable.iter().map(|path| format!(", {}", path.display())).collect();
-    let usual = format!(
-        "you read anything and use the network, and write only to that folder, $TMPDIR, package caches{extra}."
-    );
+    let reach = match member.is_strict() {
+        true => {
+            "you read anything but secrets, such as .env and ~/.ssh. Your network is your own, and its only way out is a \
+                 proxy for the hosts that the user allows. You write only to"
+        }
+        false => "you read anything and use the network, and write only to",
+    };
+    let usual = format!("{reach} that folder, $TMPDIR, package caches{extra}.");
     match member.base_permissions() {
         Permissions::Full => "none; you have the user's full access.".into(),
         _ if !sandbox::is_available() => {
-            "none on this kernel, so the user is asked before each command.".into()
+            "none on this machine, so the user is asked before each command.".into()
         }
-        Permissions::ReadOnly => "you read anything and use the network, and write only to $TMPDIR.".into(),
-        Permissions::Ask => format!("{usual} The user is asked before each command and write."),
-        Permissions::Sandbox => usual,
+        Permissions::ReadOnly => format!("{reach} $TMPDIR."),
+        Permissions::Ask => format!(
+            "{usual} The user is asked before each write and command, but for plain ones that only look, such as ls, cat, grep and git diff."
+        ),
+        Permissions::Strict | Permissions::Sandbox => usual,
     }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Team;
 use super::ids::{ActionId, RequestId};
 use super::log::{Fold, Log, Timed};
-use crate::config::{Boss, Name};
+use crate::config::{Boss, Destination, Name};
 use crate::store::task::TaskId;
 use crate::text;
 
@@ -25,10 +25,32 @@ pub struct Approval {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub options: Vec<String>,
     pub approver: Boss,
+    /// What an answer of "always" allows.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grants: Vec<Grant>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub review: Option<ReviewRequest>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verdict: Option<Verdict>,
+}
+
+/// What every member of the team may do from now on, without asking.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Grant {
+    Prefix(String),
+    Edits,
+    Host(Destination),
+}
+
+impl std::fmt::Display for Grant {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Prefix(prefix) => write!(f, "commands that start with `{prefix}`"),
+            Self::Edits => f.write_str("edits"),
+            Self::Host(host) => write!(f, "the host {host}"),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,6 +66,16 @@ pub struct ReviewRequest {
 impl Approval {
     pub fn title(&self) -> String {
         text::one_line(self.detail.lines().next().unwrap_or_default(), 120)
+    }
+
+    /// A member goes on while it waits for a host.
+    pub fn holds_up_member(&self) -> bool {
+        self.kind != ApprovalKind::Network
+    }
+
+    /// Whether it asks for nothing but what is in `grants`.
+    pub fn is_covered_by(&self, grants: &[Grant]) -> bool {
+        !self.grants.is_empty() && self.grants.iter().all(|grant| grants.contains(grant))
     }
 
     /// The user can stand in for a reviewer that does not answer.
@@ -67,6 +99,7 @@ pub enum ApprovalKind {
     Tool,
     Question,
     Review,
+    Network,
 }
 
 impl std::fmt::Display for ApprovalKind {
@@ -82,11 +115,20 @@ pub struct Verdict {
     pub answer_id: ActionId,
     #[serde(default = "Name::user")]
     pub by: Name,
+    /// In the verdict's own record, so that no kill comes between the two.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grants: Vec<Grant>,
 }
 
 impl Verdict {
     pub fn of_user(approve: bool, feedback: impl Into<String>) -> Self {
-        Self { approve, feedback: feedback.into(), answer_id: ActionId::random(), by: Name::user() }
+        Self {
+            approve,
+            feedback: feedback.into(),
+            answer_id: ActionId::random(),
+            by: Name::user(),
+            grants: Vec::new(),
+        }
     }
 }
 
@@ -109,13 +151,16 @@ pub enum ApprovalRecord {
     LeadNeedsPlan {
         is_required: bool,
     },
+    /// Every "always" ends, and so does every answer about a host.
+    Forgotten,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ApprovalQueue {
-    /// Each member's latest request of each kind.
+    /// Each member's latest request of each kind, and all those for hosts.
     requests: Vec<Approval>,
+    grants: BTreeSet<Grant>,
     approved: BTreeSet<Name>,
     lead_needs_plan: bool,
 }
@@ -126,14 +171,19 @@ impl Fold for ApprovalQueue {
     fn apply(&mut self, entry: &Timed<ApprovalRecord>, _: u64) {
         match &entry.event {
             ApprovalRecord::Asked(new) => {
-                self.requests.retain(|old| old.member != new.member || old.kind != new.kind);
+                self.requests
+                    .retain(|old| old.member != new.member || old.kind != new.kind || !old.holds_up_member());
                 self.requests.push(new.clone());
                 if new.kind == ApprovalKind::Plan {
                     self.approved.remove(&new.member);
                 }
             }
             ApprovalRecord::Answered { id, verdict } => {
-                for request in self.requests.iter_mut().filter(|request| request.id == *id) {
+                self.grants.extend(verdict.grants.iter().cloned());
+                let is_answered = |request: &&mut Approval| {
+                    request.id == *id || (request.verdict.is_none() && request.is_covered_by(&verdict.grants))
+                };
+                for request in self.requests.iter_mut().filter(is_answered) {
                     request.verdict = Some(verdict.clone());
                     if request.kind == ApprovalKind::Plan && verdict.approve {
                         self.approved.insert(request.member.clone());
@@ -148,8 +198,12 @@ impl Fold for ApprovalQueue {
                 self.approved.remove(&Name::lead());
                 self.lead_needs_plan = *is_required;
             }
+            ApprovalRecord::Forgotten => {
+                self.grants.clear();
+                self.requests.retain(Approval::holds_up_member);
+            }
             ApprovalRecord::Lapsed { member } => {
-                self.requests.retain(|request| request.member != *member);
+                self.requests.retain(|request| request.member != *member || !request.holds_up_member());
                 self.approved.remove(member);
             }
         }
@@ -159,6 +213,21 @@ impl Fold for ApprovalQueue {
 impl ApprovalQueue {
     pub fn find(&self, id: &RequestId) -> Option<&Approval> {
         self.requests.iter().find(|request| request.id == *id)
+    }
+
+    pub fn grants(&self) -> &BTreeSet<Grant> {
+        &self.grants
+    }
+
+    pub fn granted_prefixes(&self) -> impl Iterator<Item = &String> {
+        self.grants
+            .iter()
+            .filter_map(|grant| if let Grant::Prefix(prefix) = grant { Some(prefix) } else { None })
+    }
+
+    /// Open or not.
+    pub fn for_hosts(&self) -> impl Iterator<Item = &Approval> {
+        self.requests.iter().filter(|request| request.kind == ApprovalKind::Network)
     }
 
     pub fn is_open(&self, id: &RequestId) -> bool {
@@ -197,7 +266,8 @@ impl ApprovalQueue {
 
     /// Whether the member has a request here, or an approved plan.
     pub fn knows(&self, member: &Name) -> bool {
-        self.has_approved_plan(member) || self.requests.iter().any(|request| request.member == *member)
+        self.has_approved_plan(member)
+            || self.requests.iter().any(|request| request.member == *member && request.holds_up_member())
     }
 
     pub fn has_approved_plan(&self, member: &Name) -> bool {

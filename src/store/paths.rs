@@ -240,6 +240,11 @@ impl Team {
         self.state.join("approvals.jsonl")
     }
 
+    /// Snapshots may hold what `hidden` lists, and the settings in force a server's token.
+    pub fn copies_of_secrets(&self) -> Vec<PathBuf> {
+        ["snapshots", "settings.json"].map(|name| self.state.join(name)).into()
+    }
+
     /// What no file tool may write, whatever the permissions.
     pub fn protected(&self) -> Vec<PathBuf> {
         let states = self.state.parent().unwrap_or(&self.state).to_owned();

@@ -2,17 +2,65 @@
 
 use anyhow::Result;
 
-use crate::config::{Boss, Name, TEAM_LEAD, invalid};
+use crate::config::{Boss, Destination, Name, TEAM_LEAD, invalid};
 use crate::os::crash;
 use crate::os::fs::Durability;
-use crate::store::approvals::{Approval, ApprovalKind, ApprovalQueue, ApprovalRecord, Verdict};
+use crate::store::approvals::{Approval, ApprovalKind, ApprovalQueue, ApprovalRecord, Grant, Verdict};
 use crate::store::events::EventKind;
 use crate::store::ids::{ActionId, RequestId};
 use crate::store::inbox::Attempt;
 use crate::store::inbox::message::{MAX_CONTENT_BYTES, Message, MessageKind};
 use crate::store::{Team, approvals, events, inbox};
 use crate::team::reviews;
-use crate::text;
+use crate::text::{self, Digest};
+
+/// A scanner must not bury the user.
+const MAX_OPEN_FOR_HOSTS: usize = 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum HostStanding {
+    Allowed,
+    Asked,
+    Refused,
+}
+
+/// Asks the user for a host that the settings do not list, unless they have answered already.
+pub fn ask_for_host(team: &Team, member: &Name, host: &Destination) -> Result<HostStanding> {
+    let (queue, grants) = (approvals::open(team)?, vec![Grant::Host(host.clone())]);
+    let (queue, id) = (queue.state(), RequestId(Digest::of(format!("{member} {host}")).short()));
+    if queue.grants().contains(&grants[0]) {
+        return Ok(HostStanding::Allowed);
+    }
+    if queue.is_open(&id) {
+        return Ok(HostStanding::Asked);
+    }
+    let was_denied = queue.for_hosts().any(|request| request.grants == grants && request.verdict.is_some());
+    if was_denied
+        || queue.for_hosts().filter(|request| request.verdict.is_none()).count() >= MAX_OPEN_FOR_HOSTS
+    {
+        return Ok(HostStanding::Refused);
+    }
+    let request = Approval {
+        id,
+        member: member.clone(),
+        kind: ApprovalKind::Network,
+        detail: format!("connect to {host}"),
+        options: Vec::new(),
+        approver: Boss::User,
+        grants,
+        review: None,
+        verdict: None,
+    };
+    ask(team, &request).map(|()| HostStanding::Asked)
+}
+
+/// Takes back every "always".
+pub fn forget_grants(team: &Team) -> Result<()> {
+    if !team.approvals().exists() {
+        return Ok(());
+    }
+    approvals::open(team)?.append(&ApprovalRecord::Forgotten, Durability::Synced)
+}
 
 /// Queues a request and announces it. Asking twice with one id is asking once.
 pub fn ask(team: &Team, request: &Approval) -> Result<()> {
@@ -24,7 +72,7 @@ pub fn ask(team: &Team, request: &Approval) -> Result<()> {
             let reason = match kind {
                 ApprovalKind::Plan => format!("plan: {detail}"),
                 ApprovalKind::Review => format!("review: {}", request.title()),
-                ApprovalKind::Tool | ApprovalKind::Question => detail.clone(),
+                ApprovalKind::Tool | ApprovalKind::Question | ApprovalKind::Network => detail.clone(),
             };
             events::publish(
                 team,
@@ -88,7 +136,7 @@ pub fn answer_question(team: &Team, id: &RequestId, text: &str) -> Result<(Name,
 }
 
 /// Records a verdict, if it is its giver's to give and the request is still open.
-fn decide(team: &Team, id: &RequestId, verdict: Verdict) -> Result<Approval> {
+fn decide(team: &Team, id: &RequestId, mut verdict: Verdict) -> Result<Approval> {
     let by = verdict.by.clone();
     let unknown = |queue: &ApprovalQueue| {
         let open: Vec<&str> = queue
@@ -122,6 +170,20 @@ fn decide(team: &Team, id: &RequestId, verdict: Verdict) -> Result<Approval> {
                     let content = format!("{}\n(In answer to: {})", verdict.feedback, request.title());
                     let message = Message { quiet: true, ..Message::new(MessageKind::Message, &by, content) };
                     inbox::send(team, &request.member, &message, Attempt::First)?;
+                }
+                // Nobody waits for this verdict, so mail has to tell. If we die after it, it is only asked again.
+                if request.kind == ApprovalKind::Network && verdict.approve {
+                    verdict.grants.clone_from(&request.grants);
+                    let content =
+                        format!("The user now lets you {}. Try again, if you still need to.", request.detail);
+                    for other in queue.open().filter(|other| other.is_covered_by(&verdict.grants)) {
+                        inbox::send(
+                            team,
+                            &other.member,
+                            &Message::notice(ActionId::random(), &content),
+                            Attempt::First,
+                        )?;
+                    }
                 }
                 Ok((Some(ApprovalRecord::Answered { id: id.clone(), verdict: verdict.clone() }), request))
             }

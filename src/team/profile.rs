@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 
-use crate::config::{ModelId, Permissions, Role, Settings};
+use crate::config::{ModelId, Permissions, Role, Settings, invalid};
+use crate::os::sandbox::bubblewrap;
 use crate::store::Team;
 use crate::store::roster::RosterEntry;
 use crate::store::terms::Terms;
@@ -14,6 +15,15 @@ pub fn of(team: &Team, settings: &Settings, entry: &RosterEntry) -> Result<Role>
     }
     let terms = terms(team, settings, entry)?;
     Ok(terms.over(settings.profile(&entry.name, &terms.role)))
+}
+
+/// Where `strict` cannot be enforced, nobody starts with it.
+pub fn check_strict() -> Result<()> {
+    bubblewrap::check_isolation().map_err(|why| {
+        invalid(format!(
+            "`strict` cannot be enforced: {why}. Or do with permissions = \"sandbox\", which keeps no secrets"
+        ))
+    })
 }
 
 /// The terms in the state folder, or else the narrowest that the roster allows for.

@@ -128,7 +128,7 @@ impl TeamView {
         // A person has to act first; the lead could only spend money on looking at it.
         let is_held_up =
             |member: &MemberView| member.process.is_some() && member.state().protocol.waiting.is_some();
-        if self.approvals.state().open_for(Boss::User).next().is_some()
+        if self.approvals.state().open_for(Boss::User).any(Approval::holds_up_member)
             || self.teammates.values().any(is_held_up)
         {
             return None;
@@ -199,7 +199,8 @@ impl TeamView {
 
     pub fn judge(&self, scope: &Scope) -> Settlement {
         let mut settlement = Settlement::default();
-        for request in self.approvals.state().open_for(Boss::User) {
+        for request in self.approvals.state().open_for(Boss::User).filter(|request| request.holds_up_member())
+        {
             settlement.needs_approval = true;
             let (id, detail) = (&request.id, text::one_line(&request.detail, 200));
             let Approval { member, kind, .. } = request;
@@ -216,7 +217,7 @@ impl TeamView {
                 ApprovalKind::Review => {
                     format!("{member} waits for `{TEAM_LEAD} review`, or `approve {id}`: {}", request.title())
                 }
-                ApprovalKind::Plan | ApprovalKind::Tool => {
+                ApprovalKind::Plan | ApprovalKind::Tool | ApprovalKind::Network => {
                     format!("{member} waits for `{TEAM_LEAD} approve {id}` ({kind}: {detail})")
                 }
             });
@@ -283,6 +284,15 @@ impl TeamView {
                 "task {id} cannot be read. Correct {}, or remove it",
                 id.path(&self.team).display()
             ));
+        }
+        // A refused host is no work by itself, but may be why some is left.
+        for request in
+            self.approvals.state().open().filter(|request| !request.holds_up_member() && !tasks.is_empty())
+        {
+            let Approval { member, id, detail, .. } = request;
+            settlement
+                .work_left
+                .push(format!("{member} could not {detail}. `{TEAM_LEAD} approve {id}` allows it"));
         }
         match alerts::read(&self.team) {
             Ok(alerts) => {

@@ -117,6 +117,7 @@ impl TestTeam {
             detail,
             options: Vec::new(),
             approver: Boss::User,
+            grants: Vec::new(),
             verdict: None,
         }));
     }

@@ -157,6 +157,7 @@ impl Tool for ReviewTask {
             feedback,
             answer_id: call.id.clone(),
             by: member.name().clone(),
+            grants: Vec::new(),
         };
         let request = asking::answer(&member.team, &RequestId(self.request_id), verdict)?;
         let has_more_to_do =

@@ -201,6 +201,7 @@ impl Tool for AnswerPlan {
             feedback: self.feedback,
             answer_id: call.id.clone(),
             by: Name::lead(),
+            grants: Vec::new(),
         };
         let request = asking::answer(&call.member.team, &RequestId(self.request_id), verdict)?;
         Ok(format!("{} the plan of {}.", if self.approve { "Approved" } else { "Rejected" }, request.member))

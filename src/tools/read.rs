@@ -62,8 +62,9 @@ impl Tool for ReadFile {
 impl Invocation<'_> {
     /// The real place of a path that a model gave.
     pub(super) async fn locate(&self, path: &str) -> Result<PathBuf> {
-        fs::resolve(&Bounds::expand(&self.member.workspace().await?, Path::new(path)))
-            .with_context(|| format!("cannot find {path}"))
+        let real = fs::resolve(&Bounds::expand(&self.member.workspace().await?, Path::new(path)))
+            .with_context(|| format!("cannot find {path}"))?;
+        self.member.bounds().check_read(&real).map(|()| real)
     }
 
     pub(super) fn see(&self, path: &Path, hash: Digest) {

@@ -45,7 +45,17 @@ impl Tool for Glob {
         let visit = |_: &Path, shown: &Path, findings: &mut Findings| {
             findings.lines.push(shown.display().to_string())
         };
-        search(Search { workspace, start, filter, is_filter_loose: false }, visit).await
+        search(
+            Search {
+                workspace,
+                start,
+                filter,
+                is_filter_loose: false,
+                hidden: call.member.bounds().hidden(),
+            },
+            visit,
+        )
+        .await
     }
 }
 
@@ -105,7 +115,13 @@ impl Tool for Grep {
             }
         };
         search(
-            Search { workspace: call.member.workspace().await?, start, filter, is_filter_loose: true },
+            Search {
+                workspace: call.member.workspace().await?,
+                start,
+                filter,
+                is_filter_loose: true,
+                hidden: call.member.bounds().hidden(),
+            },
             visit,
         )
         .await

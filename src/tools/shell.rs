@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Invocation, Reach, Tool};
-use crate::config::{Permissions, Span};
-use crate::member::Member;
+use crate::config::Span;
+use crate::prompt::Prompt;
 use crate::text;
 use crate::workspace::snapshots::Activity;
 use crate::workspace::{CommandEnd, Host, ShellCommand};
@@ -35,15 +35,13 @@ impl Tool for Bash {
         let timeout = timeout_or(self.timeout, 120);
         let command = ShellCommand { script: &self.command, dir, confinement, timeout };
         member.snapshot_before(Activity::Command, &self.command).await;
+        let hints = member.hints(confinement)?;
         let exit = member.shell.run(&command, |bytes| call.output.borrow_mut().push(bytes)).await?;
-        let mut hint = String::new();
-        if confinement.is_enforced() {
-            hint = member.explain_denial(&call.output.borrow().text())?;
-        }
+        let hint = Prompt::text(member.explain(&hints, &call.output.borrow().text(), exit)).into_string();
         match exit {
             CommandEnd::Code(0) => Ok(format!("[{exit}]{hint}")),
             CommandEnd::TimedOut => Err(anyhow!(
-                "{exit} after {}. Give a longer timeout, or use background_run",
+                "{exit} after {}. Give a longer timeout, or use background_run{hint}",
                 text::span(timeout)
             )),
             _ => Err(anyhow!("{exit}{hint}")),
@@ -56,35 +54,4 @@ pub(super) fn timeout_or(given: Option<Span>, default_seconds: u64) -> Duration 
         .map(|span| span.0)
         .filter(|timeout| !timeout.is_zero())
         .unwrap_or(Duration::from_secs(default_seconds))
-}
-
-impl Member {
-    /// Landlock says only "Permission denied", which sends models looking for sudo.
-    pub(super) fn explain_denial(&self, output: &str) -> Result<String> {
-        let signs = ["Permission denied", "permission denied", "EACCES", "Operation not permitted"];
-        let is_denial = |line: &&str| signs.iter().any(|sign| line.contains(sign));
-        let Some(line) = output.lines().find(is_denial) else {
-            return Ok(String::new());
-        };
-        if let Err(refusal) = self.check_plan_approved() {
-            return Ok(format!("\nIf the sandbox denied this: {refusal}."));
-        }
-        let (rule, remedy) = match self.base_permissions() {
-            Permissions::ReadOnly => (
-                "your permissions are read-only, so commands write only to $TMPDIR",
-                "permissions = \"sandbox\"",
-            ),
-            _ => (
-                "commands write only to your workspace, $TMPDIR and package caches, and signal only their own processes",
-                "writable = [\"PATH\"]",
-            ),
-        };
-        self.warn(format_args!(
-            "the sandbox may have denied this: {}. `{remedy}` in team.toml lifts it",
-            text::one_line(line, 200)
-        ));
-        Ok(format!(
-            "\nIf the sandbox denied this: {rule}. Only the user can lift that, with `{remedy}` in team.toml."
-        ))
-    }
 }

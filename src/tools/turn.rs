@@ -163,6 +163,7 @@ impl Tool for SubmitPlan {
             detail: self.plan,
             options: Vec::new(),
             approver,
+            grants: Vec::new(),
             review: None,
             verdict: None,
         };

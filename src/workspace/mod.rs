@@ -1,11 +1,11 @@
 //! Where members work: running commands, bounding their writes, git worktrees and landing.
 
-mod bounds;
 mod capture;
 mod counterparts;
 pub mod editable;
 pub mod git;
 mod job;
+pub mod sandbox;
 pub mod search;
 mod shell;
 pub mod snapshots;
@@ -15,10 +15,10 @@ use std::path::{Path, PathBuf};
 use crate::os::clock::Timestamp;
 use crate::os::fs;
 
-pub use bounds::Bounds;
 pub use capture::Capture;
 pub use git::Git;
 pub use job::Job;
+pub use sandbox::Bounds;
 pub use shell::{CommandEnd, Host, Running, Shell, ShellCommand};
 
 /// A project's files as git would see them: hidden ones too, but none that is ignored.

@@ -20,6 +20,8 @@ pub struct Search {
     pub filter: Option<GlobMatcher>,
     /// It may also have been meant for a path from the workspace.
     pub is_filter_loose: bool,
+    /// Real paths that must not be read.
+    pub hidden: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +31,7 @@ pub enum Skip {
     TooLarge,
     Binary,
     Unreadable,
+    Hidden,
 }
 
 #[derive(Default)]
@@ -60,7 +63,11 @@ impl Search {
         for entry in walker.sort_by_file_name(Ord::cmp).build().flatten() {
             let (path, shown) = (entry.path(), self.shown(entry.path()));
             unseen.remove(path);
-            if entry.file_type().is_some_and(|kind| kind.is_dir()) {
+            let target = if entry.path_is_symlink() { path.canonicalize().ok() } else { None };
+            let real = target.as_deref().unwrap_or(path);
+            if let Some(place) = self.hidden.iter().find(|place| real.starts_with(place)) {
+                findings.skip(Skip::Hidden, self.shown(place));
+            } else if entry.file_type().is_some_and(|kind| kind.is_dir()) {
                 match std::fs::read_dir(path) {
                     Ok(inside) => unseen.extend(
                         inside
@@ -122,6 +129,7 @@ impl fmt::Display for Findings {
                 Skip::TooLarge => "as too large, with a line of over 16 MiB",
                 Skip::Binary => "as binary",
                 Skip::Unreadable => "as unreadable",
+                Skip::Hidden => "as hidden from you",
             };
             let named = text::join(paths.iter().take(MAX_NAMED).map(|(_, path)| path.display()), ", ");
             let more = paths

@@ -16,7 +16,8 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::task::JoinHandle;
 
-use crate::config::{Keys, Name};
+use super::sandbox;
+use crate::config::{Keys, Memory, Name};
 use crate::os::process::Pid;
 use crate::os::sandbox::Confinement;
 use crate::os::{children, keeper};
@@ -36,6 +37,10 @@ const UNATTENDED: [(&str, &str); 7] = [
 pub struct Shell {
     pub member: Name,
     pub keys: Keys,
+    /// For each script.
+    pub memory: Option<Memory>,
+    /// Variables of ours that no command inherits.
+    withheld: Arc<[OsString]>,
     temp: Option<PathBuf>,
     /// They stay locked until the last command is gone, even if we die first.
     locks: Vec<Arc<File>>,
@@ -84,7 +89,15 @@ pub struct Piped {
 impl Shell {
     /// For what is no member's work: hooks, and git calls on the user's behalf.
     pub fn plain(keys: Keys) -> Self {
-        Self { member: Name::lead(), keys, temp: None, locks: Vec::new(), variables: Arc::default() }
+        Self {
+            member: Name::lead(),
+            keys,
+            memory: None,
+            withheld: Arc::default(),
+            temp: None,
+            locks: Vec::new(),
+            variables: Arc::default(),
+        }
     }
 
     /// A restart of the member waits for `commands_lock`.
@@ -99,6 +112,14 @@ impl Shell {
         shell
     }
 
+    /// Passes on only the variables that are known to hold no secret, and those `listed`.
+    pub fn keep_secrets(&mut self, listed: &[String]) {
+        let is_secret = |(name, value): &(OsString, OsString)| {
+            !sandbox::passes(&name.to_string_lossy(), &value.to_string_lossy(), listed)
+        };
+        self.withheld = std::env::vars_os().filter(is_secret).map(|(name, _)| name).collect();
+    }
+
     /// For every command from now on.
     pub fn set_variable(&self, name: &'static str, value: impl Into<OsString>) {
         self.variables.lock().unwrap_or_else(PoisonError::into_inner).insert(name, value.into());
@@ -107,6 +128,9 @@ impl Shell {
     /// A command with the member's environment, to be given arguments and then started.
     pub fn command(&self, program: &str, dir: &Path) -> Result<Command> {
         let mut command = keeper::command(program);
+        for variable in self.withheld.iter() {
+            command.env_remove(variable);
+        }
         command
             .current_dir(dir)
             .stdin(Stdio::null())
@@ -131,6 +155,9 @@ impl Shell {
         );
         let mut command = self.command("bash", dir)?;
         command.arg("-c").arg(script);
+        if let Some(memory) = self.memory {
+            keeper::limit_memory(&mut command, memory.mebibytes << 20);
+        }
         Ok(command)
     }
 

@@ -7,6 +7,7 @@ mod floor;
 mod footprint;
 mod latency;
 mod rig;
+mod sandbox;
 mod snapshots;
 
 use std::path::Path;
@@ -16,13 +17,14 @@ use rig::Figure;
 type Section = fn(&Path) -> Vec<Figure>;
 
 /// Each runs in memory, where a sync costs nothing, and if it says so on disk as well.
-const SECTIONS: [(&str, Section, bool); 10] = [
+const SECTIONS: [(&str, Section, bool); 11] = [
     ("sync", latency::sync, true),
     ("wake", latency::wake, true),
     ("tasks", latency::tasks, true),
     ("starts", latency::starts, true),
     ("commands", latency::commands, true),
     ("journal", latency::long_journal, true),
+    ("sandbox", sandbox::per_command, false),
     ("snapshots", snapshots::small_change, true),
     ("memory", footprint::memory, false),
     ("idle", footprint::idle, false),

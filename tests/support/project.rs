@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -21,6 +22,8 @@ pub struct Project {
     pub root: PathBuf,
     pub server: Server,
     pub env: BTreeMap<String, String>,
+    /// Who runs its programs, if not the test's own user.
+    user: Option<u32>,
     _temp: tempfile::TempDir,
 }
 
@@ -114,6 +117,7 @@ impl Project {
             env: env.map(|(name, value)| (name.into(), value)).into(),
             dir,
             server,
+            user: None,
             _temp: temp,
         }
     }
@@ -141,6 +145,19 @@ impl Project {
         self
     }
 
+    /// Under root, hands all that is there to `nobody`, who runs its programs from now on.
+    pub fn run_by_ordinary_user(mut self) -> Self {
+        if nix::unistd::geteuid().is_root() {
+            let programs = [env!("CARGO_BIN_EXE_team-lead"), env!("CARGO_BIN_EXE_teammate")];
+            assert!(Command::new("cp").args(programs).arg(&self.dir).status().unwrap().success());
+            assert!(
+                Command::new("chown").args(["-R", "65534:65534"]).arg(&self.dir).status().unwrap().success()
+            );
+            self.user = Some(65534);
+        }
+        self.env("PATH", "/usr/local/bin:/usr/bin:/bin")
+    }
+
     /// Makes it a repository with one commit of what is there.
     pub fn in_git(self) -> Self {
         self.write("README", "hello\n");
@@ -165,11 +182,15 @@ impl Project {
         let mut command = Command::new(program.as_ref());
         command.args(shlex::split(arguments).unwrap()).current_dir(&self.root).env_clear().envs(&self.env);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        if let Some(user) = self.user {
+            command.uid(user).gid(user);
+        }
         command
     }
 
     pub fn command(&self, arguments: &str) -> Command {
-        self.program(env!("CARGO_BIN_EXE_team-lead"), arguments)
+        let copy = self.user.map(|_| self.dir.join("team-lead"));
+        self.program(copy.unwrap_or(env!("CARGO_BIN_EXE_team-lead").into()), arguments)
     }
 
     pub fn teammate(&self, arguments: &str) -> Child {

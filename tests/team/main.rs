@@ -37,6 +37,7 @@ mod released;
 mod releases;
 mod repositories;
 mod retries;
+mod sandbox;
 mod settling;
 mod snapshots;
 mod third_party;

@@ -90,8 +90,8 @@ fn ask_mode_waits_for_a_person_across_restarts_and_at_no_cost() {
 
 #[test]
 #[cfg(debug_assertions)]
-fn without_landlock_commands_ask() {
-    let project = scripted([bash("touch ran")]).env("TEAM_NO_LANDLOCK", "1");
+fn without_landlock_or_bubblewrap_commands_ask() {
+    let project = scripted([bash("touch ran")]).env("TEAM_NO_LANDLOCK", "1").env("TEAM_NO_BUBBLEWRAP", "1");
     has(&project.fails(3, "run go"), "no Landlock");
     assert!(!project.root.join("ran").exists());
 }
@@ -168,6 +168,8 @@ fn a_repositorys_settings_need_trust_which_lapses_when_they_change() {
         "check = 'false'",
         "permissions = 'full'",
         "writable = ['/']",
+        "network = ['example.org']",
+        "pass_env = ['*']",
         "[hooks]\nneeds_user = 'x'",
         "[roles.a]\npermissions = 'full'",
         provider,

@@ -1,69 +1,89 @@
-//! Landlock: a command may read anything, write only where it is told, and signal only its own.
+//! What holds a command back. Landlock limits its writes and signals. bubblewrap protects places
+//! inside writable ones, hides others, and gives it a network of its own.
 
-use std::io;
-use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
-use std::process::Command;
+pub mod bubblewrap;
+pub mod landlock;
+pub mod network;
 
-use anyhow::Result;
-use landlock::{
-    ABI, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus, Scope,
-    path_beneath_rules,
-};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-/// Linux 6.2: the first that can deny truncation.
-const FILE_ABI: ABI = ABI::V3;
+use network::NetworkNamespace;
 
-/// What holds a command back.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Confinement {
     /// Nothing, as the user wants.
     FullAccess,
-    WritesOnlyTo(Vec<PathBuf>),
-    /// Nothing, although something should: this kernel has no Landlock.
+    Sandboxed(Box<Rules>),
+    /// Nothing, although something should: neither Landlock nor bubblewrap works here.
     Unavailable,
 }
 
+/// Every path is real, and exists.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Rules {
+    pub writable: Vec<PathBuf>,
+    /// The program, if the command is to run in it. Nothing below holds without it.
+    pub bubblewrap: Option<PathBuf>,
+    /// Inside writable places. A writable place that is deeper still wins.
+    pub read_only: Vec<PathBuf>,
+    /// They can be written, but not deleted or renamed.
+    pub pinned: Vec<PathBuf>,
+    pub isolation: Option<Isolation>,
+}
+
+/// The command sees no other process, no socket of the machine's, and only its member's network.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Isolation {
+    pub hidden: Vec<PathBuf>,
+    /// Files that read as this text, for programs that cannot do without them.
+    pub stand_ins: Vec<(PathBuf, String)>,
+    /// With none, it has a loopback of its own and nothing else.
+    #[serde(skip)]
+    pub network: Option<Arc<NetworkNamespace>>,
+}
+
 impl Confinement {
-    /// As far as this kernel can.
-    pub fn writes_only_to(paths: Vec<PathBuf>) -> Self {
-        if is_available() { Self::WritesOnlyTo(paths) } else { Self::Unavailable }
+    /// By the cheapest means that this machine has.
+    pub fn writes_only_to(writable: Vec<PathBuf>) -> Self {
+        let bubblewrap = if landlock::is_available() { None } else { bubblewrap::find().ok() };
+        Self::by(Rules { writable, bubblewrap, ..Rules::default() })
     }
 
-    pub fn is_enforced(&self) -> bool {
-        matches!(self, Self::WritesOnlyTo(_))
+    pub fn by(rules: Rules) -> Self {
+        let is_enforced =
+            rules.bubblewrap.is_some() || (rules.isolation.is_none() && landlock::is_available());
+        if is_enforced { Self::Sandboxed(Box::new(rules)) } else { Self::Unavailable }
+    }
+
+    pub fn rules(&self) -> Option<&Rules> {
+        match self {
+            Self::Sandboxed(rules) => Some(rules),
+            Self::FullAccess | Self::Unavailable => None,
+        }
+    }
+
+    pub fn is_unavailable(&self) -> bool {
+        matches!(self, Self::Unavailable)
+    }
+}
+
+impl Rules {
+    pub fn may_write(&self, real: &Path) -> bool {
+        let depth = |places: &[PathBuf]| {
+            places.iter().filter(|place| real.starts_with(place)).map(|place| place.iter().count()).max()
+        };
+        depth(&self.writable) > depth(&self.read_only)
     }
 }
 
 pub fn is_available() -> bool {
-    // Tests pretend that it is missing. That can only make a member ask more.
-    if cfg!(debug_assertions) && std::env::var_os("TEAM_NO_LANDLOCK").is_some() {
-        return false;
-    }
-    strict().handle_access(AccessFs::from_write(FILE_ABI)).and_then(Ruleset::create).is_ok()
+    landlock::is_available() || bubblewrap::find().is_ok()
 }
 
-/// True from Linux 6.12.
-pub fn can_confine_signals() -> bool {
-    strict().scope(Scope::Signal).and_then(Ruleset::create).is_ok()
-}
-
-fn strict() -> Ruleset {
-    Ruleset::default().set_compatibility(CompatLevel::HardRequirement)
-}
-
-/// Only for the keeper, which has a single thread.
-pub(super) fn confine(command: &mut Command, writable: &[PathBuf]) -> Result<()> {
-    let writes = AccessFs::from_write(FILE_ABI);
-    let ruleset = strict().handle_access(writes)?.set_compatibility(CompatLevel::BestEffort);
-    let ruleset = ruleset.scope(Scope::Signal)?.create()?.add_rules(path_beneath_rules(writable, writes))?;
-    let mut ruleset = Some(ruleset);
-    let restrict = move || match ruleset.take().map(|ruleset| ruleset.restrict_self()) {
-        Some(Ok(status)) if status.ruleset != RulesetStatus::NotEnforced => Ok(()),
-        _ => Err(io::ErrorKind::Unsupported.into()),
-    };
-    // SAFETY: with one thread, the forked child cannot find a lock held by another.
-    unsafe { command.pre_exec(restrict) };
-    Ok(())
+/// Tests pretend that a means is missing.
+fn is_taken_away(variable: &str) -> bool {
+    cfg!(debug_assertions) && std::env::var_os(variable).is_some()
 }

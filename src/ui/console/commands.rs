@@ -264,7 +264,9 @@ impl Console<'_> {
             ("stop" | "kill" | "restart", "", _) if !self.follower.name.is_lead() => {
                 arguments.push(self.follower.name.to_string())
             }
-            ("approve" | "deny", "", [only]) => arguments.push(only.id.to_string()),
+            ("approve" | "deny", "", [only]) | ("approve", "--always", [only]) => {
+                arguments.push(only.id.to_string())
+            }
             ("answer", _, [only]) if !rest.is_empty() && !rest.starts_with(&only.id.0) => {
                 arguments = vec!["answer".into(), only.id.to_string(), "--".into(), rest.into()]
             }

@@ -221,6 +221,9 @@ impl Top {
             (Mode::Approve { request, .. }, Some(KeyCode::Char('y'))) => {
                 self.start(&["approve", &request.id.0])
             }
+            (Mode::Approve { request, .. }, Some(KeyCode::Char('A'))) if !request.grants.is_empty() => {
+                self.start(&["approve", &request.id.0, "--always"])
+            }
             (Mode::Approve { request, .. }, Some(KeyCode::Char('n'))) => self.start(&["deny", &request.id.0]),
             (Mode::Approve { request, scroll }, Some(key @ (KeyCode::Up | KeyCode::Down))) => {
                 self.mode = Mode::Approve {

@@ -181,6 +181,17 @@ impl Top {
                 frame.set_cursor_position((area.x + (8 + cursor) as u16, area.y));
                 span(format!("answer> {typed}"), PLAIN)
             }
+            Mode::Approve { request, .. }
+                if request.kind == ApprovalKind::Tool && !request.grants.is_empty() =>
+            {
+                span(
+                    format!(
+                        "y approve  n deny  esc later  A always allow {}",
+                        text::join(&request.grants, ", ")
+                    ),
+                    NOTICE,
+                )
+            }
             Mode::Approve { .. } => span("y approve  n deny  ↑↓ scroll  esc decide later", NOTICE),
             Mode::Message(editor) => {
                 let prompt = format!("to {name}> ");

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use super::repo::Repo;
 use super::split_at_nul;
 use crate::os::fs::{self, Draft, Durability, MIB, write_error};
-use crate::os::sandbox::Confinement;
+
 use crate::workspace::Git;
 
 const SETTINGS_FILE: &str = "team-lead.config";
@@ -185,10 +185,7 @@ impl Borrower<'_> {
     /// We write outside the sandbox, so a link that the member has made must not lead us elsewhere.
     fn write(&self, path: &Path, content: &[u8]) -> Result<()> {
         let dir = fs::resolve(path.parent().unwrap_or(path))?;
-        let is_allowed = match &self.git.confinement {
-            Confinement::WritesOnlyTo(places) => places.iter().any(|place| dir.starts_with(place)),
-            Confinement::FullAccess | Confinement::Unavailable => true,
-        };
+        let is_allowed = self.git.confinement.rules().is_none_or(|rules| rules.may_write(&dir));
         ensure!(is_allowed, "{} leads out of the checkout; remove the link", path.display());
         if !path.is_symlink() && fs::read_bytes(path, 256 * MIB)?.is_some_and(|old| old == content) {
             return Ok(());

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::{OpenWorktree, Worktree, submodules};
 use crate::config;
-use crate::os::sandbox::Confinement;
+
 use crate::workspace::Git;
 use crate::workspace::counterparts::{Counterparts, copy_missing, link_node_modules};
 use crate::workspace::git::borrowing::Borrower;
@@ -61,7 +61,7 @@ impl OpenWorktree<'_> {
         } else {
             hooks = self.repo.top.join(hooks);
         }
-        Ok(if git.confinement == Confinement::Unavailable { git } else { Git { hooks, ..git } })
+        Ok(if git.confinement.is_unavailable() { git } else { Git { hooks, ..git } })
     }
 }
 

@@ -1,0 +1,154 @@
+//! The one way out of a member's own network: an HTTP proxy that passes some hosts and refuses the rest.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use hyper_util::client::proxy::matcher::Matcher;
+use reqwest::Url;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use crate::config::Destination;
+use crate::os::sandbox::network::PROXY_PORT;
+
+const MAX_CONNECTIONS: usize = 256;
+const MAX_HEAD_BYTES: u64 = 64 << 10;
+const PATIENCE: Duration = Duration::from_secs(30);
+const OWN_HOSTS: &str = "localhost,127.0.0.1,::1,0.0.0.0";
+
+/// What leads programs to the proxy. Java obeys none of the usual variables.
+pub fn variables() -> Vec<(&'static str, String)> {
+    let names =
+        ["HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy", "YARN_HTTP_PROXY", "YARN_HTTPS_PROXY"];
+    let mut variables: Vec<_> = names.map(|name| (name, format!("http://127.0.0.1:{PROXY_PORT}"))).into();
+    let java = ["http", "https"]
+        .map(|scheme| format!("-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={PROXY_PORT}"));
+    variables.extend([
+        ("NO_PROXY", OWN_HOSTS.into()),
+        ("no_proxy", OWN_HOSTS.into()),
+        ("NODE_USE_ENV_PROXY", "1".into()),
+        ("JAVA_TOOL_OPTIONS", format!("{} -Daether.connector.http.useSystemProperties=true", java.join(" "))),
+    ]);
+    variables
+}
+
+/// Serves until the process ends. It costs nothing between connections.
+pub fn serve(
+    listener: std::net::TcpListener,
+    admits: impl Fn(&Destination) -> bool + Send + Sync + 'static,
+) -> Result<()> {
+    listener.set_nonblocking(true)?;
+    let (listener, admits) = (TcpListener::from_std(listener)?, Arc::new(admits));
+    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    tokio::spawn(async move {
+        while let Ok(place) = room.clone().acquire_owned().await {
+            let Ok((client, _)) = listener.accept().await else {
+                // Out of descriptors, until some connection ends.
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            let admits = admits.clone();
+            tokio::spawn(async move {
+                let _ = relay(BufReader::new(client), &*admits).await;
+                drop(place);
+            });
+        }
+    });
+    Ok(())
+}
+
+async fn relay(
+    mut client: BufReader<TcpStream>,
+    admits: &(impl Fn(&Destination) -> bool + Sync),
+) -> Result<()> {
+    let opened = async {
+        let request = ProxyRequest::parse(&read_head(&mut client).await?)?;
+        if !admits(&request.destination) {
+            return Ok(Err(request.destination));
+        }
+        let server = request.open().await.with_context(|| format!("cannot reach {}", request.destination))?;
+        anyhow::Ok(Ok((server, request.forwarded.is_none())))
+    };
+    let (status, body) = match timeout(PATIENCE, opened).await.unwrap_or_else(|late| Err(late.into())) {
+        Ok(Ok((mut server, is_tunnel))) => {
+            if is_tunnel {
+                client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").await?;
+            }
+            tokio::io::copy_bidirectional(&mut client, &mut server).await?;
+            return Ok(());
+        }
+        Ok(Err(refused)) => ("403 Refused by the sandbox", format!("The sandbox refuses {refused}.\n")),
+        Err(error) => ("502 Bad Gateway", format!("The sandbox's proxy: {error:#}\n")),
+    };
+    let answer =
+        format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+    Ok(client.write_all(answer.as_bytes()).await?)
+}
+
+async fn read_head(stream: &mut BufReader<TcpStream>) -> Result<Vec<u8>> {
+    let (mut head, mut bounded) = (Vec::new(), stream.take(MAX_HEAD_BYTES));
+    while !head.ends_with(b"\r\n\r\n") && !head.ends_with(b"\n\n") {
+        ensure!(bounded.read_until(b'\n', &mut head).await? > 0, "the headers are cut short, or too long");
+    }
+    Ok(head)
+}
+
+struct ProxyRequest {
+    destination: Destination,
+    url: Url,
+    /// The method and the headers of a plain request. A tunnel has none.
+    forwarded: Option<(String, Vec<u8>)>,
+}
+
+impl ProxyRequest {
+    fn parse(head: &[u8]) -> Result<Self> {
+        let mut headers = [httparse::EMPTY_HEADER; 128];
+        let mut request = httparse::Request::new(&mut headers);
+        request.parse(head)?;
+        let (method, target) = request.method.zip(request.path).context("that is no HTTP request")?;
+        let is_tunnel = method == "CONNECT";
+        let url = Url::parse(&if is_tunnel { format!("https://{target}") } else { target.into() })?;
+        ensure!(is_tunnel || url.scheme() == "http", "only http:// and CONNECT are passed on");
+        let (host, port) = url.host_str().zip(url.port_or_known_default()).context("it names no host")?;
+        // One request a connection, and for the host that was judged.
+        let mut lines = format!("Host: {}\r\nConnection: close\r\n", url.authority()).into_bytes();
+        let is_ours =
+            |name: &str| matches!(&*name.to_lowercase(), "host" | "connection" | "proxy-connection");
+        for header in request.headers.iter().filter(|header| !is_ours(header.name)) {
+            lines.extend([header.name.as_bytes(), b": ", header.value, b"\r\n"].concat());
+        }
+        let destination = Destination::exactly(host, port).map_err(anyhow::Error::msg)?;
+        Ok(Self { destination, url, forwarded: (!is_tunnel).then(|| (method.into(), lines)) })
+    }
+
+    /// Through the user's own proxy, if they have one for this host.
+    async fn open(&self) -> Result<BufReader<TcpStream>> {
+        let port = self.url.port_or_known_default().unwrap_or_default();
+        let address = format!("{}:{port}", self.url.host_str().unwrap_or_default());
+        let upstream = Matcher::from_env().intercept(&self.url.as_str().parse()?);
+        let next = upstream.as_ref().map_or(address.clone(), |proxy| {
+            format!("{}:{}", proxy.uri().host().unwrap_or_default(), proxy.uri().port_u16().unwrap_or(80))
+        });
+        let mut server = BufReader::new(TcpStream::connect(next).await?);
+        let login = upstream.as_ref().and_then(|proxy| proxy.basic_auth()?.to_str().ok());
+        let login = login.map(|login| format!("Proxy-Authorization: {login}\r\n")).unwrap_or_default();
+        if let Some((method, headers)) = &self.forwarded {
+            let query = self.url.query().map(|query| format!("?{query}")).unwrap_or_default();
+            let origin = if upstream.is_some() { format!("http://{address}") } else { String::new() };
+            let first = format!("{method} {origin}{}{query} HTTP/1.1\r\n{login}", self.url.path());
+            server.write_all(&[first.as_bytes(), headers, b"\r\n"].concat()).await?;
+        } else if upstream.is_some() {
+            server
+                .write_all(format!("CONNECT {address} HTTP/1.1\r\nHost: {address}\r\n{login}\r\n").as_bytes())
+                .await?;
+            let answer = String::from_utf8_lossy(&read_head(&mut server).await?).into_owned();
+            if answer.split(' ').nth(1) != Some("200") {
+                bail!("the user's proxy answers {}", answer.lines().next().unwrap_or_default());
+            }
+        }
+        Ok(server)
+    }
+}
