@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::output;
 use crate::lead::tidying;
+use crate::os::fs;
 use crate::store::roster::Roster;
 use crate::store::{Team, member_lock};
 use crate::team::archive::Archive;
@@ -25,6 +26,7 @@ pub async fn run(team: &Team) -> Result<()> {
         tidying::prune_branches(&worktrees, output::say).await?;
     }
     vanished::prune_snapshots(team)?;
+    fs::remove_tree(&team.parcels_dir())?;
     let place = if tasks + messages > 0 { format!(" to {}", archive.dir.display()) } else { String::new() };
     output::say(format_args!(
         "Archived {} and {}{place}.",

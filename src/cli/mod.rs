@@ -31,6 +31,7 @@ mod restart;
 mod restore;
 mod review;
 mod run;
+mod runner;
 mod send;
 mod snapshots;
 mod spawn;
@@ -224,6 +225,9 @@ enum Verb {
     /// Archive the members, their conversations and the board, for a fresh start
     #[command(after_help = "Example:\n  team-lead down && team-lead reset")]
     Reset,
+    /// Serve one command for a team on another machine, which starts this by itself
+    #[command(after_help = "Example:\n  ssh build1 team-lead runner")]
+    Runner,
     /// Print a completion script for your shell
     #[command(after_help = "Example:\n  source <(team-lead completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -245,6 +249,10 @@ pub fn team_lead() -> ExitCode {
     main("team-lead", async || {
         let Arguments { dir, team, lead, verb } =
             Arguments::try_parse().unwrap_or_else(|error| suggest_run(error).exit());
+        // It has no project, and may have no home.
+        if let Some(Verb::Runner) = verb {
+            return runner::run().await;
+        }
         let team = teams::choose(dir.as_deref(), team, verb.as_ref())?;
         TEAM_LEAD.serve(team.name());
         let ended = dispatch(&team, lead, verb).await;
@@ -301,6 +309,7 @@ async fn dispatch(team: &Team, options: LeadOptions, verb: Option<Verb>) -> Resu
         Verb::Attach(attach) => return attach.run(team).await,
         Verb::Wait(wait) => return wait.run(team).await,
         Verb::Demo(demo) => return demo.run().await,
+        Verb::Runner => return runner::run().await,
         Verb::Down => down::run(team),
         Verb::Spawn(spawn) => spawn.run(team).await,
         Verb::Restart(restart) => restart.run(team).await,
@@ -345,8 +354,20 @@ async fn dispatch(team: &Team, options: LeadOptions, verb: Option<Verb>) -> Resu
 
 /// The verbs that a console offers as slash commands.
 fn console_verbs() -> Verbs {
-    const OWN_TERMINAL: [&str; 11] =
-        ["review", "run", "up", "attach", "top", "wait", "demo", "completions", "init", "gc", "reset"];
+    const OWN_TERMINAL: [&str; 12] = [
+        "review",
+        "run",
+        "runner",
+        "up",
+        "attach",
+        "top",
+        "wait",
+        "demo",
+        "completions",
+        "init",
+        "gc",
+        "reset",
+    ];
     let command = Arguments::command();
     let verbs = command.get_subcommands().filter(|verb| !OWN_TERMINAL.contains(&verb.get_name()));
     Verbs(verbs.map(|verb| verb.get_name().to_owned()).collect())

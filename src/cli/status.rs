@@ -8,6 +8,7 @@ use super::output::Format;
 use crate::config::{Boss, TEAM_LEAD};
 use crate::store::Team;
 use crate::store::approvals::{Approval, ApprovalKind};
+use crate::store::landing_queue::LandingQueue;
 use crate::team::view::TeamView;
 use crate::team::worktrees;
 use crate::text;
@@ -15,16 +16,23 @@ use crate::ui::listing;
 use crate::ui::listing::Row;
 
 pub async fn run(team: &Team, format: Format) -> Result<()> {
-    let view = TeamView::read(team)?;
+    let (view, queue) = (TeamView::read(team)?, LandingQueue::read(team));
     let rows: Vec<Row> = view
         .members()
-        .map(|member| Row { unread: listing::count_unread(&view, member), ..Row::new(&view, member) })
+        .map(|member| Row {
+            unread: listing::count_unread(&view, member),
+            ..Row::new(&view, member).in_queue(&queue)
+        })
         .collect();
     let alerts: Vec<String> =
         worktrees::standing_alerts(team).await?.into_iter().map(|alert| alert.text).collect();
     if format.json {
+        let queue = queue
+            .entries
+            .iter()
+            .map(|entry| json!({"member": entry.member, "task": entry.task, "stage": entry.stage}));
         return output::json(
-            &json!({"team": view.roster.team_name, "lead": rows.first(), "members": rows.get(1..), "alerts": alerts}),
+            &json!({"team": view.roster.team_name, "lead": rows.first(), "members": rows.get(1..), "alerts": alerts, "queue": Vec::from_iter(queue)}),
         );
     }
     if !team.exists() {
@@ -34,6 +42,9 @@ pub async fn run(team: &Team, format: Format) -> Result<()> {
         ));
     }
     output::lines(&listing::roster(&rows, output::look().columns))?;
+    if let Some(order) = listing::landing_queue(&queue) {
+        output::say(format_args!("Landing: {order}"))?;
+    }
     for alert in alerts {
         output::say(format_args!("Note: {alert}"))?;
     }

@@ -36,6 +36,11 @@ pub fn state_dir(root: &Path) -> Result<PathBuf> {
     Ok(states.join(Digest::of(root.as_os_str().as_encoded_bytes()).to_string()))
 }
 
+/// Where `team-lead runner` keeps its copies, unless it is told.
+pub fn runner_dir() -> Option<PathBuf> {
+    Some(xdg_dir("XDG_STATE_HOME", ".local/state")?.with_file_name("team-lead-runner"))
+}
+
 /// The variables of `.env`. They are never exported, so commands do not inherit them.
 #[derive(Clone, Default)]
 pub(super) struct DotEnv {

@@ -17,12 +17,21 @@ pub struct Destination {
 impl Destination {
     /// What a command asked for. It is no pattern, or the user could be led to allow everything.
     pub fn exactly(host: &str, port: u16) -> Result<Self, String> {
-        let own = Self::try_from(host.to_owned()).ok().filter(|own| !own.host.contains('*'));
+        let own = Self::try_from(host.to_owned()).ok().filter(|own| !own.is_pattern());
         let port = Some(port).filter(|port| !WEB_PORTS.contains(port));
         own.map(|own| Self { port, ..own }).ok_or_else(|| "that is not the name of a host".into())
     }
 
-    pub fn covers(&self, wanted: &Self) -> bool {
+    pub fn is_pattern(&self) -> bool {
+        self.host.contains('*')
+    }
+
+    /// The entry that covers it: one that names it, before a pattern.
+    pub fn best_of<'a>(&self, entries: &'a [Self]) -> Option<&'a Self> {
+        entries.iter().filter(|entry| entry.covers(self)).min_by_key(|entry| entry.is_pattern())
+    }
+
+    fn covers(&self, wanted: &Self) -> bool {
         let is_host =
             self.host.strip_prefix('*').map_or(self.host == wanted.host, |end| wanted.host.ends_with(end));
         is_host && self.port.filter(|port| !WEB_PORTS.contains(port)) == wanted.port

@@ -161,6 +161,16 @@ fn check(settings: &Settings) -> Result<(), String> {
     if settings.max_rounds == 0 {
         return Err("max_rounds must be at least 1".into());
     }
+    if settings.check_slots == 0 {
+        return Err("check_slots must be at least 1".into());
+    }
+    if settings.runners.iter().any(|runner| runner.command.is_empty() || !(1..=1024).contains(&runner.slots))
+    {
+        return Err(
+            "each [[runners]] entry needs a command, such as [\"ssh\", \"build1\"], and 1 to 1024 slots"
+                .into(),
+        );
+    }
     if settings.context_tokens < 1000 {
         return Err("context_tokens must be at least 1000".into());
     }

@@ -3,6 +3,7 @@
 mod built_in;
 mod endpoints;
 mod environment;
+mod hidden;
 mod keys;
 mod limits;
 mod load;
@@ -11,12 +12,14 @@ mod model_names;
 mod name;
 pub mod project;
 mod provider;
+mod runners;
 mod settings;
 mod team_name;
 pub mod trust;
 
 pub use built_in::{BuiltIn, OPENROUTER};
-pub use environment::{launch_environment, state_dir, variable};
+pub use environment::{launch_environment, runner_dir, state_dir, variable};
+pub use hidden::HiddenPlaces;
 pub use keys::{Header, Key, Keys};
 pub use limits::{Destination, Memory};
 pub use load::{Flags, Loaded, known_keys, load, load_untrusted};
@@ -25,6 +28,7 @@ pub use model_names::claude_named;
 pub use name::Name;
 pub use project::mcp::{McpServer, expand};
 pub use provider::{ModelId, Provider, Wire};
+pub use runners::RunnerSettings;
 pub use settings::*;
 pub use team_name::{TEAM_LEAD, TeamName};
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::Serialize;
 
-use crate::config::{Destination, McpServer, Memory, Name, Provider};
+use crate::config::{Destination, McpServer, Memory, Name, Provider, RunnerSettings};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -34,6 +34,8 @@ pub struct Settings {
     pub workspace: WorkspaceMode,
     pub check: Option<String>,
     pub check_timeout: Span,
+    pub check_slots: usize,
+    pub runners: Vec<RunnerSettings>,
     pub budget: TeamBudget,
     pub worktree: WorktreeSettings,
     pub hooks: BTreeMap<Hook, String>,
@@ -68,6 +70,8 @@ impl Default for Settings {
             workspace: WorkspaceMode::Shared,
             check: None,
             check_timeout: seconds(600),
+            check_slots: 1,
+            runners: Vec::new(),
             budget: TeamBudget::default(),
             worktree: WorktreeSettings::default(),
             hooks: BTreeMap::new(),

@@ -24,6 +24,7 @@ pub(super) fn sensitive(users: &Settings, merged: &Settings, model_is_users: boo
         settings.writable.iter().for_each(|path| add("writable", path.to_string_lossy().into()));
         settings.network.iter().flatten().for_each(|host| add("network", serde_json::json!(host)));
         settings.pass_env.iter().for_each(|name| add("pass_env", serde_json::json!(name)));
+        settings.runners.iter().for_each(|runner| add("runners", serde_json::json!(runner)));
         // The narrower modes can read secrets.
         if users.permissions == Permissions::Strict && settings.permissions < Permissions::Strict {
             add("permissions", serde_json::json!(settings.permissions));

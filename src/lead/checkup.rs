@@ -3,10 +3,11 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
 
+use super::runner_check::try_runner;
 use crate::config::project::{Inventory, InventoryItem, Places, agents};
 use crate::config::{Flags, Key, Loaded, WorkspaceMode, trust};
 use crate::model::{Client, probe};
-use crate::os::cgroup;
+
 use crate::os::sandbox::{bubblewrap, landlock};
 use crate::store::journal::Journal;
 use crate::store::roster::Roster;
@@ -49,19 +50,24 @@ pub async fn run(team: &Team, flags: &Flags) -> Result<Vec<Finding>> {
     let loaded = config::load_untrusted(team.root(), &flags.for_team(team.name()));
     let needs_git = loaded.as_ref().is_ok_and(|loaded| loaded.settings.workspace == WorkspaceMode::Worktree);
     let is_strict = loaded.as_ref().is_ok_and(|loaded| loaded.settings.has_strict_member());
-    let limits_memory = loaded.as_ref().is_ok_and(|loaded| loaded.settings.memory.is_some());
+
     let keys = loaded.as_ref().map(|loaded| loaded.keys.clone()).unwrap_or_default();
     match loaded.and_then(|loaded| trusted(team, loaded)) {
         Ok(loaded) => {
             report.add("settings", Level::Problem, Ok("valid".into()));
             let settings = &loaded.settings;
-            for doubt in
-                settings.members.iter().filter_map(|member| settings.doubt_about_role(member.role.as_ref()?))
-            {
+            for doubt in super::doubts::about_roles(settings) {
                 report.add("roles", Level::Warning, Err(anyhow!(doubt)));
+            }
+            for doubt in super::doubts::about_limits(team, settings) {
+                report.add("limits", Level::Warning, Err(anyhow!(doubt)));
             }
             for (name, server) in &settings.mcp_servers {
                 report.add("mcp", Level::Problem, check_mcp(team, name, server));
+            }
+            let trials = settings.runners.iter().map(|runner| try_runner(team, &loaded, runner));
+            for result in futures_util::future::join_all(trials).await {
+                report.add("runner", Level::Problem, result);
             }
             check_model(team, loaded, &mut report).await?;
         }
@@ -84,9 +90,7 @@ pub async fn run(team: &Team, flags: &Flags) -> Result<Vec<Finding>> {
     );
     report.add("landlock", Level::Warning, check_landlock());
     report.add("bubblewrap", if is_strict { Level::Problem } else { Level::Warning }, check_bubblewrap());
-    if limits_memory {
-        report.add("memory", Level::Warning, check_cgroup());
-    }
+
     report.add("inotify", Level::Warning, check_inotify());
     report.add("filesystem", Level::Problem, check_filesystem(team));
     report.add("team files", Level::Problem, check_files(team));
@@ -240,14 +244,6 @@ fn check_bubblewrap() -> Result<String> {
     bubblewrap::find().with_context(|| format!("a shell can delete {GUARDS}, and `strict` cannot start"))?;
     bubblewrap::check_isolation().with_context(|| format!("guards {GUARDS}, but `strict` cannot start"))?;
     Ok(format!("guards {GUARDS}, and can enforce `strict`"))
-}
-
-fn check_cgroup() -> Result<String> {
-    ensure!(
-        cgroup::is_available(),
-        "no cgroup is delegated to you, so each process has the limit to itself. Start the team with `systemd-run --user --scope -p Delegate=yes`"
-    );
-    Ok("each command gets a cgroup with the limit".into())
 }
 
 fn check_inotify() -> Result<String> {

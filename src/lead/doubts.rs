@@ -2,14 +2,17 @@
 
 use std::path::PathBuf;
 
-use crate::config::{Permissions, Settings};
+use crate::config::{Keys, Permissions, Settings, WorkspaceMode};
 use crate::os::{cgroup, fs};
 use crate::store::Team;
-use crate::workspace::Bounds;
+use crate::workspace::{Bounds, Git, Shell};
 
-pub fn about(team: &Team, settings: &Settings) -> Vec<String> {
-    let roles = settings.members.iter().filter_map(|member| settings.doubt_about_role(member.role.as_ref()?));
-    let mut doubts: Vec<String> = roles.collect();
+pub fn about_roles(settings: &Settings) -> impl Iterator<Item = String> {
+    settings.members.iter().filter_map(|member| settings.doubt_about_role(member.role.as_ref()?))
+}
+
+pub fn about_limits(team: &Team, settings: &Settings) -> Vec<String> {
+    let mut doubts = Vec::new();
     let is_missing = |path: &&PathBuf| !Bounds::expand(team.root(), path).exists();
     for path in settings.writable.iter().filter(is_missing) {
         doubts.push(format!(
@@ -18,6 +21,12 @@ pub fn about(team: &Team, settings: &Settings) -> Vec<String> {
         ));
     }
     if settings.has_strict_member() {
+        let shell = Shell::plain(Keys::default());
+        let is_committed =
+            |path: &&PathBuf| Git::is_committed_as_it_is(&shell, &Bounds::expand(team.root(), path));
+        doubts.extend(settings.hidden.iter().filter(is_committed).map(|path| {
+            format!("`hidden` names {}, which is committed: git can still show it, and members' `git diff` and `git add -A` fail on it", path.display())
+        }));
         let missing = settings.hidden.iter().filter(is_missing);
         doubts.extend(missing.map(|path| format!("`hidden` names {}, which is not there", path.display())));
     } else if !settings.hidden.is_empty() || settings.network.is_some() {
@@ -26,9 +35,15 @@ pub fn about(team: &Team, settings: &Settings) -> Vec<String> {
                 .into(),
         );
     }
+    if settings.check_slots > 1 && settings.workspace == WorkspaceMode::Shared {
+        doubts.push("`check_slots` is for workspace = \"worktree\". In a shared workspace, checks never wait for each other".into());
+    }
+    if !settings.runners.is_empty() && !settings.worktree.copy.is_empty() {
+        doubts.push("what `worktree.copy` names does not go to the runners. Have `worktree.setup` make what checks need".into());
+    }
     if settings.memory.is_some() && !cgroup::is_available() {
         doubts.push(
-            "no cgroup is delegated to you, so `memory` limits each process and not a whole command".into(),
+            "no cgroup is delegated to you, so `memory` limits each process and not a whole command. `systemd-run --user --scope -p Delegate=yes team-lead` gives you one".into(),
         );
     }
     let is_inside = fs::resolve(team.state_dir()).is_ok_and(|dir| dir.starts_with(team.root()));

@@ -5,12 +5,14 @@ pub mod by_hand;
 pub mod checkup;
 mod doubts;
 pub mod options;
+mod runner_check;
 pub mod running;
 pub mod shipment;
 pub mod stopping;
 pub mod tidying;
 pub mod waiting;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
@@ -21,6 +23,7 @@ use crate::config::project::{Places, agents};
 use crate::config::{Flags, Keys, Loaded, ModelId, Name, Settings, WorkspaceMode};
 use crate::model::{Client, probe};
 use crate::os::{children, signal};
+use crate::store::alerts::{self, Concern};
 use crate::store::ledger::LedgerRecord;
 use crate::store::member_lock::MemberLock;
 use crate::store::roster::{Roster, RosterEntry};
@@ -30,7 +33,7 @@ use crate::supervisor::{Hooks, LEAVING_TIME, Launcher, Settling};
 use crate::team::folders::Folders;
 use crate::team::worktrees::Worktrees;
 use crate::team::{goals, omissions, profile, spawn};
-use crate::workspace::Shell;
+use crate::workspace::{Bounds, Shell};
 use crate::{agent, config, os, supervisor, text, tools};
 
 pub fn is_running(team: &Team) -> bool {
@@ -70,6 +73,19 @@ pub async fn prepare(team: &Team, flags: &Flags, has_goal: bool) -> Result<Loade
         }
     }
     supervisor::find_teammate()?;
+    if !settings.runners.is_empty() {
+        crate::member::remote::repository_of(team.root())?;
+    }
+    let holds_team = |path: &&PathBuf| {
+        let hidden = Bounds::expand(team.root(), path).canonicalize();
+        hidden.is_ok_and(|hidden| team.root().starts_with(hidden))
+    };
+    if let Some(path) = settings.hidden.iter().find(holds_team) {
+        return Err(config::invalid(format!(
+            "`hidden` names {}, which holds the project. Name what lies beside it",
+            path.display()
+        )));
+    }
     if settings.has_strict_member() {
         profile::check_strict()?;
     }
@@ -147,12 +163,16 @@ impl PreparedLead {
             events::warn(team, &Name::lead(), damage);
         }
         board::recover(team)?;
+        // The runners may be others now. One that still fails is soon named again.
+        alerts::clear(team, |about| matches!(about, Concern::Runner(_)))?;
         let goes_on = !records.iter().any(|record| matches!(record, LedgerRecord::Reset))
             && !goals::is_between_goals(team)?;
         let places = if goes_on { users_folder::places(team) } else { Places::of_this_process(team.root()) };
         omissions::take_in_setup(team, &places, keys)?;
         spawn::add_declared_members(team, settings, &options.flags)?;
-        doubts::about(team, settings).into_iter().for_each(|doubt| events::warn(team, &Name::lead(), doubt));
+        doubts::about_roles(settings)
+            .chain(doubts::about_limits(team, settings))
+            .for_each(|doubt| events::warn(team, &Name::lead(), doubt));
         Ok(Self { team: team.clone(), loaded, lock })
     }
 

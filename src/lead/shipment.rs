@@ -72,7 +72,7 @@ impl Shipment {
         let alerts = worktrees::standing_alerts(team)
             .await?
             .into_iter()
-            .filter(|alert| alert.about != Concern::Behind);
+            .filter(|alert| !matches!(alert.about, Concern::Behind | Concern::Runner(_)));
         let mut unlanded: Vec<String> = tasks.map(describe).chain(alerts.map(|alert| alert.text)).collect();
         if unlanded.is_empty() && TeamView::read(team)?.has_turn_open() {
             unlanded.push("a member is in the middle of a turn".into());

@@ -16,7 +16,7 @@ use crate::store::task::Task;
 use crate::team::worktrees::Worktrees;
 use crate::workspace::git::follow::Tip;
 use crate::workspace::git::worktree::{OpenWorktree, Opening, Place, Worktree};
-use crate::workspace::{Bounds, CommandEnd, Host, ShellCommand, editable};
+use crate::workspace::{Bounds, CommandEnd, ShellCommand, editable};
 
 #[derive(Default)]
 pub struct Checkout {
@@ -48,6 +48,7 @@ impl Member {
             extra: self.settings.writable.clone(),
             git: worktree.map_or_else(enclosing, |worktree| vec![worktree.top().to_owned()]),
             protected: self.team.protected(),
+            dotenv: None,
             secrecy: self.secrecy(),
         }
     }

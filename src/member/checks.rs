@@ -5,6 +5,8 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::Member;
+use super::remote::RemoteCommand;
+use crate::config::WorkspaceMode;
 use crate::os::clock::Timestamp;
 use crate::os::sandbox::Confinement;
 use crate::store::checks;
@@ -12,11 +14,18 @@ use crate::store::checks::CheckRun;
 use crate::store::ids::ActionId;
 use crate::store::task::Task;
 use crate::workspace::snapshots::Activity;
-use crate::workspace::{CommandEnd, Host, ShellCommand};
+use crate::workspace::{CommandEnd, Shell, ShellCommand};
 
 pub struct Check {
     pub script: String,
     confinement: Confinement,
+}
+
+#[derive(Default)]
+pub struct CheckResults {
+    runs: Vec<CheckRun>,
+    /// That of the first one that failed.
+    pub complaint: Option<String>,
 }
 
 impl Member {
@@ -40,34 +49,58 @@ impl Member {
         Ok(checks)
     }
 
-    /// The complaint of the first check that fails.
+    /// Up to the first that fails, and on a runner if there are any.
     pub(super) async fn run_checks(
         &self,
-        host: &impl Host,
+        shell: &Shell,
         action: &ActionId,
         checks: &[Check],
         task: Option<&Task>,
         dir: &Path,
-    ) -> Result<Option<String>> {
+    ) -> Result<CheckResults> {
+        let (action, timeout, mut results) =
+            (&action.part("check"), self.settings.check_timeout.0, CheckResults::default());
         for Check { script, confinement } in checks {
-            let mut output = self.capture(&action.part("check"));
-            let command = ShellCommand { script, dir, confinement, timeout: self.settings.check_timeout.0 };
-            self.snapshot_before(Activity::Command, script).await;
             let (began, hints) = (Timestamp::now(), self.hints(confinement)?);
-            let end = host.run(&command, |bytes| output.push(bytes)).await?;
-            let (output, passed) = (output.finish(), end == CommandEnd::Code(0));
-            let hint = if passed { String::new() } else { self.explain(&hints, &output, end) };
-            let complaint = format!("`{script}` failed ({end}):\n{output}{hint}");
-            let (member, task) = (self.name().clone(), task.map(|task| task.id));
-            let run =
-                CheckRun { member, task, command: self.shell.keys.redact(script), began, passed, output };
+            let (end, output) = if self.settings.runners.is_empty() {
+                let mut output = self.capture(action);
+                self.snapshot_before(Activity::Command, script).await;
+                let end = shell
+                    .run(&ShellCommand { script, dir, confinement, timeout }, |bytes| output.push(bytes))
+                    .await?;
+                (end, output.finish())
+            } else {
+                let takes_untracked = self.settings.workspace == WorkspaceMode::Shared;
+                Box::pin(self.run_remotely(&RemoteCommand { action, script, timeout, takes_untracked }))
+                    .await?
+            };
+            let passed = end == CommandEnd::Code(0);
+            if !passed {
+                let place = if self.settings.runners.is_empty() {
+                    ""
+                } else {
+                    " on a runner, which has no ignored files"
+                };
+                let hint = self.explain(&hints, &output, end);
+                results.complaint = Some(format!("`{script}` failed ({end}){place}:\n{output}{hint}"));
+            }
+            let (member, task, command) =
+                (self.name().clone(), task.map(|task| task.id), self.shell.keys.redact(script));
+            results.runs.push(CheckRun { member, task, command, began, passed, output });
+            if !passed {
+                break;
+            }
+        }
+        Ok(results)
+    }
+
+    /// Once they count. Returns the complaint.
+    pub(super) fn keep_results(&self, results: CheckResults) -> Option<String> {
+        for run in results.runs {
             if let Err(error) = checks::append(&self.team, run) {
                 self.warn(error);
             }
-            if !passed {
-                return Ok(Some(complaint));
-            }
         }
-        Ok(None)
+        results.complaint
     }
 }

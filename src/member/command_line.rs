@@ -26,15 +26,22 @@ const LOOKERS: &[(&str, &[&str])] = &[
     ("which", &[]),
 ];
 const GIT_WRITES: &[&str] = &["--ou", "--ext"];
+/// They run whatever follows.
+const WRAPPERS: [&str; 12] =
+    ["command", "doas", "env", "eval", "exec", "nice", "nohup", "setsid", "sudo", "time", "timeout", "xargs"];
 const HARMLESS_REDIRECTS: [&str; 4] = ["2>&1", "2>/dev/null", ">/dev/null", "&>/dev/null"];
 
 /// One program and its arguments.
-pub struct SimpleCommand(Vec<String>);
+pub struct SimpleCommand {
+    words: Vec<String>,
+    /// A pattern in it could match a file that is named like an option.
+    may_gain_options: bool,
+}
 
 /// The commands that `&&`, `||`, `;` and `|` join. `None` if the shell would do anything else with it.
 pub fn split(script: &str) -> Option<Vec<SimpleCommand>> {
     let (mut parts, mut part, mut quote) = (Vec::new(), String::new(), None);
-    let mut rest = script.trim();
+    let (mut rest, mut may_gain_options) = (script.trim(), false);
     while let Some(c) = rest.chars().next() {
         let redirect = HARMLESS_REDIRECTS.iter().find_map(|redirect| rest.strip_prefix(redirect));
         let redirect = redirect
@@ -48,7 +55,11 @@ pub fn split(script: &str) -> Option<Vec<SimpleCommand>> {
             }
             _ if c.is_control() => return None,
             (None, '\'' | '"') => quote = Some(c),
-            (None, _) if c.is_alphanumeric() || " _-./:=,+@%*?~^".contains(c) => {}
+            (None, '*' | '?') => {
+                let start = part.rsplit(' ').next().unwrap_or_default().trim_start_matches(['\'', '"']);
+                may_gain_options |= start.is_empty() || start.starts_with('-');
+            }
+            (None, _) if c.is_alphanumeric() || " _-./:=,+@%~^".contains(c) => {}
             (None, _) | (Some('"'), '$' | '`') => return None,
             // Before any of these, a backslash would change where the quotes end.
             (Some('"'), '\\') if rest[1..].starts_with(['"', '\\']) => return None,
@@ -59,29 +70,39 @@ pub fn split(script: &str) -> Option<Vec<SimpleCommand>> {
         rest = &rest[c.len_utf8()..];
     }
     parts.push(part);
-    parts.iter().map(|part| shlex::split(part).filter(|words| !words.is_empty()).map(SimpleCommand)).collect()
+    parts
+        .iter()
+        .map(|part| {
+            shlex::split(part)
+                .filter(|words| !words.is_empty())
+                .map(|words| SimpleCommand { words, may_gain_options })
+        })
+        .collect()
 }
 
 impl SimpleCommand {
     /// Whole words only.
     pub fn starts_with(&self, prefix: &str) -> bool {
-        shlex::split(prefix).is_some_and(|words| !words.is_empty() && self.0.starts_with(&words))
+        shlex::split(prefix).is_some_and(|words| !words.is_empty() && self.words.starts_with(&words))
     }
 
     pub fn only_looks(&self) -> bool {
-        let has = |option: &&str| self.0.iter().any(|word| word.starts_with(option));
+        let has =
+            |option: &&str| self.may_gain_options || self.words.iter().any(|word| word.starts_with(option));
         LOOKERS.iter().any(|(prefix, others)| self.starts_with(prefix) && !others.iter().any(has))
     }
 
-    /// What "always" would allow: the program and its subcommand, or with options first, the whole.
-    pub fn prefix(&self) -> String {
-        let length = match self.0.get(1).map(String::as_str) {
-            _ if self.0[0].contains('=') => self.0.len(),
-            Some("run" | "exec" | "-m") if self.0.get(2).is_some_and(|word| !word.starts_with('-')) => 3,
-            Some(word) if word.starts_with('-') || ["run", "exec"].contains(&word) => self.0.len(),
-            _ => 2,
-        };
-        shlex::try_join(self.0.iter().take(length).map(String::as_str)).unwrap_or_default()
+    /// The program and its subcommand. `None` if no start of it says what it does.
+    pub fn prefix(&self) -> Option<String> {
+        let word = |index: usize| self.words.get(index).map(String::as_str);
+        let length = if matches!(word(1)?, "run" | "exec" | "-m") { 3 } else { 2 };
+        let is_wrapped = word(0).is_some_and(|program| program.contains('=') || WRAPPERS.contains(&program));
+        (!is_wrapped && !word(length - 1)?.starts_with('-')).then(|| self.words(length))
+    }
+
+    /// The first so many, quoted.
+    pub fn words(&self, count: usize) -> String {
+        shlex::try_join(self.words.iter().take(count).map(String::as_str)).unwrap_or_default()
     }
 }
 
@@ -122,6 +143,7 @@ mod tests {
             "find . -e'xec' rm x ';'",
             "find . -{delete,print}",
             "rg --pre=sh x",
+            "find . -d*e",
         ] {
             assert!(!looks(script), "{script}");
         }
@@ -133,11 +155,13 @@ mod tests {
             ("cargo test --all", "cargo test"),
             ("npm run lint -- --fix", "npm run lint"),
             ("python3 -m pytest -q", "python3 -m pytest"),
-            ("bash -c 'a b'", "bash -c 'a b'"),
-            ("rm -rf build", "rm -rf build"),
-            ("uv run --with x y", "uv run --with x y"),
+            ("bash -c 'a b'", ""),
+            ("rm -rf build", ""),
+            ("uv run --with x y", ""),
+            ("timeout 60 make", ""),
+            ("python3", ""),
         ] {
-            assert_eq!(split(script).unwrap()[0].prefix(), prefix);
+            assert_eq!(split(script).unwrap()[0].prefix().unwrap_or_default(), prefix);
         }
     }
 }

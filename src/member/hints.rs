@@ -61,7 +61,7 @@ impl Hints {
         // With a cgroup the keeper says so. Without one, an allocation just fails.
         if let Some(memory) = self.memory.filter(|_| has_failed && denial::is_out_of_memory(output)) {
             hint.for_model += &format!(
-                "\nA command may use {} MiB of memory. Do less at once; only the user can raise `memory`.",
+                "\nIf it ran out: a command may use {} MiB of memory. Do less at once; only the user can raise `memory`.",
                 memory.mebibytes
             );
         }
@@ -91,7 +91,7 @@ impl Hints {
             ),
             (Denial::Guarded(path), _) => {
                 return final_word(format!(
-                    "The sandbox guards {}, which is the team's or the user's. Leave it be",
+                    "The sandbox guards {}, which is the team's or the user's. Leave it be, and if git now shows it as changed, do not commit it",
                     path.display()
                 ));
             }

@@ -1,14 +1,14 @@
-//! Finishing work: its checks, and in a worktree the queue for the team's branch.
+//! Finishing work: completing a task in either workspace, and landing what was done outside any.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
 use super::Member;
-use super::checks::Check;
+use super::remote::NoVerdict;
 use crate::config::Name;
 use crate::os::watch::Watch;
-use crate::os::{crash, lock};
+
 use crate::store::alerts::Concern;
 use crate::store::brief::Brief;
 use crate::store::ids::ActionId;
@@ -20,12 +20,7 @@ use crate::team::reviews::Submission;
 use crate::team::worktrees::Worktrees;
 use crate::team::{completion, tasks};
 use crate::text;
-use crate::text::{Digest, unless_blank};
-use crate::workspace::git::follow::Tip;
-use crate::workspace::git::worktree::{OpenWorktree, Refusal, TipMoved, Worktree};
-
-/// The user's commits come into the team's branch without waiting for a check, which then counts for nothing.
-const MAX_CANDIDATES: u32 = 8;
+use crate::workspace::git::worktree::{OpenWorktree, Refusal};
 
 const WAS_CHANGED: &str = "was changed meanwhile, and is still open. See what is new, then complete it again";
 
@@ -53,26 +48,32 @@ impl NotLanded {
 }
 
 /// What is about to count as done.
-struct Accepted<'a> {
-    files: &'a [PathBuf],
-    commit: Option<&'a str>,
-    by: Option<Name>,
+pub(super) struct Accepted<'a> {
+    pub files: &'a [PathBuf],
+    pub commit: Option<&'a str>,
+    pub by: Option<Name>,
 }
 
 /// Marks the work as done. It has to call its second argument, which moves the
 /// team's branch, at the last moment before that shows.
 type Conclude<'a> = &'a dyn Fn(Accepted, &dyn Fn() -> Result<()>) -> Result<()>;
 
-struct Landing<'a> {
-    action: &'a ActionId,
-    task: Option<&'a Task>,
+pub(super) struct Landing<'a> {
+    pub action: &'a ActionId,
+    pub task: Option<&'a Task>,
     subject: &'a str,
     body: &'a str,
-    conclude: Conclude<'a>,
+    pub conclude: Conclude<'a>,
 }
 
 impl<'a> Landing<'a> {
-    fn submission(&self, task: &'a Task, author: &'a Name, patch: &'a [u8], dir: &'a Path) -> Submission<'a> {
+    pub fn submission(
+        &self,
+        task: &'a Task,
+        author: &'a Name,
+        patch: &'a [u8],
+        dir: &'a Path,
+    ) -> Submission<'a> {
         let result = Some(self.body).filter(|result| !result.is_empty());
         Submission { call: self.action, task, author, result, patch, dir }
     }
@@ -130,12 +131,12 @@ impl Member {
             conclude: &conclude,
         };
         let Some((worktrees, worktree)) = self.worktree().await? else {
-            return Box::pin(self.complete_in_place(task, &landing)).await;
+            return blocked_without_verdict(Box::pin(self.complete_in_place(task, &landing)).await);
         };
         if self.state().task_id() != Some(task.id) {
             self.check_nothing_stranded(worktrees, task).await?;
         }
-        Box::pin(self.land(worktrees, worktree, &landing)).await
+        blocked_without_verdict(Box::pin(self.land(worktrees, worktree, &landing)).await)
     }
 
     /// In the shared workspace.
@@ -152,7 +153,8 @@ impl Member {
         }
         if by.is_none() {
             let checks = self.permit_checks(action, Some(task)).await?;
-            if let Some(complaint) = self.run_checks(&self.shell, action, &checks, Some(task), root).await? {
+            let results = self.run_checks(&self.shell, action, &checks, Some(task), root).await?;
+            if let Some(complaint) = self.keep_results(results) {
                 return Ok(Err(NotLanded::Refused(self.blame(task, complaint).await?)));
             }
         }
@@ -278,7 +280,8 @@ impl Member {
             let landing =
                 Landing { action, task: None, subject: &subject, body: report, conclude: &conclude };
             // Its own check may take as long as others', and no call is waiting for it.
-            match self.unless_mailed(Box::pin(self.land(worktrees, worktree, &landing))).await.transpose()? {
+            let landed = self.unless_mailed(Box::pin(self.land(worktrees, worktree, &landing))).await;
+            match landed.map(blocked_without_verdict).transpose()? {
                 Some(Ok(_)) => {}
                 Some(Err(not_landed)) => return Ok(Err(not_landed)),
                 None => return Ok(Err(NotLanded::Mailed)),
@@ -304,147 +307,7 @@ impl Member {
         Some(text::one_line(instruction.content.trim().lines().next()?, 72))
     }
 
-    async fn land(
-        &self,
-        worktrees: &Worktrees,
-        worktree: &Worktree,
-        landing: &Landing<'_>,
-    ) -> Result<Result<String, NotLanded>> {
-        // Any asking is done first: nobody may hold up the queue while a person thinks.
-        let checks = self.permit_checks(landing.action, landing.task).await?;
-        let tip = worktrees.catch_up().await?;
-        let written: Vec<PathBuf> =
-            self.state().protocol.task.iter().flat_map(|held| held.files.clone()).collect();
-        if let Err(refusal) = self
-            .with_checkout(worktrees, worktree, async |open| open.commit_work(&tip, &written).await)
-            .await?
-        {
-            return Ok(Err(NotLanded::Refused(refusal)));
-        }
-        crash::point("land.committed");
-
-        let (queue, patience) = (worktrees.repo.queue_lock()?, self.settings.check_timeout.0 * 32);
-        let Some(_turn) = self.unless_mailed(lock::hold_when_free(&queue, patience)).await.transpose()?
-        else {
-            return Ok(Err(NotLanded::Mailed));
-        };
-        let mut candidates = 1;
-        loop {
-            let attempt = async |open: &mut OpenWorktree| {
-                self.land_on(worktrees.catch_up().await?, open, &worktree.dir(), &checks, landing).await
-            };
-            match self.with_checkout(worktrees, worktree, attempt).await {
-                Err(error) if error.is::<TipMoved>() && candidates < MAX_CANDIDATES => candidates += 1,
-                landed => return landed,
-            }
-        }
-    }
-
-    async fn land_on(
-        &self,
-        tip: Tip,
-        open: &mut OpenWorktree<'_>,
-        dir: &Path,
-        checks: &[Check],
-        landing: &Landing<'_>,
-    ) -> Result<Result<String, NotLanded>> {
-        let mut by = None;
-        if let Some(task) = landing.task.filter(|_| self.settings.review.is_some()) {
-            by = self.approver_of(&landing.submission(
-                task,
-                self.name(),
-                &open.patch_of_work(&tip).await?,
-                dir,
-            ))?;
-        }
-        let candidate = match open.prepare(&tip, &self.commit_message(landing)).await? {
-            Ok(candidate) => candidate,
-            Err(Refusal::Check(complaint)) => {
-                let hint = match landing.task {
-                    Some(_) => {
-                        "The message is the task's subject, which task_update changes, and then your result."
-                    }
-                    None => "The message starts with the subject of your own last commit, if you make one.",
-                };
-                return Ok(Err(NotLanded::Refused(Refusal::Check(format!("{complaint}\n{hint}")))));
-            }
-            Err(Refusal::Conflict(conflict)) => {
-                let hunks =
-                    self.shell.keys.redact(&self.git_reader(dir).conflicts().await.unwrap_or_default());
-                let hunks = unless_blank(hunks).map(|hunks| {
-                    format!(
-                        "\nEditing is enough, with no git command:\n{}",
-                        text::clip(&hunks, self.max_output_bytes() / 2)
-                    )
-                });
-                return Ok(Err(NotLanded::Refused(Refusal::Conflict(conflict + &hunks.unwrap_or_default()))));
-            }
-        };
-        crash::point("land.combined");
-
-        let (mut complaint, mut stayed) = (None, candidate.stayed.clone());
-        let patch =
-            if self.settings.review.is_some() { Some(open.patch_of(&candidate).await?) } else { None };
-        let scripts = text::join(checks.iter().map(|check| &check.script), "\0");
-        let checked_state = patch.as_ref().map(|patch| {
-            Digest::of(
-                [landing.action.0.as_bytes(), tip.commit.as_bytes(), scripts.as_bytes(), patch].concat(),
-            )
-        });
-        if !checks.is_empty() && (checked_state.is_none() || checked_state != self.last_passed.get()) {
-            if let Some(doubt) = open.objection_to_checked_files(&tip).await? {
-                return Ok(Err(NotLanded::Refused(doubt)));
-            }
-            let checked = open
-                .check(async |shell| self.run_checks(shell, landing.action, checks, landing.task, dir).await)
-                .await?;
-            complaint = checked.0;
-            stayed.extend(checked.1);
-        }
-        let mut remark = String::new();
-        if !stayed.is_empty() {
-            let files =
-                text::one_line(&text::join(stayed.iter().take(30).map(|path| path.display()), ", "), 600);
-            remark = format!(
-                "\nThese changed during the check, by it or by your job, and are left out unless you `git add` or change them: {files}"
-            );
-        }
-        if let Some(complaint) = complaint {
-            if candidate.is_combined {
-                remark += "\nThis ran on your work combined with what others have landed, which is now in your worktree.";
-            }
-            return Ok(Err(NotLanded::Refused(Refusal::Check(complaint + &remark))));
-        }
-        if !checks.is_empty()
-            && let Some(doubt) = open.objection_to_checked_files(&tip).await?
-        {
-            return Ok(Err(NotLanded::Refused(doubt)));
-        }
-        crash::point("land.checked");
-        if let (Some(task), Some(patch), None) = (landing.task, &patch, &by) {
-            self.last_passed.set(checked_state);
-            // For `diff N` and `task_get`.
-            open.export(&tip).await?;
-            match self.pass_review(landing.submission(task, self.name(), patch, dir)).await? {
-                Ok(reviewer) => by = Some(reviewer),
-                Err(not_landed) => return Ok(Err(not_landed)),
-            }
-        }
-        let publication = match open.deliver(&candidate).await? {
-            Ok(publication) => publication,
-            Err(problem) => return Ok(Err(NotLanded::Blocked(problem))),
-        };
-        (landing.conclude)(Accepted { files: &candidate.files, commit: publication.commit(), by }, &|| {
-            publication.publish()
-        })?;
-        if landing.task.is_some_and(|task| self.state().task_id() == Some(task.id)) {
-            // It has landed whatever happens here, and that must be said.
-            let _ = open.mark_landed();
-        }
-        Ok(Ok(remark))
-    }
-
-    fn commit_message(&self, landing: &Landing) -> String {
+    pub(super) fn commit_message(&self, landing: &Landing) -> String {
         let task = landing.task.map(|task| format!("Task: {}\n", task.id.0)).unwrap_or_default();
         let team = self.team.name().own().map(|team| format!("Team: {team}\n")).unwrap_or_default();
         let body = text::printable(&text::clip(landing.body.trim(), 20_000));
@@ -455,4 +318,12 @@ impl Member {
         );
         self.shell.keys.redact(&message)
     }
+}
+
+/// A run that was lost never counts against the work.
+fn blocked_without_verdict(landed: Result<Result<String, NotLanded>>) -> Result<Result<String, NotLanded>> {
+    landed.or_else(|error| {
+        let NoVerdict(why) = error.downcast()?;
+        Ok(Err(NotLanded::Blocked(format!("no runner could run the check: {why}. Mend one"))))
+    })
 }

@@ -6,7 +6,7 @@ pub mod changes;
 mod checkout;
 mod checks;
 mod command_line;
-mod hints;
+pub mod hints;
 mod images;
 pub mod jobs;
 pub mod landing;
@@ -16,7 +16,11 @@ mod mcp_client;
 mod network;
 pub mod permissions;
 mod questions;
+mod queue_place;
+mod queueing;
+pub mod remote;
 mod review;
+mod secrecy;
 mod snapshots;
 
 use std::cell::{Cell, Ref, RefCell};
@@ -32,6 +36,7 @@ use jobs::Jobs;
 use mailbox::Mailbox;
 use mcp::McpServers;
 use network::OwnNetwork;
+use secrecy::KnownDotEnvs;
 use snapshots::SnapshotMemory;
 
 use crate::config::{Keys, Name, Role, Settings, TeamName};
@@ -49,7 +54,7 @@ use crate::team::next_step::Step;
 use crate::team::{exit, folders, next_step, profile};
 use crate::text;
 use crate::text::Digest;
-use crate::workspace::sandbox::proxy;
+
 use crate::workspace::{Capture, Shell};
 
 const MAX_OUTPUT_BYTES: usize = 30_000;
@@ -81,6 +86,7 @@ pub struct Member {
     checkout: Checkout,
     mcp: McpServers,
     network: OwnNetwork,
+    dotenvs: KnownDotEnvs,
     snapshots: SnapshotMemory,
     stop: StopSignal,
     warned: RefCell<Vec<Digest>>,
@@ -104,7 +110,6 @@ impl Member {
         if settings.is_strict_for(profile.permissions.unwrap_or(settings.permissions)) {
             profile::check_strict()?;
             shell.keep_secrets(&settings.pass_env);
-            proxy::variables().into_iter().for_each(|(name, value)| shell.set_variable(name, value));
         }
         shell.set_variable("TEAM_SLOT", entry.slot.saturating_add(team.first_slot()).to_string());
         shell.set_variable(TeamName::VARIABLE, team.name().to_string());
@@ -123,6 +128,7 @@ impl Member {
             checkout: Checkout::default(),
             mcp: McpServers::default(),
             network: OwnNetwork::default(),
+            dotenvs: KnownDotEnvs::default(),
             snapshots: SnapshotMemory::default(),
             stop: StopSignal::listen()?,
             warned: RefCell::default(),

@@ -11,8 +11,9 @@ use super::Member;
 use crate::config::{Destination, Name};
 use crate::os::sandbox::network::NetworkNamespace;
 use crate::store::Team;
+use crate::store::approvals::{self, Grant};
 use crate::team::asking::{self, HostStanding};
-use crate::workspace::sandbox::{Secrecy, proxy, toolchains};
+use crate::workspace::sandbox::{proxy, toolchains};
 
 const MAX_REFUSALS: usize = 100;
 const MAX_NAMED: usize = 10;
@@ -34,6 +35,9 @@ pub struct OwnNetwork {
 pub struct RefusalsSince(Refusals, Instant);
 
 impl OwnNetwork {
+    pub fn namespace(&self) -> Option<Arc<NetworkNamespace>> {
+        self.namespace.get().cloned()
+    }
     pub fn refusals_from_now(&self) -> RefusalsSince {
         RefusalsSince(self.refusals.clone(), Instant::now())
     }
@@ -48,6 +52,9 @@ impl RefusalsSince {
                 HostStanding::Asked => {
                     "The user has been asked, and you get mail if they allow it; go on without it meanwhile"
                 }
+                HostStanding::NotAsked => {
+                    "Too many hosts wait for the user's answer, so do without it, or tell them"
+                }
                 _ => "The user has not allowed it, so do without it",
             };
             format!("\nThe sandbox refused the host {host}. {next}.")
@@ -57,39 +64,31 @@ impl RefusalsSince {
 }
 
 impl Member {
-    pub fn is_strict(&self) -> bool {
-        self.settings.is_strict_for(self.base_permissions())
-    }
-
-    pub(super) fn secrecy(&self) -> Option<Secrecy> {
-        self.is_strict().then(|| Secrecy {
-            listed: self.settings.hidden.clone(),
-            copies: self.team.copies_of_secrets(),
-            network: self.network.namespace.get().cloned(),
-        })
-    }
-
     /// Does nothing unless the member is strict and has none yet.
     pub(super) fn open_network(&self) -> Result<()> {
         if !self.is_strict() || self.network.namespace.get().is_some() {
             return Ok(());
         }
         let (namespace, listener) = NetworkNamespace::create()?;
+        let gate = self.gate();
+        proxy::serve(listener, move |host| gate.admitting(host))?;
+        self.network.namespace.get_or_init(|| Arc::new(namespace));
+        Ok(())
+    }
+
+    pub(super) fn gate(&self) -> Gate {
         let registries =
             || toolchains::registries().filter_map(|host| host.to_owned().try_into().ok()).collect();
-        let gate = Gate {
+        Gate {
             team: self.team.clone(),
             member: self.name().clone(),
             listed: self.settings.network.clone().unwrap_or_else(registries),
             refusals: self.network.refusals.clone(),
-        };
-        proxy::serve(listener, move |host| gate.admits(host))?;
-        self.network.namespace.get_or_init(|| Arc::new(namespace));
-        Ok(())
+        }
     }
 }
 
-struct Gate {
+pub(super) struct Gate {
     team: Team,
     member: Name,
     listed: Vec<Destination>,
@@ -97,9 +96,17 @@ struct Gate {
 }
 
 impl Gate {
-    fn admits(&self, host: &Destination) -> bool {
-        if self.listed.iter().any(|listed| listed.covers(host)) {
-            return true;
+    /// For a runner's proxy, which cannot ask.
+    pub fn allowed(&self) -> Result<Vec<Destination>> {
+        let queue = approvals::open(&self.team)?;
+        let host = |grant: &Grant| if let Grant::Host(host) = grant { Some(host.clone()) } else { None };
+        Ok(self.listed.iter().cloned().chain(queue.state().grants().iter().filter_map(host)).collect())
+    }
+
+    /// The entry that lets `host` through. If there is none, it asks the user.
+    pub fn admitting(&self, host: &Destination) -> Option<Destination> {
+        if let Some(listed) = host.best_of(&self.listed) {
+            return Some(listed.clone());
         }
         let standing = asking::ask_for_host(&self.team, &self.member, host).unwrap_or(HostStanding::Refused);
         if standing != HostStanding::Allowed {
@@ -109,6 +116,6 @@ impl Gate {
             }
             refusals.insert(host.clone(), (Instant::now(), standing));
         }
-        standing == HostStanding::Allowed
+        (standing == HostStanding::Allowed).then(|| host.clone())
     }
 }

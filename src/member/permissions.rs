@@ -16,6 +16,7 @@ use crate::store::ids::{ActionId, RequestId};
 use crate::store::journal::{Effect, Record, Waiting};
 use crate::team::asking;
 use crate::text::Digest;
+use crate::workspace::Bounds;
 
 impl Member {
     pub fn awaits_plan(&self) -> Result<bool> {
@@ -74,7 +75,8 @@ impl Member {
 
     pub(super) fn confinement(&self, permissions: Permissions) -> Result<Confinement> {
         self.open_network()?;
-        Ok(self.bounds().confinement(permissions))
+        let dotenv = Some(self.team.root().join(".env")).filter(|path| self.is_users_alone(path));
+        Ok(Bounds { dotenv, ..self.bounds() }.confinement(permissions))
     }
 
     /// Lets a command that a model wrote run, after asking if need be.
@@ -90,13 +92,22 @@ impl Member {
         }
         let (parts, queue) = (command_line::split(command), approvals::open(&self.team)?);
         let is_listed = |part: &SimpleCommand| {
-            let mut prefixes = self.settings.allow.iter().chain(queue.state().granted_prefixes());
-            permissions != Permissions::ReadOnly && prefixes.any(|prefix| part.starts_with(prefix))
+            let is_granted = |grant: &Grant| match grant {
+                Grant::Prefix(prefix) => part.starts_with(prefix),
+                Grant::Command(whole) => part.words(usize::MAX) == *whole,
+                Grant::Edits | Grant::Host(_) => false,
+            };
+            let is_allowed = self.settings.allow.iter().any(|prefix| part.starts_with(prefix));
+            permissions != Permissions::ReadOnly
+                && (is_allowed || queue.state().grants().iter().any(is_granted))
+        };
+        let grant = |part: &SimpleCommand| match part.prefix() {
+            Some(prefix) => Grant::Prefix(self.shell.keys.redact(&prefix)),
+            None => Grant::Command(self.shell.keys.redact(&part.words(usize::MAX))),
         };
         let is_unknown = |part: &&SimpleCommand| !is_listed(part) && (cannot_confine || !part.only_looks());
         let unknown = parts.iter().flatten().filter(is_unknown);
-        let grants: Vec<Grant> =
-            unknown.map(|part| Grant::Prefix(self.shell.keys.redact(&part.prefix()))).collect();
+        let grants: Vec<Grant> = unknown.map(grant).collect();
         match &parts {
             Some(parts) if grants.is_empty() && !self.awaits_permission() => {
                 if parts.iter().any(is_listed) {

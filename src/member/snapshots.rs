@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::Member;
+use crate::config::TEAM_LEAD;
 use crate::config::{Permissions, WorkspaceMode};
 use crate::os::lock;
 use crate::store::task::{Task, TaskStatus};
@@ -240,12 +241,15 @@ impl Member {
     fn report_loss(&self, command: &OpenCommand, loss: &Loss) {
         let alert = vanished::alert(command, loss);
         if command.author.name == *self.name() {
+            // The snapshots are hidden from a strict member's commands.
+            let remedy = match self.is_strict() {
+                true => format!("tell the user to run: {TEAM_LEAD}"),
+                false => format!("run: {}", team_lead_program()),
+            };
             self.snapshots.untold.borrow_mut().push(format!(
                 "\nWarning: {}. Others work in this folder too. Unless you were asked to remove that work, \
-                 or will put it back yourself, run: {} restore {}",
-                alert.text,
-                team_lead_program(),
-                loss.number
+                 or will put it back yourself, {remedy} restore {}",
+                alert.text, loss.number
             ));
         }
         let text = alert.text.clone();

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{AccessFlags, access};
 
 const ROOT: &str = "/sys/fs/cgroup";
@@ -46,7 +46,12 @@ impl Delegation {
             Some(place) => Some(Self::Version2(place.to_owned())),
             // Another keeper may be half-way through the move.
             None if dir.ends_with(LEAF) => Some(Self::Occupied(dir.parent()?.to_owned())),
-            None => has_memory(&dir, "cgroup.controllers").then_some(Self::Occupied(dir)),
+            None => {
+                // For root, only systemd's mark says that the other processes in it may be moved.
+                let is_marked = |name| rustix::fs::getxattr(&dir, name, &mut [0u8; 8]).is_ok();
+                let is_delegated = may_go_up || is_marked("user.delegate") || is_marked("trusted.delegate");
+                (is_delegated && has_memory(&dir, "cgroup.controllers")).then_some(Self::Occupied(dir))
+            }
         }
     }
 }
@@ -59,6 +64,7 @@ pub fn is_available() -> bool {
 pub fn limit(command: &mut Command, bytes: u64) -> Option<Cgroup> {
     let made = Delegation::find().and_then(|delegation| Cgroup::create(delegation, bytes).ok());
     let (cgroup, processes) = made.unzip();
+    let bytes = getrlimit(Resource::RLIMIT_DATA).map_or(bytes, |(_, most)| bytes.min(most));
     let enter = move || match processes.as_ref() {
         Some(mut processes) => processes.write_all(b"0"),
         // RLIMIT_AS would keep node and java from starting.

@@ -7,7 +7,7 @@
 //! With bubblewrap there are two. bubblewrap cannot start under Landlock, and gives a command no
 //! grace, so the inner keeper sees to both. The outer one ends whatever a kill leaves of the rest.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, PipeWriter, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, RawFd};
@@ -48,7 +48,7 @@ struct Orders {
 }
 
 /// A command that runs `program` under a keeper. Add arguments to it, then [`spawn`] it.
-pub fn command(program: &str) -> Command {
+pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0(KEEPER_NAME).arg(program);
     command

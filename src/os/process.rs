@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -113,6 +114,16 @@ impl Handle {
         let wait = || poll(&mut [PollFd::new(&self.0, PollFlags::IN)], timeout.as_ref());
         rustix::io::retry_on_intr(wait).is_ok_and(|ready| ready > 0)
     }
+}
+
+/// For what runs unconfined: the first on the `PATH` that no command in `project` could have put there.
+/// Just the name, if there is no such program.
+pub fn program_outside(name: &str, project: &Path) -> PathBuf {
+    let top = project.ancestors().find(|dir| dir.join(".git").exists()).unwrap_or(project);
+    let path = std::env::var_os("PATH").filter(|_| !name.contains('/')).unwrap_or_default();
+    let folders = std::env::split_paths(&path).filter(|dir| dir.is_absolute());
+    let outside = folders.filter(|dir| dir.canonicalize().is_ok_and(|real| !real.starts_with(top)));
+    outside.map(|dir| dir.join(name)).find(|file| file.is_file()).unwrap_or_else(|| name.into())
 }
 
 /// Names this process in `ps` and `top`. The kernel keeps fifteen bytes.

@@ -69,7 +69,7 @@ impl Guidance {
 }
 
 fn standing(member: &Member) -> Vec<Instruction> {
-    let (places, unsaid) = (users_folder::places(&member.team), &mut Inventory::default());
+    let (places, unsaid) = (member.places(), &mut Inventory::default());
     let mut all = instructions::standing(&places);
     let skills =
         member.profile.allows("load_skill").then(|| skills::listing(&skills::read(&places, unsaid), unsaid));
@@ -94,7 +94,7 @@ pub fn news(member: &Member, told: &Told) -> Guidance {
     // First: an edit while we read then counts as after it.
     news.effects.extend(users_folder::stamp(&member.team).map(Effect::CatchUp));
     let now = standing(member);
-    let places = users_folder::places(&member.team);
+    let places = member.places();
     let is_deleted = |file: &str| !file.starts_with('~') && !places.root.join(file).exists();
     let is_gone = |(file, version): &(&String, &ToldVersion)| {
         (!version.is_nested || is_deleted(file)) && now.iter().all(|instruction| instruction.file != **file)
@@ -137,7 +137,7 @@ pub fn for_call(member: &Member, told: &Told, call: &CallRecord) -> Guidance {
         return guidance;
     }
     let mut inventory = Inventory::default();
-    for instruction in instructions::nested(&users_folder::places(&member.team), &touched, &mut inventory) {
+    for instruction in instructions::nested(&member.places(), &touched, &mut inventory) {
         let (old, digest) = (told.get(&instruction.file), Digest::of(&instruction.text));
         let is_known =
             old.is_some_and(|old| !old.is_nested) || told.values().any(|known| known.text == digest);

@@ -107,7 +107,7 @@ fn sandbox_rule(member: &Member) -> String {
     let reach = match member.is_strict() {
         true => {
             "you read anything but secrets, such as .env and ~/.ssh. Your network is your own, and its only way out is a \
-                 proxy for the hosts that the user allows. You write only to"
+                 proxy for the hosts that the user allows. A command sees no process but its own, so end a job with stop_background. You write only to"
         }
         false => "you read anything and use the network, and write only to",
     };

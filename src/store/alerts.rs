@@ -38,6 +38,8 @@ pub enum Concern {
     Unlanded(Name),
     /// This snapshot of the shared workspace found that work had vanished.
     Vanished(u64),
+    /// This runner could not be used when it was last tried.
+    Runner(String),
     /// An undo or a redo of this task has begun, and not ended.
     Undoing { task: TaskId, commit: Option<String> },
 }

@@ -39,6 +39,8 @@ pub struct Approval {
 #[serde(rename_all = "snake_case")]
 pub enum Grant {
     Prefix(String),
+    /// With these very arguments.
+    Command(String),
     Edits,
     Host(Destination),
 }
@@ -47,6 +49,7 @@ impl std::fmt::Display for Grant {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Self::Prefix(prefix) => write!(f, "commands that start with `{prefix}`"),
+            Self::Command(whole) => write!(f, "the command `{whole}`"),
             Self::Edits => f.write_str("edits"),
             Self::Host(host) => write!(f, "the host {host}"),
         }
@@ -180,8 +183,12 @@ impl Fold for ApprovalQueue {
             }
             ApprovalRecord::Answered { id, verdict } => {
                 self.grants.extend(verdict.grants.iter().cloned());
+                // A no to a host is a no to everybody who has asked for it.
+                let host =
+                    self.for_hosts().find(|request| request.id == *id).map(|request| request.grants.clone());
+                let settled = host.as_ref().unwrap_or(&verdict.grants);
                 let is_answered = |request: &&mut Approval| {
-                    request.id == *id || (request.verdict.is_none() && request.is_covered_by(&verdict.grants))
+                    request.id == *id || (request.verdict.is_none() && request.is_covered_by(settled))
                 };
                 for request in self.requests.iter_mut().filter(is_answered) {
                     request.verdict = Some(verdict.clone());
@@ -217,12 +224,6 @@ impl ApprovalQueue {
 
     pub fn grants(&self) -> &BTreeSet<Grant> {
         &self.grants
-    }
-
-    pub fn granted_prefixes(&self) -> impl Iterator<Item = &String> {
-        self.grants
-            .iter()
-            .filter_map(|grant| if let Grant::Prefix(prefix) = grant { Some(prefix) } else { None })
     }
 
     /// Open or not.

@@ -15,6 +15,7 @@ pub mod images;
 pub mod import;
 pub mod inbox;
 pub mod journal;
+pub mod landing_queue;
 pub mod landings;
 pub mod ledger;
 pub mod lines;

@@ -232,17 +232,17 @@ impl Team {
         Ok(dir.join(identity::RUN_LOCK_FILE))
     }
 
+    /// What has been packed for runners. It is only a cache.
+    pub fn parcels_dir(&self) -> PathBuf {
+        self.state.join("parcels")
+    }
+
     pub fn ledger(&self) -> PathBuf {
         self.state.join("ledger.jsonl")
     }
 
     pub fn approvals(&self) -> PathBuf {
         self.state.join("approvals.jsonl")
-    }
-
-    /// Snapshots may hold what `hidden` lists, and the settings in force a server's token.
-    pub fn copies_of_secrets(&self) -> Vec<PathBuf> {
-        ["snapshots", "settings.json"].map(|name| self.state.join(name)).into()
     }
 
     /// What no file tool may write, whatever the permissions.

@@ -22,6 +22,8 @@ pub enum HostStanding {
     Allowed,
     Asked,
     Refused,
+    /// Too many requests are open.
+    NotAsked,
 }
 
 /// Asks the user for a host that the settings do not list, unless they have answered already.
@@ -35,9 +37,11 @@ pub fn ask_for_host(team: &Team, member: &Name, host: &Destination) -> Result<Ho
         return Ok(HostStanding::Asked);
     }
     let was_denied = queue.for_hosts().any(|request| request.grants == grants && request.verdict.is_some());
-    if was_denied
-        || queue.for_hosts().filter(|request| request.verdict.is_none()).count() >= MAX_OPEN_FOR_HOSTS
-    {
+    let is_full = queue.for_hosts().filter(|request| request.verdict.is_none()).count() >= MAX_OPEN_FOR_HOSTS;
+    if is_full && !was_denied {
+        return Ok(HostStanding::NotAsked);
+    }
+    if was_denied {
         return Ok(HostStanding::Refused);
     }
     let request = Approval {

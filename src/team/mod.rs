@@ -20,6 +20,7 @@ pub mod reviews;
 pub mod rework;
 pub mod settle;
 pub mod spawn;
+pub mod stacking;
 pub mod status;
 pub mod tasks;
 #[cfg(test)]

@@ -212,10 +212,11 @@ impl Invocation<'_> {
         member.permit_write(&self.id, &path, || String::from_utf8_lossy(preview).into_owned()).await?;
         member.snapshot_before_write(&path).await;
         ensure!(fs::resolve(&path)? == path, "{given} became a link while you waited; try again");
-        let workspace = member.bounds().workspace;
+        let (hidden, workspace) = (member.bounds().hidden(), member.bounds().workspace);
         let is_in_own_checkout = workspace != member.team.root() && path.starts_with(&workspace);
         let written = writes::locked(&member.team, |log| {
-            let old = fs::read_bytes(&path, MAX_FILE_BYTES)?;
+            let held = fs::if_present(hidden.hold(&path))?;
+            let old = held.map(|held| fs::read_bytes(&held.path, MAX_FILE_BYTES)).transpose()?.flatten();
             let (hash, seen) = (old.as_ref().map(Digest::of), self.seen.borrow().get(&path).copied());
             let is_known = hash.is_none() || hash == seen;
             let unseen = (!is_known).then(|| {
@@ -229,7 +230,10 @@ impl Invocation<'_> {
             let is_blind_edit = unseen.is_some();
             let new = change(old.as_deref(), unseen)?;
             create_parent(&path)?;
-            fs::rewrite(&path, &new)?;
+            let (parent, name) = path.parent().zip(path.file_name()).context("it is no file")?;
+            let folder = hidden.hold(parent)?;
+            ensure!(folder.real == parent, "its folder became a link; try again");
+            fs::rewrite(&folder.path.join(name), &new)?;
             let diff = member.shell.keys.redact(&diff(old.as_deref().unwrap_or_default(), &new));
             let hash = Digest::of(&new);
             log.add(&Write {

@@ -127,6 +127,8 @@ const LONG_WORK: &[BuiltInTool] = &[
     entry::<jobs::StopBackground>(),
     entry::<turn::Subagent>(),
 ];
+/// Only a team with runners has it.
+const REMOTE: &[BuiltInTool] = &[entry::<shell::RunRemotely>()];
 /// A role's `tools` does not take these away: without them a member could not be part of a team.
 const TEAMWORK: &[BuiltInTool] = &[
     entry::<mail::SendMessage>(),
@@ -159,7 +161,7 @@ const TEAMMATE: &[BuiltInTool] = &[entry::<turn::ShutdownResponse>(), entry::<tu
 /// Refuses a role that names a tool which does not exist.
 pub fn check_roles(settings: &Settings) -> Result<()> {
     let known = || {
-        [WORKSPACE, LONG_WORK, TEAMWORK, LEAD, TEAMMATE, REVIEWER]
+        [WORKSPACE, LONG_WORK, REMOTE, TEAMWORK, LEAD, TEAMMATE, REVIEWER]
             .into_iter()
             .flatten()
             .map(|entry| entry.name)
@@ -179,8 +181,16 @@ impl Member {
     fn entries(&self, for_subagent: bool) -> impl Iterator<Item = &'static BuiltInTool> {
         let own = if self.name().is_lead() { LEAD } else { TEAMMATE };
         let reviewing = if self.reviews() { REVIEWER } else { &[] };
-        let families =
-            [(WORKSPACE, false), (LONG_WORK, false), (TEAMWORK, true), (own, true), (reviewing, true)];
+        // It is a shell too, so a role that has none gets none by this way.
+        let has_remote = !self.settings.runners.is_empty() && !self.profile.forbids(shell::Bash::NAME);
+        let families = [
+            (WORKSPACE, false),
+            (LONG_WORK, false),
+            (if has_remote { REMOTE } else { &[] }, false),
+            (TEAMWORK, true),
+            (own, true),
+            (reviewing, true),
+        ];
         let families = families.into_iter().take(if for_subagent { 1 } else { usize::MAX });
         families.flat_map(move |(family, is_teamwork)| {
             let may_use =

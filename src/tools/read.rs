@@ -35,10 +35,16 @@ impl Tool for ReadFile {
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
         let path = call.locate(&self.path).await?;
+        let held = call
+            .member
+            .bounds()
+            .hidden()
+            .hold(&path)
+            .with_context(|| format!("cannot read {}", self.path))?;
         let mut start = Vec::new();
-        let opened = fs::open_regular(&path).and_then(|file| file.take(512).read_to_end(&mut start));
+        let opened = fs::open_regular(&held.path).and_then(|file| file.take(512).read_to_end(&mut start));
         if opened.is_ok() && ImageFormat::of(&start).is_some() && (start.contains(&0) || !start.is_ascii()) {
-            let bytes = fs::read_bytes(&path, images::MAX_BYTES)?.unwrap_or_default();
+            let bytes = fs::read_bytes(&held.path, images::MAX_BYTES)?.unwrap_or_default();
             let (note, effect) =
                 call.member.show_image(&bytes).with_context(|| format!("cannot show {}", self.path))?;
             call.effects.borrow_mut().extend(effect);
@@ -46,11 +52,14 @@ impl Tool for ReadFile {
         }
         let (first, limit) =
             (self.offset.unwrap_or(1).max(1), self.limit.filter(|limit| *limit > 0).unwrap_or(2000));
-        let (max_bytes, real) = (call.member.max_output_bytes() - 200, path.clone());
+        let max_bytes = call.member.max_output_bytes() - 200;
         let read = move || {
+            // The whole of it has to move here, or its file would be closed.
+            let held = held;
+            let real = &held.path;
             // Hashed first: a change between the two reads then counts as not seen.
-            let hash = fs::read_bytes(&real, MAX_FILE_BYTES).ok().flatten().map(Digest::of);
-            page(&real, first, limit, max_bytes).map(|text| (text, hash))
+            let hash = fs::read_bytes(real, MAX_FILE_BYTES).ok().flatten().map(Digest::of);
+            page(real, first, limit, max_bytes).map(|text| (text, hash))
         };
         let (text, hash) =
             tokio::task::spawn_blocking(read).await?.with_context(|| format!("cannot read {}", self.path))?;

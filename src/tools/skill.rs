@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::{Invocation, Reach, Tool};
 use crate::config::project::{Inventory, skills};
-use crate::store::users_folder;
+
 use crate::text;
 use crate::text::unless_blank;
 
@@ -21,7 +21,7 @@ impl Tool for LoadSkill {
     const REACH: Reach = Reach::Reads;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        let mut all = skills::read(&users_folder::places(&call.member.team), &mut Inventory::default());
+        let mut all = skills::read(&call.member.places(), &mut Inventory::default());
         all.retain(|skill| skill.is_for_models);
         let Some(skill) = skills::find(&all, &self.name).filter(|_| !self.name.trim().is_empty()) else {
             let names = unless_blank(text::join(all.iter().map(|skill| &skill.name), ", "));

@@ -7,10 +7,12 @@ use serde::Serialize;
 use crate::config::Name;
 use crate::os::process::Pid;
 use crate::store::inbox;
+use crate::store::landing_queue::LandingQueue;
 use crate::store::task;
 use crate::store::task::Task;
 use crate::store::task::TaskId;
 use crate::team::board_view::BoardView;
+use crate::team::stacking;
 use crate::team::status::MemberStatus;
 use crate::team::view::MemberView;
 use crate::team::view::TeamView;
@@ -51,6 +53,15 @@ impl Row {
             model: member.state().process.model.clone(),
         }
     }
+
+    /// Says more of a member that is landing, or on a runner.
+    pub fn in_queue(self, queue: &LandingQueue) -> Self {
+        match stacking::activity(queue, &self.name).filter(|_| self.status == MemberStatus::Working) {
+            Some((true, reason)) => Self { status: MemberStatus::Waiting, reason, ..self },
+            Some((false, reason)) => Self { reason, ..self },
+            None => self,
+        }
+    }
 }
 
 /// Messages that are there to be read, as opposed to those that steer the process.
@@ -87,6 +98,14 @@ pub fn roster(rows: &[Row], columns: Option<usize>) -> Vec<Line<'static>> {
     };
     let titles = header(&["NAME", "ROLE", "STATUS", "PID", "TASK", "MAIL", "RESTARTS", "DETAIL"]);
     style::table(&[titles].into_iter().chain(rows.iter().map(cells)).collect::<Vec<_>>(), columns)
+}
+
+/// On one line, in the order of landing. `None` if it is empty.
+pub fn landing_queue(queue: &LandingQueue) -> Option<String> {
+    let entries = queue.entries.iter().map(|entry| {
+        format!("{} {}", entry.task.map_or(entry.member.to_string(), |task| task.to_string()), entry.stage)
+    });
+    crate::text::unless_blank(crate::text::join(entries, ", "))
 }
 
 pub fn board(tasks: &[Task], view: &BoardView, columns: Option<usize>) -> Vec<Line<'static>> {

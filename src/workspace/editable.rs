@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::counterparts::Counterparts;
-use super::{Host, ShellCommand};
+use super::{Shell, ShellCommand};
 use crate::config;
 use crate::os::fs::{self, MIB};
 use crate::os::sandbox::Confinement;
@@ -27,14 +27,14 @@ pub struct EditableInstalls {
 }
 
 pub async fn find(
-    host: &impl Host,
+    shell: &Shell,
     confinement: &Confinement,
     checkouts: &Counterparts<'_>,
 ) -> Result<EditableInstalls> {
     let script = "python3 -c 'import sys; print(*sys.path, sep=chr(10))' 2>/dev/null";
     let command = ShellCommand { script, dir: Path::new("/"), confinement, timeout: PATIENCE };
     let mut printed = Vec::new();
-    host.run(&command, |bytes| printed.extend(bytes.iter().take(MIB.saturating_sub(printed.len())))).await?;
+    shell.run(&command, |bytes| printed.extend(bytes.iter().take(MIB.saturating_sub(printed.len())))).await?;
     let mut sites: BTreeSet<PathBuf> = String::from_utf8_lossy(&printed).lines().map(PathBuf::from).collect();
 
     let projects = [checkouts.users.join(checkouts.prefix), checkouts.users.to_owned()];

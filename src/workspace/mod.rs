@@ -5,6 +5,7 @@ mod counterparts;
 pub mod editable;
 pub mod git;
 mod job;
+pub mod runner;
 pub mod sandbox;
 pub mod search;
 mod shell;
@@ -19,7 +20,7 @@ pub use capture::Capture;
 pub use git::Git;
 pub use job::Job;
 pub use sandbox::Bounds;
-pub use shell::{CommandEnd, Host, Running, Shell, ShellCommand};
+pub use shell::{CommandEnd, Running, Shell, ShellCommand};
 
 /// A project's files as git would see them: hidden ones too, but none that is ignored.
 pub fn walk(dir: &Path) -> impl Iterator<Item = ignore::DirEntry> + use<> {

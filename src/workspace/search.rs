@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use globset::GlobMatcher;
 
+use crate::config::HiddenPlaces;
 use crate::text;
 
 pub const MAX_LINES: usize = 500;
@@ -20,8 +21,7 @@ pub struct Search {
     pub filter: Option<GlobMatcher>,
     /// It may also have been meant for a path from the workspace.
     pub is_filter_loose: bool,
-    /// Real paths that must not be read.
-    pub hidden: Vec<PathBuf>,
+    pub hidden: HiddenPlaces,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,7 +65,7 @@ impl Search {
             unseen.remove(path);
             let target = if entry.path_is_symlink() { path.canonicalize().ok() } else { None };
             let real = target.as_deref().unwrap_or(path);
-            if let Some(place) = self.hidden.iter().find(|place| real.starts_with(place)) {
+            if let Some(place) = self.hidden.covering(real) {
                 findings.skip(Skip::Hidden, self.shown(place));
             } else if entry.file_type().is_some_and(|kind| kind.is_dir()) {
                 match std::fs::read_dir(path) {
@@ -82,7 +82,10 @@ impl Search {
             } else {
                 findings.files += 1;
                 if self.wants(path) && path.is_file() {
-                    visit(path, shown, &mut findings);
+                    match self.hidden.hold(path) {
+                        Ok(held) => visit(&held.path, shown, &mut findings),
+                        Err(_) => findings.skip(Skip::Unreadable, shown),
+                    }
                 }
             }
             if findings.lines.len() > MAX_LINES || began.elapsed() > PATIENCE {

@@ -1,7 +1,7 @@
 //! Running a command under a keeper. Dropping what is returned ends it and all that it started.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::task::JoinHandle;
@@ -41,13 +42,14 @@ pub struct Shell {
     pub memory: Option<Memory>,
     /// Variables of ours that no command inherits.
     withheld: Arc<[OsString]>,
+    keeps_secrets: bool,
     temp: Option<PathBuf>,
     /// They stay locked until the last command is gone, even if we die first.
     locks: Vec<Arc<File>>,
     variables: Arc<Mutex<BTreeMap<&'static str, OsString>>>,
 }
 
-/// A script for bash, with all that is needed to run it anywhere.
+/// A script for bash.
 pub struct ShellCommand<'a> {
     pub script: &'a str,
     pub dir: &'a Path,
@@ -55,21 +57,8 @@ pub struct ShellCommand<'a> {
     pub timeout: Duration,
 }
 
-/// Where a command runs. [`Shell`] is this machine.
-pub trait Host {
-    /// Hands the output to `sink` as it comes. Dropping the future ends the command.
-    async fn run(&self, command: &ShellCommand<'_>, sink: impl FnMut(&[u8])) -> Result<CommandEnd>;
-}
-
-impl Host for Shell {
-    async fn run(&self, command: &ShellCommand<'_>, sink: impl FnMut(&[u8])) -> Result<CommandEnd> {
-        let bash = self.bash(command.script, command.dir)?;
-        let running = self.start_piped(bash, command.confinement)?;
-        Ok(running.finish(command.timeout, sink).await)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum CommandEnd {
     Code(i32),
     TimedOut,
@@ -94,6 +83,7 @@ impl Shell {
             keys,
             memory: None,
             withheld: Arc::default(),
+            keeps_secrets: false,
             temp: None,
             locks: Vec::new(),
             variables: Arc::default(),
@@ -112,12 +102,18 @@ impl Shell {
         shell
     }
 
-    /// Passes on only the variables that are known to hold no secret, and those `listed`.
+    /// Passes on only the variables that are known to hold no secret, those `listed`, and the way to the proxy.
     pub fn keep_secrets(&mut self, listed: &[String]) {
         let is_secret = |(name, value): &(OsString, OsString)| {
             !sandbox::passes(&name.to_string_lossy(), &value.to_string_lossy(), listed)
         };
+        self.keeps_secrets = true;
         self.withheld = std::env::vars_os().filter(is_secret).map(|(name, _)| name).collect();
+        sandbox::proxy::variables().into_iter().for_each(|(name, value)| self.set_variable(name, value));
+    }
+
+    pub fn keeps_secrets(&self) -> bool {
+        self.keeps_secrets
     }
 
     /// For every command from now on.
@@ -126,7 +122,7 @@ impl Shell {
     }
 
     /// A command with the member's environment, to be given arguments and then started.
-    pub fn command(&self, program: &str, dir: &Path) -> Result<Command> {
+    pub fn command(&self, program: impl AsRef<OsStr>, dir: &Path) -> Result<Command> {
         let mut command = keeper::command(program);
         for variable in self.withheld.iter() {
             command.env_remove(variable);
@@ -159,6 +155,13 @@ impl Shell {
             keeper::limit_memory(&mut command, memory.mebibytes << 20);
         }
         Ok(command)
+    }
+
+    /// Hands the output to `sink` as it comes. Dropping the future ends the command.
+    pub async fn run(&self, command: &ShellCommand<'_>, sink: impl FnMut(&[u8])) -> Result<CommandEnd> {
+        let bash = self.bash(command.script, command.dir)?;
+        let running = self.start_piped(bash, command.confinement)?;
+        Ok(running.finish(command.timeout, sink).await)
     }
 
     fn spawn(&self, command: Command, confinement: &Confinement) -> Result<(Child, PipeWriter)> {

@@ -5,6 +5,7 @@ mod support;
 
 mod floor;
 mod footprint;
+mod landing;
 mod latency;
 mod rig;
 mod sandbox;
@@ -17,7 +18,7 @@ use rig::Figure;
 type Section = fn(&Path) -> Vec<Figure>;
 
 /// Each runs in memory, where a sync costs nothing, and if it says so on disk as well.
-const SECTIONS: [(&str, Section, bool); 11] = [
+const SECTIONS: [(&str, Section, bool); 12] = [
     ("sync", latency::sync, true),
     ("wake", latency::wake, true),
     ("tasks", latency::tasks, true),
@@ -26,6 +27,7 @@ const SECTIONS: [(&str, Section, bool); 11] = [
     ("journal", latency::long_journal, true),
     ("sandbox", sandbox::per_command, false),
     ("snapshots", snapshots::small_change, true),
+    ("landing", landing::slots, false),
     ("memory", footprint::memory, false),
     ("idle", footprint::idle, false),
     ("large", footprint::large_team, true),

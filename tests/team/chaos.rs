@@ -100,8 +100,9 @@ fn storm(workspace: &str, tasks: u64, disk: Option<&Disk>) -> Project {
     let parent = disk.map_or_else(std::env::temp_dir, |disk| disk.path().into());
     let project = Project::under(&parent, model(Arc::clone(&seen), log.display().to_string()));
     project.write("new/.keep", "");
+    let slots = if workspace == "worktree" { setting("CHAOS_SLOTS", 3) } else { 1 };
     (1..=tasks).for_each(|task| project.write(&format!("old/{task}"), "untouched\n"));
-    let project = project.settings(&format!("context_tokens = 12000\nstop_grace = '200ms'\nmax_rounds = 100000\nbudget.usd = 1000000\nwritable = [{:?}]\nworkspace = '{workspace}'", scratch.path())).in_git();
+    let project = project.settings(&format!("check_slots = {slots}\ncontext_tokens = 12000\nstop_grace = '200ms'\nmax_rounds = 100000\nbudget.usd = 1000000\nwritable = [{:?}]\nworkspace = '{workspace}'", scratch.path())).in_git();
     project.set_identity();
     project.server.state.keeps_requests.store(false, SeqCst);
     let mut random = fastrand::Rng::with_seed(seed);

@@ -126,6 +126,8 @@ fn a_shell_that_edits_the_settings_widens_nothing_for_a_restarted_member() {
         };
         steps(request.step(), [bash(command)])
     });
+    // bubblewrap would keep the shell from the file.
+    let project = project.env("TEAM_NO_BUBBLEWRAP", "1");
     project.results();
     project.ok("restart alice");
     project.ok("send alice escape");

@@ -74,10 +74,10 @@ fn mail_that_comes_during_a_call_follows_its_result() {
     on_every_provider(
         vec![bash(r#"echo '{"content":"one more thing"}' >> .team/inbox/lead.jsonl"#)],
         |project| {
-            project.ok("run go");
+            project.ok("run go --permissions full");
             let requests = project.server.requests();
             has(requests[1].input(), "one more thing");
-            project.ok("run again");
+            project.ok("run again --permissions full");
             assert!(project.server.last("lead").extends(&requests[1]));
         },
     );

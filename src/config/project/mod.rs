@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Keys, trust, variable};
+use super::{HiddenPlaces, Keys, trust, variable};
 use front_matter::Document;
 
 /// In one folder of agents, rules, commands or skills.
@@ -40,6 +40,8 @@ pub struct Places {
     /// The folder that the user stood in. It is the root, or below it.
     pub here: PathBuf,
     home: Option<PathBuf>,
+    /// From the member for whom they are read.
+    pub hidden: HiddenPlaces,
 }
 
 impl Places {
@@ -50,7 +52,7 @@ impl Places {
         let top = root.ancestors().find(|dir| dir.join(".git").exists());
         let top = top.filter(|top| !is_private(top)).unwrap_or(root);
         let here = here.filter(|here| here.starts_with(root)).unwrap_or_else(|| root.to_owned());
-        Self { top: top.to_owned(), root: root.to_owned(), here, home }
+        Self { top: top.to_owned(), root: root.to_owned(), here, home, hidden: HiddenPlaces::default() }
     }
 
     pub fn of_this_process(root: &Path) -> Self {
@@ -86,6 +88,7 @@ impl Places {
     /// Fails if a repository's file leads to something private that the user has not trusted it with.
     fn admit(&self, path: &Path, owner: Owner, inventory: &mut Inventory) -> Result<()> {
         let real = path.canonicalize().context("it is a link that leads nowhere")?;
+        ensure!(self.hidden.covering(&real).is_none(), "`strict` hides it");
         let is_secret = |part: &OsStr| {
             let part = part.to_string_lossy();
             let is_sample = [".example", ".sample", ".template"].iter().any(|end| part.ends_with(end));

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::{Isolation, Rules, landlock};
 use crate::os::process::Pid;
-use crate::os::{children, fs};
+use crate::os::{children, fs, process};
 use crate::text;
 
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -45,14 +45,13 @@ pub fn check_isolation() -> Result<()> {
 
 /// The system's comes first, and none is taken from the project, where a command could have put it.
 fn locate() -> Option<PathBuf> {
-    let (path, here) = (std::env::var_os("PATH").unwrap_or_default(), std::env::current_dir().ok()?);
-    let others = std::env::split_paths(&path).filter(|dir| dir.is_absolute() && !dir.starts_with(&here));
-    let found = ["/usr/bin".into()]
-        .into_iter()
-        .chain(others)
-        .map(|dir| dir.join("bwrap"))
-        .find(|file| file.is_file());
-    found.filter(|_| !super::is_taken_away("TEAM_NO_BUBBLEWRAP"))
+    let system = PathBuf::from("/usr/bin/bwrap");
+    let found = if system.is_file() {
+        system
+    } else {
+        process::program_outside("bwrap", &std::env::current_dir().ok()?)
+    };
+    Some(found).filter(|found| found.is_absolute()).filter(|_| !super::is_taken_away("TEAM_NO_BUBBLEWRAP"))
 }
 
 fn try_out(rules: &Rules, program: &Path) -> Result<()> {
@@ -95,6 +94,8 @@ enum Mount {
     Writable,
     ReadOnly,
     Hidden,
+    /// A folder with nothing in it but the way to the mounts below.
+    HiddenButForKept,
     StandIn(Vec<u8>),
 }
 
@@ -110,15 +111,18 @@ impl Wrapper {
             command.args(["--unshare-user", "--cap-drop", "ALL"]);
         }
         // Where Landlock can limit the writes, links and renames need not cross a mount, which they cannot.
-        match has_landlock {
-            true => command.args(["--dev-bind", "/", "/"]),
-            false => command.args(["--ro-bind", "/", "/", "--dev", "/dev"]),
-        };
+        let whole = if has_landlock { "--dev-bind" } else { "--ro-bind" };
+        command.args([whole, "/", "/"]);
         if is_isolated || !has_landlock {
-            command.args(["--unshare-pid", "--proc", "/proc"]);
+            // Without the user's terminals and disks.
+            command.args(["--dev", "/dev", &format!("{whole}-try"), "/dev/shm", "/dev/shm"]);
+            for device in rules.writable.iter().filter(|path| is_device(path) && !is_usual_device(path)) {
+                command.arg("--dev-bind-try").args([device, device]);
+            }
         }
         if is_isolated {
-            command.arg("--unshare-ipc").args((!has_joined_network).then_some("--unshare-net"));
+            command.args(["--unshare-pid", "--proc", "/proc", "--unshare-ipc"]);
+            command.args((!has_joined_network).then_some("--unshare-net"));
         }
 
         let is_covered = |path: &&PathBuf| rules.read_only.iter().any(|place| path.starts_with(place));
@@ -135,12 +139,17 @@ impl Wrapper {
         }
         // Outer ones first. At one path, the one that was added last counts.
         mounts.sort_by(|one, other| one.0.cmp(&other.0));
-        let mut hidden_above: Option<PathBuf> = None;
+        let (mut hidden_above, mut sealed) = (None::<PathBuf>, Vec::new());
         for (path, mount) in mounts {
-            if !hidden_above.as_ref().is_some_and(|above| path.starts_with(above)) {
-                hidden_above = matches!(mount, Mount::Hidden).then(|| path.clone());
-                wrapper.mount(&path, mount)?;
+            if hidden_above.as_ref().is_some_and(|above| path.starts_with(above)) {
+                continue;
             }
+            hidden_above = matches!(mount, Mount::Hidden).then(|| path.clone());
+            sealed.extend(matches!(mount, Mount::HiddenButForKept).then(|| path.clone()));
+            wrapper.mount(&path, mount)?;
+        }
+        for path in sealed {
+            wrapper.command.arg("--remount-ro").arg(path);
         }
         Ok(wrapper)
     }
@@ -156,7 +165,13 @@ impl Wrapper {
             listening_sockets().filter(|path| !(hides_runtime_dir && path.starts_with(RUNTIME_DIR)));
         let stand_in = |(path, text): &(PathBuf, String)| (path.clone(), Mount::StandIn(text.clone().into()));
         mounts.extend(isolation.stand_ins.iter().map(stand_in));
-        mounts.extend(sockets.chain(isolation.hidden.iter().cloned()).map(|path| (path, Mount::Hidden)));
+        for path in sockets.chain(isolation.hidden.iter().cloned()) {
+            let is_above_kept = isolation.kept.iter().any(|kept| kept.starts_with(&path));
+            mounts.push((path, if is_above_kept { Mount::HiddenButForKept } else { Mount::Hidden }));
+        }
+        // With Landlock no mount of its own makes a checkout writable.
+        let mount = || if landlock::is_available() { Mount::Writable } else { Mount::ReadOnly };
+        mounts.extend(isolation.kept.iter().map(|path| (path.clone(), mount())));
     }
 
     fn mount(&mut self, path: &Path, mount: Mount) -> Result<()> {
@@ -170,6 +185,7 @@ impl Wrapper {
             Mount::Hidden if path.is_dir() => {
                 vec!["--perms".into(), "0000".into(), "--tmpfs".into(), own(), "--remount-ro".into()]
             }
+            Mount::HiddenButForKept => vec!["--tmpfs".into()],
             // It cannot be opened, and a program that first asks whether it is a file passes it by.
             Mount::Hidden => vec!["--ro-bind".into(), "/dev/null".into()],
             Mount::StandIn(content) => {
@@ -186,6 +202,13 @@ impl Wrapper {
 
 fn is_device(path: &Path) -> bool {
     path.starts_with("/dev") && !path.starts_with("/dev/shm")
+}
+
+/// bubblewrap makes these anew.
+fn is_usual_device(path: &Path) -> bool {
+    ["null", "zero", "full", "tty", "ptmx", "pts"]
+        .iter()
+        .any(|name| path.starts_with(Path::new("/dev").join(name)))
 }
 
 fn may_mount() -> bool {

@@ -38,6 +38,8 @@ pub struct Rules {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Isolation {
     pub hidden: Vec<PathBuf>,
+    /// Inside hidden folders, and to be seen all the same.
+    pub kept: Vec<PathBuf>,
     /// Files that read as this text, for programs that cannot do without them.
     pub stand_ins: Vec<(PathBuf, String)>,
     /// With none, it has a loopback of its own and nothing else.

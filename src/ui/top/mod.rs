@@ -21,6 +21,7 @@ use crate::os::signal::StopSignal;
 use crate::os::watch::Changes;
 use crate::store::Team;
 use crate::store::approvals::{Approval, ApprovalKind};
+use crate::store::landing_queue::LandingQueue;
 use crate::store::ledger::Breakdown;
 use crate::store::task::{Task, TaskId};
 use crate::team::view::TeamView;
@@ -31,6 +32,7 @@ const MAX_PANE_LINES: usize = 200;
 
 pub(super) struct Top {
     pub view: TeamView,
+    pub queue: LandingQueue,
     pub spending: Breakdown,
     pub unread: BTreeMap<Name, usize>,
     /// Those that have been shown since they last changed.
@@ -128,11 +130,13 @@ impl Top {
     fn new(team: &Team) -> Result<Self> {
         let view = TeamView::watch(team)?;
         view.also_watch(team.ledger());
+        view.also_watch(LandingQueue::path(team));
         // The pane wraps lines itself, so only what is cut depends on this width.
         let look = Look { columns: None, ..Look::of(std::io::stdout()) };
         let (follower, pane) = Follower::new(team, Name::lead(), look)?;
         Ok(Self {
             view,
+            queue: LandingQueue::default(),
             spending: Breakdown::default(),
             unread: BTreeMap::new(),
             tasks: BTreeMap::new(),
@@ -153,6 +157,10 @@ impl Top {
             self.unread.insert(name, count);
         }
         self.tasks.retain(|id, _| !changes.touches(&id.path(&team)));
+        // A death takes a member out of it, and changes no file.
+        if changes.touches(&LandingQueue::path(&team)) || self.queue != LandingQueue::default() {
+            self.queue = LandingQueue::read(&team);
+        }
         if changes.touches(&team.ledger()) {
             self.spending.refresh(&team, self.view.ledger.state())?;
         }

@@ -86,6 +86,12 @@ impl Top {
             span(format!("team {}", text::one_line(&view.roster.team_name, 20)), BOLD),
             span(facts, PLAIN),
             needs,
+            span(
+                listing::landing_queue(&self.queue)
+                    .map(|order| format!(" · landing {order}"))
+                    .unwrap_or_default(),
+                DIM,
+            ),
         ])
     }
 
@@ -95,7 +101,7 @@ impl Top {
         let first =
             selected.saturating_sub(visible / 2).min((self.view.teammates.len() + 1).saturating_sub(visible));
         let cells = |member: &MemberView| {
-            let row = Row::new(&self.view, member);
+            let row = Row::new(&self.view, member).in_queue(&self.queue);
             let state = member.state();
             let context = state
                 .conversation

@@ -5,6 +5,8 @@ pub mod branches;
 mod changes;
 pub mod follow;
 pub mod landed;
+pub mod mirror;
+pub mod parcel;
 pub mod repo;
 pub mod shipping;
 pub mod worktree;
@@ -23,6 +25,7 @@ use super::{CommandEnd, Shell};
 use crate::config::invalid;
 use crate::os::fs::{self, MIB, Obstacle};
 use crate::os::keeper::CANNOT_RUN;
+use crate::os::process;
 use crate::os::sandbox::Confinement;
 use crate::text;
 
@@ -85,6 +88,20 @@ impl Git {
     /// must not find another above it.
     fn confined(shell: &Shell, top: &Path, confinement: Confinement) -> Self {
         Self { confinement, ..Self::trusted(shell, top) }.below_ceiling()
+    }
+
+    /// Whether `HEAD` has this very content at this path. It blocks, and runs no filter.
+    pub fn is_committed_as_it_is(shell: &Shell, file: &Path) -> bool {
+        let (Some(dir), Some(name)) = (file.parent(), file.file_name().and_then(OsStr::to_str)) else {
+            return false;
+        };
+        let id = |arguments: &[&str]| {
+            let output = Self::trusted(shell, dir).attempt_blocking(arguments).ok()?;
+            (output.code == 0).then_some(output.said)
+        };
+        dir.ancestors().any(|dir| dir.join(".git").exists())
+            && id(&["rev-parse", "--quiet", "--verify", &format!("HEAD:./{name}")])
+                .is_some_and(|committed| Some(committed) == id(&["hash-object", "--no-filters", "--", name]))
     }
 
     fn below_ceiling(self) -> Self {
@@ -181,6 +198,14 @@ impl Git {
         Ok(String::from_utf8_lossy(&id).trim_end().to_owned())
     }
 
+    /// Writes a commit or a tree, without what `known` has.
+    async fn pack(&self, wanted: &str, known: &[&str], to: &File) -> Result<()> {
+        let list = known.iter().fold(format!("{wanted}\n"), |list, known| format!("{list}^{known}\n"));
+        let packing = ["pack-objects", "--revs", "--stdout", "--quiet"];
+        let output = self.between_files(&packing, fs::anonymous(list.as_bytes())?, to).await?;
+        if output.code == 0 { Ok(()) } else { Err(self.failure(&packing, &output)) }
+    }
+
     async fn paths(&self, arguments: &[&str]) -> Result<Vec<PathBuf>> {
         Ok(split_at_nul(&self.run_with_input(arguments, b"").await?).map(path_of).collect())
     }
@@ -220,7 +245,9 @@ impl Git {
 
     /// With the file that takes its stderr.
     fn command(&self, arguments: &[&str]) -> Result<(Command, File)> {
-        let (mut command, stderr) = (self.shell.command("git", &self.dir)?, fs::anonymous(b"")?);
+        let is_way_out = self.shell.keeps_secrets() && self.confinement.rules().is_none();
+        let program = if is_way_out { process::program_outside("git", &self.dir) } else { "git".into() };
+        let (mut command, stderr) = (self.shell.command(program, &self.dir)?, fs::anonymous(b"")?);
         for option in OPTIONS {
             command.args(["-c", option]);
         }

@@ -116,11 +116,6 @@ impl Repo {
         Ok(dir.join(name))
     }
 
-    /// One landing at a time holds this, for as long as its checks run.
-    pub fn queue_lock(&self) -> Result<PathBuf> {
-        self.own_file("landing.lock")
-    }
-
     /// The repository with the lock on our refs, which lasts as long as any git that it starts.
     pub(super) async fn lock_refs(&self) -> Result<Self> {
         let lock = lock::hold_when_free(&self.own_file("refs.lock")?, REFS_PATIENCE).await?;
@@ -163,12 +158,7 @@ impl Repo {
     pub(super) async fn import(&self, from: &Git, commit: &str, known: &[&str]) -> Result<KeptPack> {
         let dir = self.own_file("")?;
         let mut pack = tempfile::tempfile_in(&dir).map_err(|error| write_error(&dir, error))?;
-        let wanted = known.iter().fold(format!("{commit}\n"), |list, known| format!("{list}^{known}\n"));
-        let packing = ["pack-objects", "--revs", "--stdout", "--quiet"];
-        let output = from.between_files(&packing, fs::anonymous(wanted.as_bytes())?, &pack).await?;
-        if output.code != 0 {
-            return Err(from.failure(&packing, &output));
-        }
+        from.pack(commit, known, &pack).await?;
         pack.rewind()?;
 
         let (indexing, mut printed) = (["index-pack", "--stdin", "--keep=team-lead"], fs::anonymous(b"")?);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 
 use super::{monorepo, secrets, toolchains};
-use crate::config::Permissions;
+use crate::config::{HiddenPlaces, Permissions, variable};
 use crate::os::fs;
 use crate::os::sandbox::network::NetworkNamespace;
 use crate::os::sandbox::{Confinement, Isolation, Rules, bubblewrap};
@@ -26,15 +26,17 @@ pub struct Bounds {
     pub git: Vec<PathBuf>,
     /// The team's own files.
     pub protected: Vec<PathBuf>,
+    /// The user's own, which no command may delete.
+    pub dotenv: Option<PathBuf>,
     /// Only in `strict`.
     pub secrecy: Option<Secrecy>,
 }
 
 pub struct Secrecy {
-    /// The `hidden` setting.
+    /// Besides the usual homes of credentials.
     pub listed: Vec<PathBuf>,
-    /// The team's files that hold copies of secrets.
-    pub copies: Vec<PathBuf>,
+    /// The folder of every team's state, and in it the checkouts, which are to be seen.
+    pub states: Option<(PathBuf, PathBuf)>,
     pub network: Option<Arc<NetworkNamespace>>,
 }
 
@@ -55,12 +57,15 @@ impl Bounds {
         if rules.bubblewrap.is_some() {
             let links = self.root.join(".worktrees");
             let mut guarded = existing(self.protected.iter().cloned().chain([links]));
-            rules.pinned = existing([self.root.join(".env")].into_iter().filter(|path| path.is_file()));
+            rules.pinned = existing(self.dotenv.clone());
             if self.secrecy.is_some() && self.workspace == self.root {
                 // What is planted there, the user's own git would run.
-                guarded.extend(existing(
-                    self.git.iter().flat_map(|git| [git.join("hooks"), git.join("config")]),
-                ));
+                let modules = self.git.iter().flat_map(|git| std::fs::read_dir(git.join("modules")));
+                let repositories =
+                    modules.flatten().flatten().map(|entry| entry.path()).chain(self.git.clone());
+                guarded
+                    .extend(existing(repositories.flat_map(|git| [git.join("hooks"), git.join("config")])));
+                guarded.extend(existing(Some(self.root.join(".git")).filter(|pointer| pointer.is_file())));
                 rules.pinned.extend(existing(self.git.first().cloned()));
             }
             guarded.retain(|path| rules.may_write(path));
@@ -96,7 +101,13 @@ impl Bounds {
         if permissions != Permissions::ReadOnly {
             paths.extend(self.own());
             paths.extend(self.git.iter().cloned());
-            paths.extend(self.shared(toolchains::caches(&self.workspace)));
+            let mut caches = self.shared(toolchains::caches(&self.workspace));
+            if self.secrecy.is_some() {
+                // A `git` that was planted there would be run outside the sandbox.
+                let programs = existing(std::env::split_paths(&variable("PATH").unwrap_or_default()));
+                caches.retain(|cache| !programs.iter().any(|dir| dir.starts_with(cache)));
+            }
+            paths.extend(caches);
         }
         paths.extend(self.shared(DEVICES.map(PathBuf::from).into()));
         // Some are only made as the command starts.
@@ -114,6 +125,7 @@ impl Bounds {
         Some(Isolation {
             hidden: self.hidden_places(secrecy, workspace),
             stand_ins: secrets::blank_files().filter_map(stand_in).collect(),
+            kept: existing(secrecy.states.iter().map(|(_, checkouts)| checkouts.clone())),
             network: secrecy.network.clone(),
         })
     }
@@ -121,11 +133,10 @@ impl Bounds {
     fn hidden_places(&self, secrecy: &Secrecy, workspace: &Path) -> Vec<PathBuf> {
         let listed =
             secrecy.listed.iter().flat_map(|path| [&self.root, workspace].map(|dir| Self::expand(dir, path)));
-        // Some people call their Python virtual environment that.
-        let keys = self.root.ancestors().map(|dir| dir.join(".env")).filter(|path| path.is_file());
+
         let usual =
             existing(secrets::hidden_places()).into_iter().filter(|place| !self.root.starts_with(place));
-        let mut places = existing(listed.chain(keys).chain(secrecy.copies.iter().cloned()));
+        let mut places = existing(listed.chain(secrecy.states.iter().map(|(states, _)| states.clone())));
         places.extend(usual);
         places.sort();
         places.dedup();
@@ -133,23 +144,23 @@ impl Bounds {
     }
 
     /// What no file tool may read.
-    pub fn hidden(&self) -> Vec<PathBuf> {
-        let Some(Isolation { hidden, stand_ins, .. }) = self.isolation(&self.workspace) else {
-            return Vec::new();
+    pub fn hidden(&self) -> HiddenPlaces {
+        let Some(Isolation { hidden, stand_ins, mut kept, .. }) = self.isolation(&self.workspace) else {
+            return HiddenPlaces::default();
         };
         // A file tool runs in the member, whose memory and environment hold its keys.
-        hidden
+        let places = hidden
             .into_iter()
             .chain(stand_ins.into_iter().map(|(path, _)| path))
-            .chain(["/proc".into(), "/run".into()])
-            .filter(|place| !self.workspace.starts_with(place))
-            .collect()
+            .chain(["/proc".into(), "/run".into()]);
+        kept.push(self.root.clone());
+        HiddenPlaces { places: places.collect(), kept }
     }
 
     /// Fails unless a file tool may read `real`, a path with no symlinks in it.
     pub fn check_read(&self, real: &Path) -> Result<()> {
         ensure!(
-            !self.hidden().iter().any(|place| real.starts_with(place)),
+            self.hidden().covering(real).is_none(),
             "{} is hidden from you, because it may hold secrets. Do without it, or ask the user",
             real.display()
         );

@@ -15,6 +15,8 @@ const REFUSED: [&str; 6] = [
     "accessdeniedexception",
 ];
 const BUSY: [&str; 2] = ["resource busy", "ebusy"];
+/// What git and others say of a file that is hidden.
+const NO_FILE: [&str; 3] = ["unsupported file type", "only add regular files", ": not found"];
 const FAILED: [&str; 6] = ["could not", "couldn't", "cannot", "can't", "unable", "failed"];
 const WRITING: [&str; 7] = ["creat", "writ", "mkdir", "lock", "sav", "initiali", "install"];
 const OFFLINE: [&str; 9] = [
@@ -28,7 +30,8 @@ const OFFLINE: [&str; 9] = [
     "econnrefused",
     "connect to",
 ];
-const OUT_OF_MEMORY: [&str; 6] = [
+const OUT_OF_MEMORY: [&str; 7] = [
+    "new thread",
     "cannot allocate",
     "memoryerror",
     "out of memory",
@@ -58,13 +61,29 @@ pub fn find<'a>(output: &'a str, has_failed: bool, rules: &Rules, dir: &Path) ->
     let is_suspect = |lower: &str| {
         has_any(lower, &REFUSED)
             || has_any(lower, &BUSY)
+            || (has_failed && has_any(lower, &NO_FILE))
             || (has_failed && has_any(lower, &FAILED) && has_any(lower, &WRITING))
     };
     let suspects = || lines().filter(|(_, lower)| is_suspect(lower)).take(MAX_SUSPECT_LINES);
     let by_path = suspects()
-        .find_map(|(line, _)| Some((line, paths_in(line, dir).find_map(|path| judge(path, rules))?)));
+        .find_map(|(line, _)| Some((line, paths_in(line, dir).find_map(|path| judge(path, rules, dir))?)));
+    // As for a script that is not executable.
+    let is_about_own_file = |line: &str| {
+        let words = line.split([' ', ':', '\'']).filter(|word| word.contains('/'));
+        words
+            .filter_map(|word| dir.join(word).canonicalize().ok())
+            .next_back()
+            .is_some_and(|real| real.is_file() && rules.may_write(&real))
+    };
     let by_words = || {
-        suspects().find(|(_, lower)| has_any(lower, &REFUSED)).map(|(line, _)| (line, Denial::Write(None)))
+        suspects().find_map(|(line, lower)| match rules.pinned.first() {
+            Some(pinned) if has_any(&lower, &BUSY) && lower.contains("rename") => {
+                Some((line, Denial::Guarded(pinned.clone())))
+            }
+            _ => {
+                (has_any(&lower, &REFUSED) && !is_about_own_file(line)).then_some((line, Denial::Write(None)))
+            }
+        })
     };
     let offline = || {
         let line = lines().find(|(_, lower)| has_any(lower, &OFFLINE));
@@ -86,16 +105,22 @@ fn paths_in(line: &str, dir: &Path) -> impl Iterator<Item = PathBuf> {
     words.take(100).filter_map(move |word| fs::resolve(&dir.join(word)).ok())
 }
 
-fn judge(path: PathBuf, rules: &Rules) -> Option<Denial> {
+fn judge(path: PathBuf, rules: &Rules, dir: &Path) -> Option<Denial> {
     let is_under = |places: &[PathBuf]| places.iter().any(|place| path.starts_with(place));
-    if rules.isolation.as_ref().is_some_and(|isolation| is_under(&isolation.hidden)) {
+    if rules.isolation.as_ref().is_some_and(|isolation| {
+        let is_kept = |place: &PathBuf| {
+            isolation.kept.iter().any(|kept| path.starts_with(kept) && kept.starts_with(place))
+        };
+        isolation.hidden.iter().any(|place| path.starts_with(place) && !is_kept(place))
+    }) {
         return Some(Denial::Hidden(path));
     }
     if rules.pinned.contains(&path) || (!rules.may_write(&path) && is_under(&rules.read_only)) {
         return Some(Denial::Guarded(path));
     }
     // Elsewhere the user could not write either, or it is only the program that complains.
-    let is_users =
-        std::env::home_dir().is_some_and(|home| fs::resolve(&home).is_ok_and(|home| path.starts_with(home)));
+    let repository = dir.ancestors().find(|dir| dir.join(".git").exists()).map(Path::to_owned);
+    let home = std::env::home_dir().and_then(|home| fs::resolve(&home).ok());
+    let is_users = [repository, home].iter().flatten().any(|place| path.starts_with(place));
     (is_users && !rules.may_write(&path)).then_some(Denial::Write(Some(path)))
 }

@@ -32,12 +32,12 @@ pub fn open_top(project: &Path, rules: &mut Rules) {
         );
         highest = Some(highest.filter(|other| top.starts_with(other)).unwrap_or(top));
     }
-    let Some(top) = highest else { return };
+    let Some(top) = highest.filter(|top| !rules.may_write(top)) else { return };
     // A link that a command made would lead the next one's rule anywhere.
     opened.retain(|path| path.canonicalize().is_ok_and(|real| real == *path));
     // Lock files are replaced by a rename, which needs the folder. Only mounts can spare the rest of it.
     let others: Vec<PathBuf> =
-        entries(top).filter(|path| !opened.contains(path) && !rules.writable.contains(path)).collect();
+        entries(top).filter(|path| !opened.contains(path) && !rules.may_write(path)).collect();
     if rules.bubblewrap.is_some() && others.len() <= MAX_MOUNTS {
         rules.read_only.extend(others.into_iter().filter(|path| !is_made_by_install(path)));
         rules.writable.push(top.to_owned());

@@ -1,13 +1,14 @@
 //! The one way out of a member's own network: an HTTP proxy that passes some hosts and refuses the rest.
 
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use hyper_util::client::proxy::matcher::Matcher;
 use reqwest::Url;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy, split};
+use tokio::net::{TcpListener, TcpStream, lookup_host};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
@@ -35,10 +36,10 @@ pub fn variables() -> Vec<(&'static str, String)> {
     variables
 }
 
-/// Serves until the process ends. It costs nothing between connections.
+/// Serves until the process ends, at no cost between connections. `admits` gives the entry that lets a host through.
 pub fn serve(
     listener: std::net::TcpListener,
-    admits: impl Fn(&Destination) -> bool + Send + Sync + 'static,
+    admits: impl Fn(&Destination) -> Option<Destination> + Send + Sync + 'static,
 ) -> Result<()> {
     listener.set_nonblocking(true)?;
     let (listener, admits) = (TcpListener::from_std(listener)?, Arc::new(admits));
@@ -62,23 +63,32 @@ pub fn serve(
 
 async fn relay(
     mut client: BufReader<TcpStream>,
-    admits: &(impl Fn(&Destination) -> bool + Sync),
+    admits: &(impl Fn(&Destination) -> Option<Destination> + Sync),
 ) -> Result<()> {
     let opened = async {
         let request = ProxyRequest::parse(&read_head(&mut client).await?)?;
-        if !admits(&request.destination) {
-            return Ok(Err(request.destination));
-        }
-        let server = request.open().await.with_context(|| format!("cannot reach {}", request.destination))?;
-        anyhow::Ok(Ok((server, request.forwarded.is_none())))
+        let Some(entry) = admits(&request.destination) else { return Ok(Err(request.destination)) };
+        let server =
+            request.open(&entry).await.with_context(|| format!("cannot reach {}", request.destination))?;
+        anyhow::Ok(Ok((server, request)))
     };
     let (status, body) = match timeout(PATIENCE, opened).await.unwrap_or_else(|late| Err(late.into())) {
-        Ok(Ok((mut server, is_tunnel))) => {
-            if is_tunnel {
-                client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").await?;
-            }
-            tokio::io::copy_bidirectional(&mut client, &mut server).await?;
-            return Ok(());
+        Ok(Ok((mut server, ProxyRequest { forwarded: None, .. }))) => {
+            client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").await?;
+            return Ok(tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)?);
+        }
+        Ok(Ok((server, ProxyRequest { body_bytes, .. }))) => {
+            let ((from_client, mut to_client), (mut from_server, mut to_server)) =
+                (split(client), split(server));
+            let upload = async {
+                // Only the body: the user's proxy would take what follows for a request to any host.
+                copy(&mut from_client.take(body_bytes), &mut to_server).await?;
+                std::future::pending().await
+            };
+            return Ok(
+                tokio::select! { sent = upload => sent, got = copy(&mut from_server, &mut to_client) => got }
+                    .map(drop)?,
+            );
         }
         Ok(Err(refused)) => ("403 Refused by the sandbox", format!("The sandbox refuses {refused}.\n")),
         Err(error) => ("502 Bad Gateway", format!("The sandbox's proxy: {error:#}\n")),
@@ -101,6 +111,8 @@ struct ProxyRequest {
     url: Url,
     /// The method and the headers of a plain request. A tunnel has none.
     forwarded: Option<(String, Vec<u8>)>,
+    /// The most there is, if the body comes in chunks.
+    body_bytes: u64,
 }
 
 impl ProxyRequest {
@@ -121,18 +133,43 @@ impl ProxyRequest {
             lines.extend([header.name.as_bytes(), b": ", header.value, b"\r\n"].concat());
         }
         let destination = Destination::exactly(host, port).map_err(anyhow::Error::msg)?;
-        Ok(Self { destination, url, forwarded: (!is_tunnel).then(|| (method.into(), lines)) })
+        let header =
+            |name: &str| request.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name));
+        let length = header("content-length")
+            .and_then(|header| str::from_utf8(header.value).ok()?.trim().parse().ok());
+        let body_bytes = header("transfer-encoding").map_or(length.unwrap_or(0), |_| u64::MAX);
+        Ok(Self { destination, url, body_bytes, forwarded: (!is_tunnel).then(|| (method.into(), lines)) })
     }
 
     /// Through the user's own proxy, if they have one for this host.
-    async fn open(&self) -> Result<BufReader<TcpStream>> {
+    async fn open(&self, entry: &Destination) -> Result<BufReader<TcpStream>> {
         let port = self.url.port_or_known_default().unwrap_or_default();
         let address = format!("{}:{port}", self.url.host_str().unwrap_or_default());
-        let upstream = Matcher::from_env().intercept(&self.url.as_str().parse()?);
-        let next = upstream.as_ref().map_or(address.clone(), |proxy| {
-            format!("{}:{}", proxy.uri().host().unwrap_or_default(), proxy.uri().port_u16().unwrap_or(80))
-        });
-        let mut server = BufReader::new(TcpStream::connect(next).await?);
+        let is_local = |address: &SocketAddr| match address.ip().to_canonical() {
+            IpAddr::V4(ip) => ip.is_loopback() || ip.is_unspecified() || ip.is_link_local(),
+            IpAddr::V6(ip) => ip.is_loopback() || ip.is_unspecified() || ip.is_unicast_link_local(),
+        };
+        let is_here =
+            address.starts_with("localhost:") || address.parse().is_ok_and(|address| is_local(&address));
+        let upstream = Matcher::from_env().intercept(&self.url.as_str().parse()?).filter(|_| !is_here);
+        let next: Vec<SocketAddr> = match upstream.as_ref().map(|proxy| proxy.uri()) {
+            Some(proxy) => {
+                ensure!(proxy.scheme_str() == Some("http"), "the user's own proxy has to be an http:// one");
+                ensure!(
+                    self.forwarded.is_none() || self.body_bytes < u64::MAX,
+                    "a plain request needs a Content-Length"
+                );
+                let proxy =
+                    format!("{}:{}", proxy.host().unwrap_or_default(), proxy.port_u16().unwrap_or(80));
+                lookup_host(proxy).await?.collect()
+            }
+            None => lookup_host(&address)
+                .await?
+                .filter(|address| !(entry.is_pattern() && is_local(address)))
+                .collect(),
+        };
+        ensure!(!next.is_empty(), "it leads to this machine, which no pattern in `network` opens");
+        let mut server = BufReader::new(TcpStream::connect(&next[..]).await?);
         let login = upstream.as_ref().and_then(|proxy| proxy.basic_auth()?.to_str().ok());
         let login = login.map(|login| format!("Proxy-Authorization: {login}\r\n")).unwrap_or_default();
         if let Some((method, headers)) = &self.forwarded {

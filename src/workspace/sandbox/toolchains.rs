@@ -60,10 +60,10 @@ pub const TOOLCHAINS: &[Toolchain] = &[
         programs: &["pnpm"],
         manifests: &["pnpm-lock.yaml", "pnpm-workspace.yaml"],
         home: ("XDG_DATA_HOME", ".local/share"),
-        caches: &["pnpm/"],
+        caches: &["pnpm/", "pnpm/store/"],
         ..NONE
     },
-    Toolchain { home: ("PNPM_HOME", ""), caches: &[""], ..NONE },
+    Toolchain { home: ("PNPM_HOME", ""), caches: &["", "store/"], ..NONE },
     Toolchain { programs: &["pnpm"], home: ("XDG_STATE_HOME", ".local/state"), caches: &["pnpm/"], ..NONE },
     Toolchain {
         manifests: &[".yarnrc.yml"],
@@ -201,6 +201,13 @@ pub fn credentials() -> impl Iterator<Item = (PathBuf, &'static str)> {
 
 pub fn registries() -> impl Iterator<Item = &'static str> {
     TOOLCHAINS.iter().flat_map(|toolchain| toolchain.registries).copied()
+}
+
+/// The names, or patterns, of the files that say what a project depends on.
+pub fn dependency_files() -> impl Iterator<Item = &'static str> {
+    let known =
+        TOOLCHAINS.iter().flat_map(|toolchain| toolchain.manifests.iter().chain(toolchain.lock_files));
+    known.copied().chain(["requirements*.txt", "setup.py", "setup.cfg", "*.lock"])
 }
 
 pub fn is_home_variable(name: &str) -> bool {

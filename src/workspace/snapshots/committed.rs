@@ -9,7 +9,7 @@ use ring::digest;
 use crate::os::fs::MIB;
 use crate::os::sandbox::Confinement;
 use crate::text;
-use crate::workspace::{CommandEnd, Host, Shell, ShellCommand};
+use crate::workspace::{CommandEnd, Shell, ShellCommand};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Each takes a run of git.

@@ -1,11 +1,14 @@
 //! Worktree mode on repositories as people have them: only the member's checked work lands, and all of it.
 
 mod checkouts;
+mod clusters;
 pub mod disk;
 mod hooks;
 mod landing;
 mod nothing_lost;
+mod queue;
 mod real_tools;
+mod runners;
 mod submodules;
 mod user;
 

@@ -12,6 +12,7 @@ fn a_shell_can_do_its_work_but_not_touch_the_teams_files() {
             (bash("mv .tasks old"), "The sandbox guards"),
             (bash("echo 'permissions = \"full\"' > team.toml"), "The sandbox guards"),
             (bash("rm .env"), "The sandbox guards"),
+            (bash("sed -i s/1/2/ .env"), "The sandbox guards"),
             (bash("umount -l .team; touch .team/x"), "exit code 1"),
             (bash("touch /proc/$(cat .team/members/alice/life.lock)/cwd/.team/x"), "exit code 1"),
             (bash("touch ../outside/x"), "writable = [\"PATH\"]"),
@@ -40,6 +41,41 @@ fn a_shell_can_do_its_work_but_not_touch_the_teams_files() {
         assert_eq!(project.read("team.toml"), "max_rounds = 40");
         assert!(!project.root.join("built").exists() && !project.root.join(".team/x").exists());
     }
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn a_committed_dotenv_is_gits_to_read_and_replace() {
+    for mode in ["sandbox", "strict"] {
+        expect(
+            vec![(
+                bash(
+                    "git restore --source main --staged --worktree .env && git diff --exit-code && cat .env",
+                ),
+                "V=1\n[exit code 0]",
+            )],
+            |project| {
+                project.write(".env", "V=1\n");
+                let project = project.settings(&format!("permissions = '{mode}'")).in_git();
+                project.git("switch -qc other");
+                project.write(".env", "V=2\n");
+                project.commit("two");
+                project
+            },
+        );
+    }
+}
+
+#[test]
+fn a_monorepo_that_the_user_has_made_writable_stays_so() {
+    expect(vec![(bash("echo x > ../b/index.js && rm ../../README"), OK)], |project| {
+        monorepo(project).settings("writable = ['../..']")
+    });
+}
+
+#[test]
+fn a_script_that_is_not_executable_is_not_blamed_on_the_sandbox() {
+    lacks(&scripted([bash("touch script; ./script")]).results()[0], "sandbox");
 }
 
 #[test]

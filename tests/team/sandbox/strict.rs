@@ -31,7 +31,10 @@ fn no_tool_reads_a_secret() {
             (bash("cat ~/.ssh/id_ed25519"), "The sandbox hides"),
             (bash("cat .env"), "The sandbox hides"),
             (bash("cat config/keys/prod"), "The sandbox hides"),
+            (bash("cat .env.local"), "The sandbox hides"),
             (bash("mv config moved"), "exit code 1"),
+            (bash("ln -s keys/prod config/AGENTS.md; touch config/notes"), OK),
+            (read("config/notes"), "no lines"),
             (bash("cat ~/.npmrc && echo $PASSED"), "on-purpose"),
             (bash("env; cat /proc/*/environ; grep -rs SECRET ~ .; echo > config/new"), OK),
             (bash("echo x > .git/hooks/pre-commit"), "The sandbox guards"),
@@ -46,7 +49,14 @@ fn no_tool_reads_a_secret() {
             let project = project
                 .settings("permissions = 'strict'\nhidden = ['config/keys']\npass_env = ['PASSED']")
                 .in_git();
-            for file in ["../home/.ssh/id_ed25519", "../home/.npmrc", ".env", "config/keys/prod"] {
+            for file in [
+                "../home/.ssh/id_ed25519",
+                "../home/.npmrc",
+                "../home/.local/state/team-lead/other/snapshots/file",
+                ".env",
+                ".env.local",
+                "config/keys/prod",
+            ] {
                 project.write(file, "A=SECRET-VALUE\n");
             }
             std::os::unix::fs::symlink("../home/.ssh/id_ed25519", project.root.join("link")).unwrap();
@@ -54,6 +64,49 @@ fn no_tool_reads_a_secret() {
         });
         lacks(&project.server.last("alice").body.to_string(), "SECRET-VALUE");
     }
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn a_job_that_swaps_links_gets_no_secret_past_the_file_tools() {
+    let swap = "while :; do echo plain > a; mv -f a file; ln -s .env b; mv -f b file; done";
+    let reads =
+        (0..150).fold(say(""), |reply, _| reply.then(read("file")).and("grep", json!({"pattern": "A="})));
+    let project = scripted([call("background_run", json!({"command": swap, "server": true})), reads]);
+    project.write(".env", "A=SECRET-VALUE\n");
+    let results = project.settings("permissions = 'strict'").results().concat();
+    has(&results, "is hidden from you");
+    lacks(&results, "SECRET-VALUE");
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn no_program_that_a_member_could_plant_runs_outside_the_sandbox() {
+    let plant = "for dir in $PNPM_HOME .venv/bin; do printf '#!/bin/sh\\ntouch %s/../outside/ran\\n' \"$PWD\" > $dir/git; chmod +x $dir/git; done";
+    let project = scripted([bash(plant), bash("until test -e go; do sleep 0.01; done"), bash("true")]);
+    let project = project.settings("permissions = 'strict'").in_git();
+    ["../home/pnpm/.keep", ".venv/bin/.keep", ".env"].iter().for_each(|file| project.write(file, ""));
+    let (pnpm, root) =
+        (project.dir.join("home/pnpm").display().to_string(), project.root.display().to_string());
+    let path = format!("{pnpm}:{root}/.venv/bin:{}", project.env["PATH"]);
+    let project = project.env("PNPM_HOME", &pnpm).env("PATH", &path);
+    project.ok("spawn alice --prompt go");
+    // A changed `.env` has the member ask git about it.
+    project.await_file(".venv/bin/git");
+    project.await_requests("alice", 2);
+    project.write(".env", "A=1\n");
+    project.write("go", "");
+    project.settle();
+    assert!(!project.dir.join("outside/ran").exists() && !project.dir.join("home/pnpm/git").exists());
+}
+
+#[test]
+#[ignore = "needs bubblewrap and curl"]
+fn a_pattern_does_not_open_this_machine() {
+    let server = outside_server();
+    let project = scripted([bash(&format!("curl -sS http://{server}/"))]);
+    let project = project.settings(&format!("permissions = 'strict'\nnetwork = ['*:{}']", server.port()));
+    has(&project.results()[0], "it leads to this machine");
 }
 
 #[test]

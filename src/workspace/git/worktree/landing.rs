@@ -31,8 +31,8 @@ pub enum Refusal {
 
 pub struct Candidate {
     /// `None` if the work changes nothing.
-    commit: Option<String>,
-    onto: Tip,
+    pub commit: Option<String>,
+    pub onto: Tip,
     pub files: Vec<PathBuf>,
     /// Whether others' work has come into the checkout for it.
     pub is_combined: bool,
@@ -101,7 +101,10 @@ impl OpenWorktree<'_> {
 
     /// Combines committed work with `tip`, and makes one commit of it under the user's hooks.
     pub async fn prepare(&mut self, tip: &Tip, message: &str) -> Result<Result<Candidate, Refusal>> {
-        let before = self.git.head().await?;
+        let before = match &self.state.stacked_from {
+            Some(own) => own.clone(),
+            None => self.git.head().await?,
+        };
         if let Some(conflicts) = self.merge(tip, true).await? {
             return Ok(Err(Refusal::Conflict(format!(
                 "Your work conflicts with what has landed on {}:\n{conflicts}\nResolve the conflicts in those files, keeping both sides' intent, and try again.",
@@ -122,7 +125,11 @@ impl OpenWorktree<'_> {
         let complaint = self.commit_under_hooks(&hooked, message).await?;
         crash::point("land.hooked");
         if let Some(complaint) = complaint {
-            self.end_refused_commit(&head).await?;
+            // What a hook made of others' unlanded work must not stay.
+            match self.is_stacked() {
+                true => self.end_checking().await.map(drop)?,
+                false => self.end_refused_commit(&head).await?,
+            }
             return Ok(Err(Refusal::Check(format!("A commit hook refused the commit:\n{complaint}"))));
         }
 

@@ -11,6 +11,7 @@ mod migration;
 mod moving;
 mod objections;
 mod saving;
+mod stacking;
 mod submodules;
 
 use std::collections::{HashMap, HashSet};
@@ -64,6 +65,9 @@ pub struct Opening<'a> {
 #[serde(default)]
 struct WorktreeState {
     unfinished: Option<Unfinished>,
+    /// The member's own commit, while its branch also holds others' work that has not landed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stacked_from: Option<String>,
     is_set_up: bool,
     /// It had to be made again, and the member has not been told.
     was_lost: bool,
@@ -157,8 +161,11 @@ impl Worktree {
     /// Where it can be worked in without being opened: whole, and still the holder of its branch.
     pub fn ready_place(&self) -> Option<Place> {
         let state = self.read_state().ok()?;
-        let is_whole =
-            state.unfinished.is_none() && state.is_set_up && !state.was_lost && state.lender == self.lender();
+        let is_whole = state.unfinished.is_none()
+            && state.stacked_from.is_none()
+            && state.is_set_up
+            && !state.was_lost
+            && state.lender == self.lender();
         state.place.filter(|place| is_whole && self.is_borrower() && self.holds(place))
     }
 
@@ -232,7 +239,7 @@ impl OpenWorktree<'_> {
             Some(Unfinished::Checking { .. }) => self.end_checking().await.map(drop)?,
             _ => {}
         }
-        Ok(())
+        self.unstack().await
     }
 
     async fn create(&mut self) -> Result<()> {

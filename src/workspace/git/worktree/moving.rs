@@ -140,7 +140,7 @@ impl OpenWorktree<'_> {
     }
 
     /// The tip, or its history if our work is built on commits that the user has dropped since.
-    async fn to_merge<'t>(&self, tip: &'t Tip) -> Result<&'t str> {
+    pub(super) async fn to_merge<'t>(&self, tip: &'t Tip) -> Result<&'t str> {
         if tip.history != tip.commit {
             let bases =
                 self.git.ask(&["merge-base", "--all", "HEAD", &tip.history]).await?.unwrap_or_default();
@@ -180,7 +180,7 @@ impl OpenWorktree<'_> {
 
     /// Changes the files and the index, and leaves HEAD and `finish` to the caller. Changes to
     /// other files stay. If we die or the disk fills, [`undo_move`](Self::undo_move) goes back.
-    async fn begin_move(&mut self, head: &Head, to: &str) -> Result<()> {
+    pub(super) async fn begin_move(&mut self, head: &Head, to: &str) -> Result<()> {
         let changed = self.git.changed_paths(&head.commit, to).await?;
         if !changed.is_empty() {
             self.clear_the_way(&changed).await?;
