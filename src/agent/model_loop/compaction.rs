@@ -5,6 +5,7 @@ use anyhow::Result;
 
 use super::calling::{Attempted, Streaming};
 use super::{ModelLoop, history};
+use crate::agent::facts::Recap;
 use crate::model::{Conversation, FailureKind, Item};
 use crate::os::signal;
 use crate::prompt::{Prompt, Tag, system};
@@ -66,7 +67,7 @@ impl ModelLoop<'_> {
             let summary = text::clip(&summary?, member.max_mail_bytes() / 2).into_owned();
             let text = format!(
                 "Your conversation so far was compacted.\n\n{summary}\n\n{}",
-                self.facts(&unanswered).await?
+                Recap(member).facts(&unanswered).await?
             );
             parts.push(Prompt::text(text).on_own_lines().tagged(Tag::Summary, &[]));
         }
@@ -117,8 +118,10 @@ impl ModelLoop<'_> {
         loop {
             if !as_it_is {
                 let room = (window as usize * 3 / 2).min(conversation.bytes() as usize) >> halvings.min(1);
-                let transcript =
-                    format!("A transcript of your work so far:\n{}", self.transcript(room.max(2000))?);
+                let transcript = format!(
+                    "A transcript of your work so far:\n{}",
+                    Recap(self.member).transcript(room.max(2000))?
+                );
                 let input = Prompt::join(
                     [system::identity(self.member, ""), Prompt::text(transcript), ask.clone()],
                     "\n\n",
@@ -149,31 +152,6 @@ impl ModelLoop<'_> {
     }
 
     fn last_steps(&self) -> Result<String> {
-        Ok(format!("No summary could be had. The last steps:\n{}", self.transcript(4000)?))
-    }
-
-    /// The conversation as plain text that any provider can read: its start and its end.
-    fn transcript(&self, max_bytes: usize) -> Result<String> {
-        let mut lines = Vec::new();
-        for record in history::records(&self.member.journal.borrow())? {
-            match record? {
-                Record::Context { opening: text, .. } | Record::Input { text, .. } if !text.is_empty() => {
-                    lines.push(text::clip(&text, 8000).into_owned())
-                }
-                Record::Reply(reply) => {
-                    if !reply.text.is_empty() {
-                        lines.push(format!("You said: {}", text::clip(&reply.text, 4000)));
-                    }
-                    lines.extend(reply.calls.iter().map(|call| {
-                        format!("You called {} {}", call.tool, text::clip(&call.arguments, 1000))
-                    }));
-                }
-                Record::Result { content, .. } => {
-                    lines.push(format!("Result: {}", text::clip(&content, 2000)))
-                }
-                _ => {}
-            }
-        }
-        Ok(text::clip(&lines.join("\n"), max_bytes).into_owned())
+        Ok(format!("No summary could be had. The last steps:\n{}", Recap(self.member).transcript(4000)?))
     }
 }

@@ -27,12 +27,6 @@ pub(super) struct LoadedConversation {
     trimmed_at: Cell<Option<u64>>,
 }
 
-/// The journal since the present conversation began.
-pub(super) fn records(journal: &Journal) -> Result<impl Iterator<Item = Result<Record>> + use<>> {
-    let start = journal.state().conversation.head.as_ref().map_or(journal.offset(), |head| head.start_at);
-    Ok(journal.entries_from(start)?.map(|entry| Ok(entry?.0.event)))
-}
-
 /// Also notes which files the model has seen in it.
 pub(super) fn load(
     member: &Member,
@@ -40,7 +34,7 @@ pub(super) fn load(
     seen: &mut HashMap<PathBuf, Digest>,
 ) -> Result<Conversation> {
     let mut conversation = Conversation::default();
-    for record in records(journal)? {
+    for record in journal.present_records()? {
         let record = record?;
         extend(member, &mut conversation, &record);
         for effect in record.effects() {
@@ -55,7 +49,7 @@ pub(super) fn load(
 /// Those that came after the last reply.
 pub(super) fn unanswered_images(journal: &Journal) -> Result<Vec<StoredImage>> {
     let mut unanswered = Vec::new();
-    for record in records(journal)? {
+    for record in journal.present_records()? {
         match record? {
             Record::Reply(_) => unanswered.clear(),
             record if record.effects().iter().any(|effect| matches!(effect, Effect::ForgetImages)) => {
@@ -128,15 +122,18 @@ impl ModelLoop<'_> {
     }
 
     pub(super) async fn record(&self, record: Record) -> Result<()> {
-        self.member.record(&record).await?;
+        self.member.record(&record).await.map(|()| self.take_in(&record))
+    }
+
+    /// For a record that is in the journal.
+    pub(super) fn take_in(&self, record: &Record) {
         let mut loaded = self.history.conversation.borrow_mut();
         if matches!(record, Record::Context { .. }) {
             *loaded = Some(Rc::default());
         }
         if let Some(conversation) = &mut *loaded {
-            extend(self.member, Rc::make_mut(conversation), &record);
+            extend(self.member, Rc::make_mut(conversation), record);
         }
-        Ok(())
     }
 
     /// The only place where the system prompt and the tools are read, so they hold until the next.

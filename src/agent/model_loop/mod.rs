@@ -1,9 +1,7 @@
 //! Our own way to run a turn: ask a model, run its tool calls, and ask again.
 
 mod calling;
-mod calls;
 mod compaction;
-mod facts;
 mod history;
 mod meter;
 mod spending;
@@ -13,10 +11,12 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use calling::{Attempted, Caller, Streaming};
-use calls::CallMemory;
+
 use compaction::CompactionReason;
+use futures_util::FutureExt;
 use history::LoadedConversation;
 
+use super::calls::{CallMemory, CallRunner};
 use super::runner::{CannotGoOn, TurnRunner};
 use crate::member::Member;
 use crate::model::{Client, Failure, FailureKind, Reply, StopReason};
@@ -101,7 +101,12 @@ impl TurnRunner for ModelLoop<'_> {
     }
 
     async fn run_next_call(&self) -> Result<()> {
-        self.run_calls().await
+        // Loaded now if this is a restart, because it holds which files the member has seen.
+        let may_end_turn = !self.caller.client.has_scripted_reply(&*self.conversation()?);
+        let subagent =
+            &|prompt, id, attempt| async move { self.run_subagent(prompt, &id, attempt).await }.boxed_local();
+        let on_result = &|record: &Record| self.take_in(record);
+        CallRunner { member: self.member, memory: &self.calls, subagent, on_result, may_end_turn }.run().await
     }
 
     async fn compact(&self) -> Result<()> {

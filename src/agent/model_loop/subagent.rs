@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::{Result, anyhow, bail, ensure};
 
 use super::calling::{Attempted, Streaming};
-use super::calls::{ReplyCache, UNKNOWN_OUTCOME};
 use super::{ModelLoop, history};
+use crate::agent::calls::{ReplyCache, UNKNOWN_OUTCOME};
 use crate::member::{Member, Postponed, SeenFiles};
 use crate::model::{Conversation, StopReason};
 use crate::os::fs::Durability;

@@ -122,6 +122,14 @@ impl MemberState {
     }
 }
 
+impl Journal {
+    /// Those since the present conversation began.
+    pub fn present_records(&self) -> Result<impl Iterator<Item = Result<Record>> + use<>> {
+        let start = self.state().conversation.head.as_ref().map_or(self.offset(), |head| head.start_at);
+        Ok(self.entries_from(start)?.map(|entry| Ok(entry?.0.event)))
+    }
+}
+
 /// Opens a journal for its own member, who has to send all of the conversation again.
 pub fn open_whole(path: PathBuf) -> Result<Journal> {
     let mut journal = Journal::open(path)?;

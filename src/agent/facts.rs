@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 
-use super::ModelLoop;
 use crate::config::Boss;
+use crate::member::Member;
 use crate::prompt::Prompt;
 use crate::store::approvals::ApprovalKind;
 use crate::store::inbox::message::Message;
-use crate::store::journal::{Journal, MemberState};
+use crate::store::journal::{Journal, MemberState, Record};
 use crate::store::task::{Task, TaskStatus};
 use crate::store::{approvals, inbox, lines, member_lock};
 use crate::team::board_view::BoardView;
@@ -15,10 +15,12 @@ use crate::{prompt, text};
 
 const SHORT_MESSAGE_BYTES: usize = 2000;
 
-impl ModelLoop<'_> {
+pub(super) struct Recap<'a>(pub &'a Member);
+
+impl Recap<'_> {
     /// The goal, the user's words, the board, the task and the open requests.
-    pub(super) async fn facts(&self, carried_over: &str) -> Result<String> {
-        let member = &self.member;
+    pub async fn facts(&self, carried_over: &str) -> Result<String> {
+        let member = self.0;
         let (state, room) = (member.state().clone(), member.max_mail_bytes() / 3);
         let instruction = |journal: &Journal, at| prompt::instruction(member, journal, at, room);
 
@@ -68,7 +70,7 @@ impl ModelLoop<'_> {
         mut room: usize,
         is_known: impl Fn(&str) -> bool,
     ) -> Result<Vec<String>> {
-        let (member, conversation) = (self.member, &state.conversation);
+        let (member, conversation) = (self.0, &state.conversation);
         let path = member.team.inbox(member.name());
         let mut all = Vec::new();
         for line in inbox::inbox_lines(lines::open(&path)?, conversation.first_mail_at)? {
@@ -99,13 +101,13 @@ impl ModelLoop<'_> {
 
     /// What is open or has failed first, and then the newest of the rest.
     fn board(&self, mut room: usize) -> Result<Option<String>> {
-        let view = BoardView::read(&self.member.team)?;
+        let view = BoardView::read(&self.0.team)?;
         let (mut ids, over): (Vec<_>, Vec<_>) = view
             .summaries()
             .partition(|(_, task)| task.status.is_open() || task.status == TaskStatus::Failed);
         ids.extend(over.into_iter().rev());
         let mut lines = std::collections::BTreeMap::new();
-        for task in ids.iter().filter_map(|(id, _)| Task::read(&self.member.team, *id).ok()) {
+        for task in ids.iter().filter_map(|(id, _)| Task::read(&self.0.team, *id).ok()) {
             let line = view.line(&task);
             let Some(left) = room.checked_sub(line.len()) else { break };
             room = left;
@@ -116,8 +118,8 @@ impl ModelLoop<'_> {
     }
 
     fn open_requests(&self, state: &MemberState, room: usize) -> Result<Vec<String>> {
-        let queue = approvals::open(&self.member.team)?;
-        let (queue, name) = (queue.state(), self.member.name());
+        let queue = approvals::open(&self.0.team)?;
+        let (queue, name) = (queue.state(), self.0.name());
         let mut open: Vec<String> =
             state.protocol.jobs.iter().map(|job| format!("your background job {job} is running")).collect();
         open.extend(state.protocol.servers.iter().map(|job| format!("your server, job {job}, is running")));
@@ -130,14 +132,14 @@ impl ModelLoop<'_> {
                 .iter()
                 .map(|id| format!("shutdown request {id} waits for your shutdown_response")),
         );
-        let is_running = |teammate| member_lock::holder(&self.member.team, teammate).is_some();
+        let is_running = |teammate| member_lock::holder(&self.0.team, teammate).is_some();
         let asked = state.protocol.shutdown_requests.iter().filter(|(teammate, _)| is_running(teammate));
         open.extend(asked.map(|(teammate, id)| format!("you sent {teammate} shutdown request {id}")));
         let to_plan = name.is_lead() && queue.lead_needs_plan();
         open.extend(
             to_plan.then(|| "you may only read until the user approves a plan; use submit_plan".into()),
         );
-        for review in self.member.owed_reviews()? {
+        for review in self.0.owed_reviews()? {
             open.push(format!(
                 "review {} waits for your review_task: {}",
                 review.id,
@@ -155,5 +157,30 @@ impl ModelLoop<'_> {
             )
         }));
         Ok(open)
+    }
+
+    /// The conversation as plain text that any provider can read: its start and its end.
+    pub fn transcript(&self, max_bytes: usize) -> Result<String> {
+        let mut lines = Vec::new();
+        for record in self.0.journal.borrow().present_records()? {
+            match record? {
+                Record::Context { opening: text, .. } | Record::Input { text, .. } if !text.is_empty() => {
+                    lines.push(text::clip(&text, 8000).into_owned())
+                }
+                Record::Reply(reply) => {
+                    if !reply.text.is_empty() {
+                        lines.push(format!("You said: {}", text::clip(&reply.text, 4000)));
+                    }
+                    lines.extend(reply.calls.iter().map(|call| {
+                        format!("You called {} {}", call.tool, text::clip(&call.arguments, 1000))
+                    }));
+                }
+                Record::Result { content, .. } => {
+                    lines.push(format!("Result: {}", text::clip(&content, 2000)))
+                }
+                _ => {}
+            }
+        }
+        Ok(text::clip(&lines.join("\n"), max_bytes).into_owned())
     }
 }

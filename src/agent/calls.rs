@@ -3,11 +3,11 @@
 use std::cell::{Cell, RefCell};
 
 use anyhow::{Context, Result, anyhow, bail};
+use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, Stream, StreamExt};
 
-use super::ModelLoop;
-use crate::member::Postponed;
+use crate::member::{Member, Postponed};
 use crate::os::clock::Timestamp;
 use crate::os::{crash, signal};
 use crate::prompt::guidance;
@@ -66,21 +66,31 @@ struct NextCall {
     attempt: Attempt,
 }
 
-impl ModelLoop<'_> {
+pub(super) type StartSubagent<'a> =
+    &'a dyn Fn(String, ActionId, Attempt) -> LocalBoxFuture<'a, Result<String>>;
+
+pub(super) struct CallRunner<'a> {
+    pub member: &'a Member,
+    pub memory: &'a CallMemory,
+    pub subagent: StartSubagent<'a>,
+    /// Hears of each result once it is in the journal.
+    pub on_result: &'a dyn Fn(&Record),
+    pub may_end_turn: bool,
+}
+
+impl CallRunner<'_> {
     /// Runs the next call, and beside it those after it that can. The journal has them one after
     /// another all the same: a read can be run again, and a subagent goes on from its own journal.
-    pub(super) async fn run_calls(&self) -> Result<()> {
+    pub async fn run(&self) -> Result<()> {
         let member = self.member;
-        // Loaded now if this is a restart, because it holds which files the member has seen.
-        let may_end_turn = !self.caller.client.has_scripted_reply(&*self.conversation()?);
         let batch = self.next_calls()?;
         let subagents: Vec<_> = batch
             .iter()
-            .map(|call| |prompt| self.run_subagent(prompt, &call.id, call.attempt).boxed_local())
+            .map(|call| |prompt| (self.subagent)(prompt, call.id.clone(), call.attempt).boxed_local())
             .collect();
         let invocations: Vec<_> = (batch.iter().zip(&subagents))
             .map(|(call, subagent)| {
-                Invocation::of_member(member, call.id.clone(), call.attempt, subagent, may_end_turn)
+                Invocation::of_member(member, call.id.clone(), call.attempt, subagent, self.may_end_turn)
             })
             .collect();
         let acts = batch.iter().any(|call| member.reach(&call.record.tool).has_side_effects());
@@ -124,7 +134,7 @@ impl ModelLoop<'_> {
         };
         let mut batch: Vec<NextCall> = Vec::new();
         for ahead in 0..calls.total.saturating_sub(calls.done).clamp(1, MAX_SIDE_BY_SIDE) {
-            let (record, replied) = self.calls.reply.call(&member.journal.borrow(), &calls, ahead)?;
+            let (record, replied) = self.memory.reply.call(&member.journal.borrow(), &calls, ahead)?;
             if batch.first().is_some_and(|first| {
                 !runs_beside_others(&first.record.tool) || !runs_beside_others(&record.tool)
             }) {
@@ -163,9 +173,11 @@ impl ModelLoop<'_> {
         if self.count_repeats(&call.record, outcome) >= MAX_REPEATED_FAILURES {
             let reason = format!("the same {tool} call failed {MAX_REPEATED_FAILURES} times in a row");
             effects.extend(self.member.break_loop(&reason, call.id.part("loop"))?);
-            self.calls.repeats.take();
+            self.memory.repeats.take();
         }
-        self.record(Record::Result { call_id, tool, content, outcome, effects }).await?;
+        let record = Record::Result { call_id, tool, content, outcome, effects };
+        self.member.record(&record).await?;
+        (self.on_result)(&record);
         crash::point("result.journalled");
         Ok(())
     }
@@ -244,13 +256,13 @@ impl ModelLoop<'_> {
 
     /// How many times in a row this very call has now failed.
     fn count_repeats(&self, call: &CallRecord, outcome: CallOutcome) -> u32 {
-        let (last, count) = self.calls.repeats.take();
+        let (last, count) = self.memory.repeats.take();
         if outcome != CallOutcome::Error {
             return 0;
         }
         let this = Digest::of(format!("{} {}", call.tool, call.arguments));
         let count = if this == last { count + 1 } else { 1 };
-        self.calls.repeats.set((this, count));
+        self.memory.repeats.set((this, count));
         count
     }
 }
