@@ -79,7 +79,7 @@ impl Member {
                 let place = if self.settings.runners.is_empty() {
                     ""
                 } else {
-                    " on a runner, which has no ignored files"
+                    " on a runner, whose ignored files are not yours but those of earlier runs there"
                 };
                 let hint = self.explain(&hints, &output, end);
                 results.complaint = Some(format!("`{script}` failed ({end}){place}:\n{output}{hint}"));

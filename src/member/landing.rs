@@ -323,7 +323,11 @@ impl Member {
 /// A run that was lost never counts against the work.
 fn blocked_without_verdict(landed: Result<Result<String, NotLanded>>) -> Result<Result<String, NotLanded>> {
     landed.or_else(|error| {
-        let NoVerdict(why) = error.downcast()?;
-        Ok(Err(NotLanded::Blocked(format!("no runner could run the check: {why}. Mend one"))))
+        Ok(Err(match error.downcast()? {
+            NoVerdict { why, is_setup: true } => NotLanded::Refused(Refusal::Conflict(format!(
+                "Nothing was checked, and this costs no try: {why}\nIf your work causes that, mend it. If not, say so and end your turn."
+            ))),
+            NoVerdict { why, .. } => NotLanded::Blocked(format!("no runner could run the check: {why}. Mend one")),
+        }))
     })
 }

@@ -52,7 +52,8 @@ impl<'a> QueuePlace<'a> {
         Ok(Self {
             team,
             entry,
-            slots: owner.settings.check_slots,
+            // A job would see work that may never land, and what it wrote then could not be taken out.
+            slots: if owner.jobs.is_any_running() { 1 } else { owner.settings.check_slots },
             patience: owner.queue_patience(),
             watch,
             frozen_since: Cell::default(),
@@ -146,7 +147,10 @@ impl Drop for QueuePlace<'_> {
     fn drop(&mut self) {
         let member = &self.entry.member;
         let _ = std::fs::remove_file(landing_queue::pack_path(self.team, member));
-        let _ =
-            LandingQueue::update(self.team, |queue| queue.entries.retain(|entry| entry.member != *member));
+        let leave = |queue: &mut LandingQueue| queue.entries.retain(|entry| entry.member != *member);
+        if LandingQueue::update(self.team, leave).is_err() {
+            // This works on a full disk, and the others join again.
+            let _ = std::fs::remove_file(LandingQueue::path(self.team));
+        }
     }
 }

@@ -11,6 +11,7 @@ use super::Member;
 use super::checks::{Check, CheckResults};
 use super::landing::{Accepted, Landing, NotLanded};
 use super::queue_place::QueuePlace;
+use super::remote::NoVerdict;
 use crate::config::Name;
 use crate::os::crash;
 use crate::store::landing_queue::{self, LandingStage, Stack};
@@ -149,9 +150,17 @@ impl Queued<'_> {
         let has_passed = checked_state.is_some() && checked_state == member.last_passed.get();
         let trial = tokio::select! {
             biased;
-            trial = self.try_out(open, &candidate, has_passed) => trial?,
+            trial = self.try_out(open, &candidate, has_passed) => trial,
             lost = self.until_lost(&onto, is_stacked) => return lost.map(|()| Bet::Lost),
         };
+        // What it is stacked on may have broken `setup`.
+        if is_stacked && trial.as_ref().is_err_and(|error| error.is::<NoVerdict>()) {
+            self.place.say(LandingStage::Failed, passing_by.clone())?;
+            if self.await_base(&onto).await?.is_none() {
+                return Ok(Bet::Lost);
+            }
+        }
+        let trial = trial?;
 
         match trial.doubt.is_none() && trial.results.complaint.is_none() {
             true => self.place.say(LandingStage::Passed, stack)?,

@@ -18,7 +18,7 @@ use crate::text::{self, Digest};
 use crate::workspace::CommandEnd;
 use crate::workspace::git::parcel::{Parcel, ParcelSource};
 use crate::workspace::runner::client::{RemoteRun, RunEvent};
-use crate::workspace::runner::protocol::{Order, RemoteLimits, RemoteSetup, StrictLimits};
+use crate::workspace::runner::protocol::{Order, RemoteLimits, RemoteSetup, SetupFailed, StrictLimits};
 
 const TRIES_OF_EACH: u32 = 3;
 /// For this long, a runner that has failed anybody is the last choice.
@@ -35,13 +35,17 @@ pub struct RemoteCommand<'a> {
 
 /// No runner gave a verdict, which says nothing about the work.
 #[derive(Debug)]
-pub struct NoVerdict(pub String);
+pub struct NoVerdict {
+    pub why: String,
+    /// A runner was reached, and `worktree.setup` failed there.
+    pub is_setup: bool,
+}
 
 impl std::error::Error for NoVerdict {}
 
 impl std::fmt::Display for NoVerdict {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.0.fmt(f)
+        self.why.fmt(f)
     }
 }
 
@@ -79,10 +83,12 @@ impl Member {
         let is_in_disgrace = |runner: &RunnerSettings| {
             standing.iter().any(|alert| alert.about == concern(runner) && alert.time.elapsed() < DISGRACE)
         };
-        let mut failures: Vec<u32> = runners.iter().map(|runner| is_in_disgrace(runner).into()).collect();
+        let (mut failures, mut is_setup) = (vec![0; runners.len()], false);
         let mut reasons = vec![String::new(); runners.len()];
         while let Some(fewest) = failures.iter().copied().min().filter(|fewest| *fewest < TRIES_OF_EACH) {
-            let (index, slot) = self.free_slot(|index| failures[index] == fewest, &shown).await?;
+            let rank = |index: usize| (failures[index], is_in_disgrace(&runners[index]));
+            let best = (0..runners.len()).map(rank).min();
+            let (index, slot) = self.free_slot(|index| Some(rank(index)) == best, &shown).await?;
             let runner = &runners[index];
             let order = self.order(command, runner, &parcel, &prefix)?;
             match self.run_on(runner, slot, &order, &parcel, command.action, &shown).await {
@@ -95,14 +101,15 @@ impl Member {
                     let text =
                         format!("{}. `{TEAM_LEAD} doctor` tries it", text::one_line(&reasons[index], 600));
                     alerts::raise(&self.team, self.name(), Alert::new(concern(runner), text))?;
-                    failures[index] += 1;
+                    is_setup |= error.is::<SetupFailed>();
+                    failures[index] += if error.is::<SetupFailed>() { TRIES_OF_EACH } else { 1 };
                 }
             }
-            if failures.iter().all(|count| (1..TRIES_OF_EACH).contains(count)) {
+            if failures.iter().min().is_some_and(|count| (1..TRIES_OF_EACH).contains(count)) {
                 tokio::time::sleep(Duration::from_secs(1 << fewest).mul_f64(0.5 + fastrand::f64())).await;
             }
         }
-        bail!(NoVerdict(reasons.join("; ")))
+        bail!(NoVerdict { why: reasons.join("; "), is_setup })
     }
 
     /// With the project's place in it.
@@ -140,7 +147,10 @@ impl Member {
             }
             tokio::time::sleep((began.elapsed() / 10).clamp(SLOT_INTERVAL, 10 * SLOT_INTERVAL)).await;
         }
-        bail!(NoVerdict(format!("no runner has had a free slot for {}", text::span(patience))))
+        bail!(NoVerdict {
+            why: format!("no runner has had a free slot for {}", text::span(patience)),
+            is_setup: false
+        })
     }
 
     fn order(

@@ -73,7 +73,11 @@ pub fn read(team: &Team) -> Result<Vec<Alert>> {
 /// One that is new is also a warning among the events, where it outlasts its time here.
 pub fn raise(team: &Team, by: &Name, alert: Alert) -> Result<()> {
     update(team, |alerts| {
-        if alerts.iter().any(|old| old.about == alert.about && old.text == alert.text) {
+        if let Some(old) = alerts.iter_mut().find(|old| old.about == alert.about && old.text == alert.text) {
+            // Runners are chosen by when they last failed.
+            if matches!(old.about, Concern::Runner(_)) {
+                old.time = alert.time;
+            }
             return;
         }
         events::warn(team, by, &alert.text);

@@ -41,7 +41,9 @@ pub fn activity(queue: &LandingQueue, member: &Name) -> Option<(bool, String)> {
         if position == 0 { "first to land".into() } else { format!("{position} ahead of it to land") };
     Some(match (queue.entries[position].stage, remote) {
         (_, Some(run)) => (run.is_waiting, format!("{}; {place}", run.text)),
-        (LandingStage::Failed, _) => (false, format!("did not pass on top of the {position} ahead of it")),
+        (LandingStage::Failed, _) => {
+            (false, format!("does not fit or pass on top of the {position} ahead of it"))
+        }
         (stage, _) => (false, format!("{stage}; {place}")),
     })
 }

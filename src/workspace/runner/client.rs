@@ -116,7 +116,7 @@ impl RemoteRun<'_> {
             let _ = timeout(LAST_WORDS, listening).await;
         }
         end.map_err(|error| match text::one_line(said.borrow().trim(), 400) {
-            said if said.is_empty() => error,
+            said if said.is_empty() || error.is::<protocol::SetupFailed>() => error,
             said if said.contains("unrecognized subcommand 'runner'") => {
                 anyhow!("the team-lead there is older than runners. Install version {VERSION} there")
             }
@@ -207,6 +207,7 @@ impl Frames {
             match serde_json::from_slice(&line).ok().with_context(garbled)? {
                 FromRunner::Beat => {}
                 FromRunner::Failed(why) => bail!("{}", text::clip(&why, 4000)),
+                FromRunner::SetupFailed(failure) => bail!(failure),
                 frame => return Ok(frame),
             }
         }

@@ -45,6 +45,19 @@ pub enum FromRunner {
     Exit(CommandEnd),
     /// The command was not run, or not to its end, for this reason.
     Failed(String),
+    SetupFailed(SetupFailed),
+}
+
+/// `worktree.setup` has failed, which may be the runner's fault or the work's.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SetupFailed(pub String);
+
+impl std::error::Error for SetupFailed {}
+
+impl std::fmt::Display for SetupFailed {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&crate::text::clip(&self.0, 4000))
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -41,7 +41,11 @@ pub async fn serve() -> Result<()> {
     });
     let Some(ToRunner::Order(order)) = frames.recv().await else { bail!("the first frame was no order") };
     let end = carry_out(&order, &mut frames).await;
-    send(&end.map_or_else(|error| FromRunner::Failed(format!("{error:#}")), FromRunner::Exit));
+    send(&match end.map_err(anyhow::Error::downcast) {
+        Ok(end) => FromRunner::Exit(end),
+        Err(Ok(setup)) => FromRunner::SetupFailed(setup),
+        Err(Err(error)) => FromRunner::Failed(format!("{error:#}")),
+    });
     Ok(())
 }
 
@@ -116,7 +120,10 @@ async fn carry_out(order: &Order, frames: &mut Receiver<ToRunner>) -> Result<Com
         let command = ShellCommand { script: &setup.script, dir, confinement, timeout: setup.timeout };
         let mut output = Capture::new(3000, None, &Keys::default());
         let end = shell.run(&command, |bytes| output.push(bytes)).await?;
-        ensure!(end == CommandEnd::Code(0), "worktree.setup failed ({end}): {}", output.finish());
+        ensure!(
+            end == CommandEnd::Code(0),
+            protocol::SetupFailed(format!("worktree.setup failed ({end}): {}", output.finish()))
+        );
         mirror.finish_set_up(setup.stamp).await?;
     }
     let confinement = &confine(&bounds, order.limits.permissions)?;

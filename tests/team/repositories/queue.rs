@@ -185,3 +185,36 @@ fn nobody_is_stacked_on_work_that_has_yet_to_be_reviewed() {
     assert_eq!(project.landed_paths(), "a\nb");
     has(&project.read("../outside/checks"), ": a b\n");
 }
+
+#[test]
+fn what_a_check_built_on_work_that_does_not_land_is_gone_before_the_next() {
+    let building = format!("mkdir -p out; cp bad out; {CHECK} && ! test -e out/bad && test -e out/mine");
+    let work = commands(&["touch bad", "mkdir out; touch b out/mine"]);
+    let project = repository(&format!("check_slots = 3\n{}", check(&building)), work);
+    project.write(".gitignore", "out\n");
+    project.commit("ignore");
+    MEMBERS[..2].iter().for_each(|member| project.enqueue(member, "checking"));
+    MEMBERS.iter().for_each(|member| project.go(member));
+    project.settle_with(3);
+    assert_eq!((project.task(2)["status"].as_str(), project.failures(2)), (Some("completed"), 0));
+}
+
+#[test]
+fn nobody_is_stacked_on_a_change_of_what_is_ignored_nor_with_a_job_running() {
+    let job = call("background_run", json!({"command": "sleep 600", "server": true}));
+    for (first, second) in [("echo out > .gitignore", bash("true")), ("true", job)] {
+        let project =
+            repository(&format!("check_slots = 3\n{}", check(CHECK)), move |request| {
+                match claimed(request) {
+                    Some(1) => bash(&format!("touch bad; {first}")).then(complete(1)),
+                    Some(_) => second.clone().then(bash("touch b")).then(complete(2)),
+                    None => say("done"),
+                }
+            });
+        project.enqueue("alice", "checking");
+        project.enqueue("bob", "waiting");
+        MEMBERS.iter().for_each(|member| project.go(member));
+        project.await_completed(2);
+        assert_eq!(project.checks_of("bob"), ["b"]);
+    }
+}

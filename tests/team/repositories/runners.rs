@@ -185,3 +185,19 @@ fn a_strict_members_command_is_as_strict_there() {
     lacks(result, "SECRET-VALUE");
     has(result, "refused the host 127.0.0.2:9. The user has been asked");
 }
+
+#[test]
+fn work_that_breaks_setup_there_goes_back_to_its_author_at_no_cost() {
+    let settings =
+        format!("{}\nworktree.setup = '! grep broken package.json'\n{}", check("true"), working("one"));
+    let script =
+        alice([write("package.json", "broken"), complete(1), write("package.json", "{}"), complete(1)]);
+    let project = with_runners(Project::new(script), "worktree", &settings);
+    project.land("one");
+    has(&project.told("alice").concat(), "worktree.setup failed (exit code 1): broken");
+    assert_eq!(
+        (project.landed("package.json"), project.task(1)["check_failures"].as_u64().unwrap_or(0)),
+        ("{}".into(), 0)
+    );
+    lacks(&project.ok("status"), "the runner");
+}
