@@ -126,7 +126,8 @@ impl<R: TurnRunner> Agent<'_, R> {
         let read_to = Some(self.member.state().conversation.cursor.offset);
         let result = Message { chain: Some(chain), read_to, ..result };
 
-        if turn.lead_hears && !name.is_lead() {
+        // A client that leads reads the user's mail.
+        if turn.lead_hears && !name.is_lead() && !(turn.user_hears && inbox::client_lead::leads(team)) {
             inbox::send(
                 team,
                 &Name::lead(),

@@ -8,6 +8,7 @@ mod closing;
 mod facts;
 mod idle;
 mod model_loop;
+mod outside;
 mod runner;
 mod task_news;
 mod turn;
@@ -32,10 +33,11 @@ use crate::store::journal::{Effect, ExitCause, Halt, MemberExit, Record, Waiting
 use crate::store::member_lock::MemberLock;
 use crate::store::roster::RosterEntry;
 use crate::store::{Team, lines};
-use crate::team::exit;
 use crate::team::next_step::{Step, WaitFor};
+use crate::team::{exit, profile};
 use model_loop::ModelLoop;
-use runner::{CannotGoOn, TurnRunner};
+use outside::OutsideAgent;
+use runner::{CannotGoOn, Runner, TurnRunner};
 
 /// Errors of one step in a row, other than a full disk or a held lock, before the member fails.
 const MAX_STEP_ERRORS: u32 = 4;
@@ -67,18 +69,26 @@ pub async fn run(
 ) -> Result<MemberExit> {
     let member = &Member::new(team, entry, settings, keys, lock)?;
     let Member { team, settings, shell, .. } = member;
-    let model = settings.resolve_model(member.profile.model.as_deref(), &shell.keys);
-    let client = match model.and_then(|model| Client::new(model, settings, &shell.keys, team.root())) {
-        Ok(client) => client,
-        Err(error) if member.name().is_lead() => return Err(error),
+    let runner = profile::check_model(settings, &shell.keys, &member.profile).and_then(|model| {
+        Ok(match model.is_outside_agent() {
+            true => Runner::Outside(Box::new(OutsideAgent::new(member, model)?)),
+            false => Runner::Own(Box::new(ModelLoop::new(
+                member,
+                Client::new(model, settings, &shell.keys, team.root())?,
+            )?)),
+        })
+    });
+    match runner {
+        Ok(runner) => {
+            Agent { member, runner, attempt: Attempt::Replay, idle_since: None, lookout: None }.run().await
+        }
+        Err(error) if member.name().is_lead() => Err(error),
         Err(error) => {
             let exit = MemberExit::new(ExitCause::Failed, format!("{error:#}"), member.entry.generation);
             exit::finish(team, member.name(), &mut member.journal.borrow_mut(), &exit, Attempt::Replay)?;
-            return Ok(exit);
+            Ok(exit)
         }
-    };
-    let runner = ModelLoop::new(member, client)?;
-    Agent { member, runner, attempt: Attempt::Replay, idle_since: None, lookout: None }.run().await
+    }
 }
 
 impl<R: TurnRunner> Agent<'_, R> {
@@ -160,6 +170,7 @@ impl<R: TurnRunner> Agent<'_, R> {
             Step::RunCall => self.runner.run_next_call().await?,
             Step::Think => self.think().await?,
             Step::CloseTurn => {
+                self.runner.fall_silent().await;
                 self.member.snapshot_after_turn().await;
                 self.close_turn().await?;
             }

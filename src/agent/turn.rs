@@ -31,7 +31,7 @@ impl<R: TurnRunner> Agent<'_, R> {
 
         // One batch for each reply, so that a flood cannot fill the window at once.
         let max_bytes = member.max_mail_bytes();
-        if turn.unanswered_bytes <= max_bytes / 2 || member.has_urgent_mail() {
+        if (turn.unanswered_bytes <= max_bytes / 2 && self.runner.takes_mail()) || member.has_urgent_mail() {
             let mail = member.incoming_mail(max_bytes)?;
             if !mail.effects.is_empty() {
                 self.runner.tell(prompt::inbox(member, &mail.messages, max_bytes), mail.effects).await?;

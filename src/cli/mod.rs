@@ -21,6 +21,7 @@ mod init;
 mod input;
 mod interrupt;
 mod logs;
+mod mcp;
 mod merge;
 mod output;
 mod pr;
@@ -225,6 +226,9 @@ enum Verb {
     /// Archive the members, their conversations and the board, for a fresh start
     #[command(after_help = "Example:\n  team-lead down && team-lead reset")]
     Reset,
+    /// Serve the team over MCP on stdio, so that your own agent can lead it
+    #[command(after_help = "Example:\n  claude mcp add team -- team-lead mcp")]
+    Mcp,
     /// Serve one command for a team on another machine, which starts this by itself
     #[command(after_help = "Example:\n  ssh build1 team-lead runner")]
     Runner,
@@ -279,7 +283,7 @@ fn suggest_run(mut error: clap::Error) -> clap::Error {
 
 /// The one place where errors become exit codes.
 fn main(program: &str, run: impl AsyncFnOnce() -> Result<Code>) -> ExitCode {
-    if let Some(code) = keeper::run_if_asked() {
+    if let Some(code) = keeper::run_if_asked().or_else(os::relay::run_if_asked) {
         return code;
     }
     memory::use_one_arena();
@@ -310,6 +314,7 @@ async fn dispatch(team: &Team, options: LeadOptions, verb: Option<Verb>) -> Resu
         Verb::Wait(wait) => return wait.run(team).await,
         Verb::Demo(demo) => return demo.run().await,
         Verb::Runner => return runner::run().await,
+        Verb::Mcp => mcp::run(team).await,
         Verb::Down => down::run(team),
         Verb::Spawn(spawn) => spawn.run(team).await,
         Verb::Restart(restart) => restart.run(team).await,
@@ -354,8 +359,9 @@ async fn dispatch(team: &Team, options: LeadOptions, verb: Option<Verb>) -> Resu
 
 /// The verbs that a console offers as slash commands.
 fn console_verbs() -> Verbs {
-    const OWN_TERMINAL: [&str; 12] = [
+    const OWN_TERMINAL: [&str; 13] = [
         "review",
+        "mcp",
         "run",
         "runner",
         "up",

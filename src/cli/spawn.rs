@@ -14,8 +14,8 @@ use crate::store::inbox::message::{Message, MessageKind};
 use crate::store::roster::RosterEntry;
 use crate::store::terms::{SettingsInForce, Terms};
 use crate::store::{Team, member_lock};
-use crate::team::spawn;
 use crate::team::view::MemberView;
+use crate::team::{profile, spawn};
 use crate::{lead, text};
 
 pub const START_PATIENCE: Duration = Duration::from_secs(30);
@@ -51,18 +51,16 @@ impl Spawn {
             _ => None,
         };
         if permissions == Some(Permissions::Strict) {
-            crate::team::profile::check_strict()?;
+            profile::check_strict()?;
         }
         let in_force = lead_for(team, model.as_deref()).await?;
-        in_force.settings.resolve_model(
-            model.as_deref().or(in_force.settings.profile(&name, &role).model.as_deref()),
-            &in_force.keys,
-        )?;
-        if let Some(doubt) = in_force.settings.doubt_about_role(&role) {
+        let terms = Terms { role, model, permissions, require_plan, by_user: true };
+        let own = terms.over(in_force.settings.profile(&name, &terms.role));
+        profile::check_model(&in_force.settings, &in_force.keys, &own)?;
+        if let Some(doubt) = in_force.settings.doubt_about_role(&terms.role) {
             text::warn(format_args!("warning: {doubt}"));
         }
         let prompt = prompt.map(|prompt| Message::new(MessageKind::Message, &Name::user(), prompt));
-        let terms = Terms { role, model, permissions, require_plan, by_user: true };
         let request =
             spawn::SpawnRequest { name, by: Boss::User, id: ActionId::random(), asked: terms, prompt };
         let (entry, is_new) = spawn::spawn(team, &in_force.settings, &request, Attempt::First)?;

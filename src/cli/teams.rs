@@ -31,7 +31,7 @@ pub fn choose(dir: Option<&Path>, name: Option<TeamName>, verb: Option<&Verb>) -
             Err(invalid(format!("the team '{}' exists already. Leave out --new, or -t", team.name())))
         }
         Some(Verb::Run(run)) if run.new && !is_named => team.new_in_project(&run.suggested_name()),
-        None | Some(Verb::Run(_) | Verb::Up(_) | Verb::Spawn(_) | Verb::Teams(_)) => Ok(team),
+        None | Some(Verb::Run(_) | Verb::Up(_) | Verb::Spawn(_) | Verb::Mcp | Verb::Teams(_)) => Ok(team),
         Some(Verb::Task(TaskVerb::Add { .. } | TaskVerb::Import(_))) => Ok(team),
         Some(Verb::Init | Verb::Trust | Verb::Doctor(_) | Verb::Demo(_) | Verb::Completions { .. }) => {
             Ok(team)

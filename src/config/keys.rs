@@ -64,6 +64,12 @@ impl Keys {
         self.by_provider.get(provider)
     }
 
+    /// A variable as it was at launch, though it may have been blanked since, or come from `.env`.
+    pub fn value_of(&self, variable: &str) -> Option<String> {
+        let key = self.by_provider.values().find(|key| key.variable == variable);
+        key.map(|key| key.secret.clone()).or_else(|| super::variable(variable))
+    }
+
     pub fn headers(&self, provider: &str) -> &[Header] {
         self.headers.get(provider).map_or(&[], Vec::as_slice)
     }

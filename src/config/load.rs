@@ -9,7 +9,7 @@ use super::endpoints::Redirect;
 use super::environment::{DotEnv, variable, xdg_dir};
 use super::keys::Keys;
 use super::project::{agents, mcp};
-use super::{Permissions, Settings, WorkspaceMode, endpoints, invalid, trust};
+use super::{ModelId, Permissions, Settings, WorkspaceMode, endpoints, invalid, outside, trust};
 use crate::config::TeamName;
 use crate::config::project::{Inventory, Places};
 use crate::os::fs;
@@ -91,7 +91,9 @@ pub fn load_untrusted(root: &Path, flags: &Flags) -> Result<Loaded> {
     settings.providers = with_built_ins.providers;
     let in_use = settings.providers_in_use(&keys);
 
-    for Redirect { provider, lines, takes_secret } in redirects {
+    let outside =
+        Redirect { provider: ModelId::ACP, lines: outside::project_settings(root), takes_secret: false };
+    for Redirect { provider, lines, takes_secret } in redirects.into_iter().chain([outside]) {
         let missing = trust::missing(root, &lines)?;
         if !missing.is_empty() {
             keys.obstacles.insert(provider.into(), trust::refusal(&missing));

@@ -10,6 +10,7 @@ mod load;
 
 mod model_names;
 mod name;
+mod outside;
 pub mod project;
 mod provider;
 mod runners;
@@ -26,6 +27,7 @@ pub use load::{Flags, Loaded, known_keys, load, load_untrusted};
 
 pub use model_names::claude_named;
 pub use name::Name;
+pub use outside::{AgentProgram, AgentSettings};
 pub use project::mcp::{McpServer, expand};
 pub use provider::{ModelId, Provider, Wire};
 pub use runners::RunnerSettings;

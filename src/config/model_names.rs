@@ -61,6 +61,9 @@ impl Settings {
         if let Some(obstacle) = keys.obstacles.get(provider) {
             return Err(invalid(obstacle));
         }
+        if model.is_outside_agent() {
+            self.agent(&model.id)?;
+        }
         if let Some(Provider { base_url, key_env, .. }) = self.providers.get(provider) {
             if let Some(name) = key_env.as_ref().filter(|_| keys.get(provider).is_none()) {
                 return Err(invalid(format!(
@@ -95,7 +98,7 @@ impl Settings {
             Some(built_in) if built_in.is_secondary && self.is_at_its_usual_address(built_in) => {
                 keys.get(name).is_some() || !is_gateway
             }
-            _ => name == ModelId::SCRIPT || self.providers.contains_key(name),
+            _ => [ModelId::SCRIPT, ModelId::ACP].contains(&name) || self.providers.contains_key(name),
         };
         let named =
             wanted.and_then(|text| text.split_once(':')).filter(|(provider, _)| is_provider(provider));
@@ -114,7 +117,7 @@ impl Settings {
             (None, None, Some(built_in)) => (built_in.name, built_in.default_model.unwrap_or_default()),
             (None, Some(id), None) => {
                 return Err(invalid(format!(
-                    "the model '{id}' names no provider ({}, script). {WHAT_TO_SET}",
+                    "the model '{id}' names no provider ({}, acp, script). {WHAT_TO_SET}",
                     crate::text::join(self.providers.keys(), ", ")
                 )));
             }

@@ -39,6 +39,17 @@ impl ModelId {
     /// The provider whose replies come from a file.
     pub const SCRIPT: &str = "script";
     pub const OLLAMA: &str = "ollama";
+    /// The provider whose ids are outside agents.
+    pub const ACP: &str = "acp";
+
+    /// Whether it names a script or an outside agent, which only the user may choose.
+    pub fn is_users_to_choose(model: &str) -> bool {
+        model.split_once(':').is_some_and(|(provider, _)| [Self::SCRIPT, Self::ACP].contains(&provider))
+    }
+
+    pub fn is_outside_agent(&self) -> bool {
+        self.provider == Self::ACP
+    }
 
     pub fn is_script(&self) -> bool {
         self.provider == Self::SCRIPT

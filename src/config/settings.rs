@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::Serialize;
 
-use crate::config::{Destination, McpServer, Memory, Name, Provider, RunnerSettings};
+use crate::config::{AgentSettings, Destination, McpServer, Memory, Name, Provider, RunnerSettings};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -41,6 +41,7 @@ pub struct Settings {
     pub hooks: BTreeMap<Hook, String>,
     pub prices: BTreeMap<String, Price>,
     pub providers: BTreeMap<String, Provider>,
+    pub agents: BTreeMap<String, AgentSettings>,
     pub roles: BTreeMap<String, Role>,
     pub members: Vec<Role>,
     pub mcp_servers: BTreeMap<String, McpServer>,
@@ -77,6 +78,7 @@ impl Default for Settings {
             hooks: BTreeMap::new(),
             prices: BTreeMap::new(),
             providers: BTreeMap::new(),
+            agents: BTreeMap::new(),
             roles: BTreeMap::new(),
             members: Vec::new(),
             mcp_servers: BTreeMap::new(),

@@ -38,6 +38,9 @@ pub(super) fn sensitive(users: &Settings, merged: &Settings, model_is_users: boo
         for (name, provider) in &settings.providers {
             add(&format!("providers.{name}"), serde_json::json!(provider));
         }
+        for (name, agent) in &settings.agents {
+            add(&format!("agents.{name}"), serde_json::json!(agent));
+        }
         for (name, server) in &settings.mcp_servers {
             add(
                 &format!("MCP server {name}"),
@@ -59,9 +62,7 @@ pub(super) fn sensitive(users: &Settings, merged: &Settings, model_is_users: boo
             {
                 add(&format!("{prefix}permissions"), serde_json::json!(permissions));
             }
-            if let Some(model) =
-                role.model.as_ref().filter(|model| model.split(':').next() == Some(ModelId::SCRIPT))
-            {
+            if let Some(model) = role.model.as_ref().filter(|model| ModelId::is_users_to_choose(model)) {
                 add(&format!("{prefix}model"), serde_json::json!(model));
             }
         }

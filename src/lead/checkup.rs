@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::runner_check::try_runner;
 use crate::config::project::{Inventory, InventoryItem, Places, agents};
-use crate::config::{Flags, Key, Loaded, WorkspaceMode, trust};
+use crate::config::{AgentProgram, Flags, Key, Loaded, ModelId, WorkspaceMode, trust};
 use crate::model::{Client, probe};
 
 use crate::os::sandbox::{bubblewrap, landlock};
@@ -109,6 +109,10 @@ async fn check_model(team: &Team, mut loaded: Loaded, report: &mut Checkup) -> R
     let Loaded { settings, keys, .. } = &loaded;
     let own = settings.roles.values().chain(&settings.members).filter_map(|role| role.model.as_deref());
     for wanted in std::collections::BTreeSet::from_iter([None].into_iter().chain(own.map(Some))) {
+        if let Some(model) = settings.resolve_model(wanted, keys).ok().filter(ModelId::is_outside_agent) {
+            report.add("model", Level::Problem, check_agent(team, &settings.agent(&model.id)?));
+            continue;
+        }
         let client = match settings
             .resolve_model(wanted, keys)
             .and_then(|model| Client::new(model, settings, keys, team.root()))
@@ -220,6 +224,15 @@ async fn check_git(team: &Team, needs_git: bool) -> Result<String> {
         ensure!(git.commit_id("HEAD").await?.is_some(), "worktrees need a commit to start from. Make one");
     }
     Ok(version)
+}
+
+fn check_agent(team: &Team, agent: &AgentProgram) -> Result<String> {
+    let program = agent.find(team.root())?;
+    Ok(format!(
+        "acp:{} is {}. Its login is its own, and shows at its first turn",
+        agent.name,
+        program.display()
+    ))
 }
 
 fn check_landlock() -> Result<String> {

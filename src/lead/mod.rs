@@ -67,7 +67,7 @@ pub async fn prepare(team: &Team, flags: &Flags, has_goal: bool) -> Result<Loade
         Some(settings.profile(member.name.as_ref()?, member.role.as_deref().unwrap_or_default()))
     });
     for profile in declared.chain([settings.profile(&Name::lead(), "lead")]) {
-        let model = settings.resolve_model(profile.model.as_deref(), keys)?;
+        let model = profile::check_model(settings, keys, &profile)?;
         if model.provider == ModelId::SCRIPT {
             crate::model::Script::read(&team.root().join(model.id))?;
         }

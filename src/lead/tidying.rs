@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 
 use crate::config::{Keys, Name, TEAM_LEAD};
 use crate::store::alerts::{Alert, Concern};
+use crate::store::inbox::client_lead;
 use crate::store::member_lock::MemberLock;
 use crate::store::roster::Roster;
 use crate::store::{Team, alerts, member_lock};
@@ -22,6 +23,8 @@ pub fn hold_stopped_team(team: &Team, verb: &str) -> Result<Option<MemberLock>> 
         );
     }
     Roster::create(team)?;
+    // It goes by a place in the lead's inbox, which may be about to shrink.
+    client_lead::end(team);
     MemberLock::take(team, &Name::lead()).map(Some)
 }
 

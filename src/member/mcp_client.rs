@@ -23,7 +23,7 @@ use crate::model::http_client;
 use crate::os::fs::MIB;
 use crate::os::sandbox::Confinement;
 use crate::text::unless_blank;
-use crate::workspace::{Bounds, Running, Shell};
+use crate::workspace::{Bounds, Running, Shell, Talking};
 
 /// A server that has said this much is started afresh, so that one endless line cannot fill memory.
 const MAX_SESSION_BYTES: u64 = 256 * MIB as u64;
@@ -129,14 +129,10 @@ impl Connection {
         for (variable, value) in &server.env {
             command.env(variable, expand(value)?);
         }
-        let ((stdin, to_server), (from_server, stdout), (complaints, stderr)) =
-            (std::io::pipe()?, std::io::pipe()?, std::io::pipe()?);
-        command.stdin(stdin).stdout(stdout).stderr(stderr);
-        tokio::spawn(keep_log(pipe::Receiver::from_owned_fd(complaints.into())?, log.to_owned()));
-        let process = shell.start(command, confinement)?;
-        let reader = pipe::Receiver::from_owned_fd(from_server.into())?.take(MAX_SESSION_BYTES);
-        let writer = pipe::Sender::from_owned_fd(to_server.into())?;
-        let service = ToolWatcher::default().serve_with_lifecycle((reader, writer), lifecycle()).await;
+        let Talking { process, input, output, complaints } = shell.start_talking(command, confinement)?;
+        tokio::spawn(keep_log(complaints, log.to_owned()));
+        let transport = (output.take(MAX_SESSION_BYTES), input);
+        let service = ToolWatcher::default().serve_with_lifecycle(transport, lifecycle()).await;
         let service = service
             .ok()
             .with_context(|| format!("it ended, or does not speak MCP. See {}", log.display()))?;
@@ -190,7 +186,7 @@ fn lifecycle() -> ClientLifecycleMode {
 }
 
 /// Keeps the start of a server's stderr and drains the rest, so that it never blocks on it.
-async fn keep_log(mut stderr: pipe::Receiver, path: PathBuf) {
+pub async fn keep_log(mut stderr: pipe::Receiver, path: PathBuf) {
     let (mut file, mut buffer, mut room) = (std::fs::File::create(path).ok(), [0; 4096], MIB);
     while let Ok(length @ 1..) = stderr.read(&mut buffer).await {
         file.take_if(|file| room < length || std::io::Write::write_all(file, &buffer[..length]).is_err());

@@ -12,7 +12,7 @@ pub mod jobs;
 pub mod landing;
 pub mod mailbox;
 pub mod mcp;
-mod mcp_client;
+pub mod mcp_client;
 mod network;
 pub mod permissions;
 mod questions;
@@ -26,6 +26,8 @@ mod snapshots;
 use std::cell::{Cell, Ref, RefCell};
 use std::collections::HashMap;
 use std::fmt;
+use std::fs::File;
+use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -77,6 +79,8 @@ pub struct Member {
     /// `None` if the model takes no images.
     pub max_image_bytes: Cell<Option<usize>>,
     pub seen: SeenFiles,
+    /// An outside agent runs its turns, with file and shell tools of its own.
+    pub is_outside: bool,
     /// The last work that passed its checks in a checkout, which a review's yes need not have checked again.
     last_passed: Cell<Option<Digest>>,
     /// An auto-claim that is not on disk yet.
@@ -102,7 +106,8 @@ impl Member {
     ) -> Result<Self> {
         let name = &entry.name;
         let profile = profile::of(&team, &settings, &entry)?;
-        if let Ok(model) = settings.resolve_model(profile.model.as_deref(), &keys) {
+        let model = settings.resolve_model(profile.model.as_deref(), &keys).ok();
+        if let Some(model) = &model {
             keys.withhold_key_of(&model.provider);
         }
         let mut shell = Shell::of_member(name.clone(), keys, team.temp_dir(name), lock.commands.try_clone()?);
@@ -121,6 +126,7 @@ impl Member {
             folders: Folders::record(&team, settings.workspace),
             max_image_bytes: Cell::default(),
             seen: RefCell::default(),
+            is_outside: model.is_some_and(|model| model.is_outside_agent()),
             last_passed: Cell::default(),
             unsynced_claim: Cell::default(),
             mailbox: Mailbox::open(&team, name),
@@ -232,6 +238,12 @@ impl Member {
                 text::warn(format_args!("{}: {message}", self.name()));
             }
         }
+    }
+
+    /// For a reply as it arrives. Readers know that it still does for as long as the journal has this length.
+    pub fn open_stream(&self) -> Option<File> {
+        let mut file = File::create(self.team.stream(self.name())).ok()?;
+        writeln!(file, "{}", self.journal.borrow().offset()).ok().map(|()| file)
     }
 
     /// About a tenth of the window.

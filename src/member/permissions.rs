@@ -1,6 +1,6 @@
 //! Whether a call may go ahead: the member's mode, its plan, and asking the user.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
@@ -74,9 +74,18 @@ impl Member {
     }
 
     pub(super) fn confinement(&self, permissions: Permissions) -> Result<Confinement> {
+        self.confinement_with(permissions, &[])
+    }
+
+    /// `own` is writable whatever the permissions.
+    pub fn confinement_with(&self, permissions: Permissions, own: &[PathBuf]) -> Result<Confinement> {
         self.open_network()?;
         let dotenv = Some(self.team.root().join(".env")).filter(|path| self.is_users_alone(path));
-        Ok(Bounds { dotenv, ..self.bounds() }.confinement(permissions))
+        let mut confinement = Bounds { dotenv, ..self.bounds() }.confinement(permissions);
+        if let Confinement::Sandboxed(rules) = &mut confinement {
+            rules.writable.extend(own.iter().filter_map(|path| path.canonicalize().ok()));
+        }
+        Ok(confinement)
     }
 
     /// Lets a command that a model wrote run, after asking if need be.
@@ -140,6 +149,14 @@ impl Member {
                 .await?;
         }
         Ok(())
+    }
+
+    /// Lets an outside agent do what is no plain command, after asking if need be.
+    pub async fn permit_outside(&self, action: &ActionId, detail: String, is_edit: bool) -> Result<()> {
+        if is_edit && !self.awaits_permission() && self.has_grant(&Grant::Edits)? {
+            return Ok(());
+        }
+        self.ask_user(action, detail, Vec::from_iter(is_edit.then_some(Grant::Edits))).await
     }
 
     fn has_grant(&self, grant: &Grant) -> Result<bool> {

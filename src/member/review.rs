@@ -10,6 +10,7 @@ use crate::os::fs::Durability;
 use crate::store::approvals;
 use crate::store::approvals::{Approval, ApprovalKind, ReviewRequest, Verdict};
 use crate::store::ids::ActionId;
+use crate::store::inbox::client_lead;
 use crate::store::journal::{Effect, Record, Waiting};
 use crate::team::pending_mail::Pending;
 use crate::team::reviews::Submission;
@@ -68,6 +69,8 @@ impl Member {
             fs::replace(&whole, patch.as_bytes(), Durability::Cached)?;
         }
         let reviewer = reviews::find_reviewer(team, &self.settings, self.name())?;
+        // A client that leads has no tool for reviews, and our lead's model is not to be called.
+        let reviewer = if reviewer.is_lead() && client_lead::leads(team) { Name::user() } else { reviewer };
         let request = Approval {
             id: id.clone(),
             member: self.name().clone(),

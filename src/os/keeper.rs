@@ -30,6 +30,8 @@ use super::sandbox::{Confinement, Rules, landlock, network};
 use super::{cgroup, signal};
 use crate::text;
 
+/// How the remark begins that a command has left processes behind.
+pub const ENDED_STRAYS: &str = "[Ended";
 /// Long enough for git to remove its lock files.
 const TERM_GRACE: Duration = Duration::from_millis(200);
 const ORDERS_VARIABLE: &str = "TEAM_KEEPER_ORDERS";
@@ -153,7 +155,7 @@ fn keep(mut arguments: impl Iterator<Item = OsString>) -> Result<u8> {
         ));
     } else if ended > 0 && !abandoned && wrapping.is_none() {
         text::warn(format_args!(
-            "[Ended {ended} left running by the command. Use background_run for what must stay.]",
+            "{ENDED_STRAYS} {ended} left running by the command. Use background_run for what must stay.]",
             ended = if ended == 1 { "1 process".into() } else { format!("{ended} processes") },
         ));
     }

@@ -10,6 +10,7 @@ pub mod keeper;
 pub mod lock;
 pub mod memory;
 pub mod process;
+pub mod relay;
 pub mod sandbox;
 pub mod signal;
 pub mod watch;

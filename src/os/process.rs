@@ -31,6 +31,14 @@ impl Pid {
         pidfd_open(rustix::process::Pid::from_raw(self.0)?, PidfdFlags::empty()).ok().map(Handle)
     }
 
+    pub fn parent(self) -> Option<Self> {
+        let status = std::fs::read(format!("/proc/{self}/status")).ok()?;
+        let parent = String::from_utf8_lossy(&status)
+            .lines()
+            .find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok());
+        parent.filter(|pid| *pid > 0).map(Self)
+    }
+
     /// The proportional set size, which counts shared pages once across all who share them.
     pub fn memory_bytes(self) -> Option<u64> {
         let rollup = std::fs::read_to_string(format!("/proc/{self}/smaps_rollup")).ok()?;

@@ -3,14 +3,16 @@
 
 pub mod guidance;
 mod mail;
+mod outside;
 mod surroundings;
 pub mod system;
 mod task;
 
 use crate::text;
 
-pub use mail::inbox;
-pub use surroundings::Surroundings;
+pub use mail::{inbox, mail_for_client};
+pub use outside::{CLIENT_DUTIES, OUTSIDE_DUTIES, duties_of_outside_agent};
+pub use surroundings::{Surroundings, new_surroundings};
 pub use task::{claimed, goal, instruction, task, task_changed, task_lost};
 
 /// The tags that frame what a model is told.

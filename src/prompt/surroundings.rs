@@ -124,3 +124,9 @@ fn sandbox_rule(member: &Member) -> String {
         Permissions::Strict | Permissions::Sandbox => usual,
     }
 }
+
+pub fn new_surroundings(surroundings: &str) -> super::Prompt {
+    super::Prompt::reminder(format!(
+        "Your surroundings have changed. This replaces what you were told:\n{surroundings}"
+    ))
+}

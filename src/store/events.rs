@@ -190,7 +190,10 @@ impl EventKind {
             Record::Result { tool, content, outcome, .. } => {
                 seen.push(Self::ToolResult { tool, content, is_error: outcome != CallOutcome::Ok })
             }
-            Record::Context { opening, .. } if !opening.is_empty() => seen.push(Self::Compacted),
+            // An outside agent has no system prompt of ours, and always an opening.
+            Record::Context { opening, system, .. } if !opening.is_empty() && !system.is_empty() => {
+                seen.push(Self::Compacted)
+            }
             Record::Idle => seen.push(Self::Idle),
             _ => {}
         }

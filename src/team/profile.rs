@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 
-use crate::config::{ModelId, Permissions, Role, Settings, invalid};
-use crate::os::sandbox::bubblewrap;
+use crate::config::{Keys, ModelId, Permissions, Role, Settings, invalid};
+use crate::os::sandbox::{self, bubblewrap};
 use crate::store::Team;
 use crate::store::roster::RosterEntry;
 use crate::store::terms::Terms;
@@ -15,6 +15,21 @@ pub fn of(team: &Team, settings: &Settings, entry: &RosterEntry) -> Result<Role>
     }
     let terms = terms(team, settings, entry)?;
     Ok(terms.over(settings.profile(&entry.name, &terms.role)))
+}
+
+/// Fails if the member's model cannot be called, or its permissions could not be enforced.
+pub fn check_model(settings: &Settings, keys: &Keys, profile: &Role) -> Result<ModelId> {
+    let model = settings.resolve_model(profile.model.as_deref(), keys)?;
+    let permissions = profile.permissions.unwrap_or(settings.permissions);
+    if model.is_outside_agent() {
+        settings.agent(&model.id)?.check_mode(settings, permissions)?;
+        if permissions != Permissions::Full && !sandbox::is_available() {
+            return Err(invalid(format!(
+                "{model} cannot be confined: there is no Landlock or bubblewrap here. Install bubblewrap, or give it permissions = \"full\""
+            )));
+        }
+    }
+    Ok(model)
 }
 
 /// Where `strict` cannot be enforced, nobody starts with it.
@@ -48,10 +63,10 @@ fn from_roster(settings: &Settings, entry: &RosterEntry) -> Terms {
     } else {
         copy.permissions.or(settings.profile(&entry.name, &copy.role).permissions)
     };
-    let is_script = |model: &String| model.split(':').next() == Some(ModelId::SCRIPT);
+
     Terms {
         permissions: permissions.map(|own| own.min(settings.permissions)),
-        model: copy.model.filter(|model| !is_script(model)),
+        model: copy.model.filter(|model| !ModelId::is_users_to_choose(model)),
         ..copy
     }
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::board_view::TaskSummary;
 use super::pending_mail::Pending;
-use super::status::StartWhen;
+use super::status::{MemberStatus, StartWhen};
 use super::tasks;
 use super::view::{MemberView, TeamView};
 use crate::config::{Boss, Name, TEAM_LEAD};
@@ -17,6 +17,7 @@ use crate::store::alerts;
 use crate::store::approvals::{Approval, ApprovalKind};
 use crate::store::goal_log::GoalOutcome;
 use crate::store::ids::ActionId;
+use crate::store::inbox::client_lead;
 use crate::store::inbox::message::Message;
 use crate::store::journal::{Halt, MemberState, Waiting};
 use crate::store::roster::Want;
@@ -142,7 +143,7 @@ impl TeamView {
         let told: BTreeSet<_> = lead.protocol.told_of.iter().chain(self.lead.mail.announced()).collect();
         let news: Vec<_> = open.iter().filter(|(id, _)| !told.contains(id)).collect();
         let has_results = self.lead_has_results_to_answer();
-        if news.is_empty() && !has_results {
+        if (news.is_empty() && !has_results) || client_lead::leads(&self.team) {
             return None;
         }
         let ids: Vec<TaskId> = open.iter().map(|(id, _)| *id).collect();
@@ -279,6 +280,14 @@ impl TeamView {
             .map(|(id, _)| id)
             .collect();
         settlement.work_left.extend(self.describe_tasks(&tasks));
+        for member in self.teammates.values().filter(|member| !tasks.is_empty() && is_recent(member)) {
+            let (status, reason) = member.status(self.lead_runs());
+            if status == MemberStatus::Failed
+                && !settlement.work_left.iter().any(|line| line.contains(&reason))
+            {
+                settlement.work_left.push(format!("{} has failed: {reason}", member.name()));
+            }
+        }
         for id in self.board.unreadable() {
             settlement.work_left.push(format!(
                 "task {id} cannot be read. Correct {}, or remove it",

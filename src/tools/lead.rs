@@ -6,18 +6,20 @@ use anyhow::{Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::client::{ClientCall, ClientTool};
 use super::{Invocation, Reach, Tool};
-use crate::config::{Boss, ModelId, Name};
-use crate::store::approvals::Verdict;
-use crate::store::ids::RequestId;
+use crate::config::{Boss, Keys, ModelId, Name, Settings};
+use crate::store::approvals::{ApprovalKind, Verdict};
+use crate::store::ids::{ActionId, RequestId};
+use crate::store::inbox::Attempt;
 use crate::store::inbox::message::{Message, MessageKind};
 use crate::store::journal::Effect;
 use crate::store::roster::Roster;
 use crate::store::terms::Terms;
-use crate::store::{inbox, member_lock};
+use crate::store::{Team, approvals, inbox, member_lock};
 use crate::team::spawn::SpawnRequest;
 use crate::team::view::{MemberView, TeamView};
-use crate::team::{asking, spawn};
+use crate::team::{asking, profile, spawn};
 use crate::text;
 
 fn parse_name(text: &str) -> Result<Name> {
@@ -45,28 +47,55 @@ impl Tool for SpawnTeammate {
     const REACH: Reach = Reach::Team;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        const START_PATIENCE: Duration = Duration::from_secs(10);
-        let (member, name) = (call.member, parse_name(&self.name)?);
-        let model = self.model.filter(|model| !model.trim().is_empty());
-        let resolve = |model: Option<&str>| member.settings.resolve_model(model, &member.shell.keys);
-        let chosen =
-            resolve(model.as_deref().or(member.settings.profile(&name, &self.role).model.as_deref()))?;
-        if model.is_some() && chosen.provider == ModelId::SCRIPT && resolve(None).ok() != Some(chosen) {
-            bail!("only the user can choose a script as a model");
-        }
+        let member = call.member;
+        let (mut request, prompt) = self.request(&member.settings, &member.shell.keys, &call.id)?;
         let note = call.share_own_work().await?;
-        let prompt = self
-            .prompt
-            .filter(|prompt| !prompt.trim().is_empty())
-            .map(|prompt| call.compose(MessageKind::Message, prompt))
-            .transpose()?;
-        let terms = Terms { role: self.role, model, require_plan: self.require_plan, ..Terms::default() };
-        let request =
-            SpawnRequest { name: name.clone(), by: Boss::Lead, id: call.id.clone(), asked: terms, prompt };
-        let (entry, is_new) = spawn::spawn(&member.team, &member.settings, &request, call.attempt)?;
-        member.unless_stopped(MemberView::await_start(&member.team, &entry, START_PATIENCE)).await??;
-        Ok(format!("{} {name} ({}).{note}", if is_new { "Spawned" } else { "Woke" }, entry.role))
+        request.prompt = prompt.map(|prompt| call.compose(MessageKind::Message, prompt)).transpose()?;
+        Ok(member.unless_stopped(start(&member.team, &member.settings, &request, call.attempt)).await??
+            + &note)
     }
+}
+
+impl ClientTool for SpawnTeammate {
+    async fn run_for_client(self, call: &ClientCall<'_>) -> Result<String> {
+        let in_force = call.in_force()?;
+        let (mut request, prompt) = self.request(&in_force.settings, &in_force.keys, &call.id)?;
+        request.prompt = prompt.map(|prompt| Message::new(MessageKind::Message, &Name::user(), prompt));
+        start(call.team, &in_force.settings, &request, Attempt::First).await
+    }
+}
+
+impl SpawnTeammate {
+    /// With the text of its first message, if there is one.
+    fn request(
+        self,
+        settings: &Settings,
+        keys: &Keys,
+        id: &ActionId,
+    ) -> Result<(SpawnRequest, Option<String>)> {
+        let (name, model) = (parse_name(&self.name)?, self.model.and_then(text::unless_blank));
+        let asked = Terms { role: self.role, model, require_plan: self.require_plan, ..Terms::default() };
+        let chosen = profile::check_model(settings, keys, &asked.over(settings.profile(&name, &asked.role)))?;
+        let is_declared = chosen.is_outside_agent() && settings.agents.contains_key(&chosen.id);
+        let is_teams = settings.resolve_model(None, keys).ok() == Some(chosen.clone());
+        if asked.model.as_deref().is_some_and(ModelId::is_users_to_choose) && !is_teams && !is_declared {
+            let remedy = if chosen.is_script() {
+                String::new()
+            } else {
+                format!(", with [agents.{}] in team.toml", chosen.id)
+            };
+            bail!("only the user can choose a script or an outside agent as a model{remedy}");
+        }
+        let request = SpawnRequest { name, by: Boss::Lead, id: id.clone(), asked, prompt: None };
+        Ok((request, self.prompt.and_then(text::unless_blank)))
+    }
+}
+
+async fn start(team: &Team, settings: &Settings, request: &SpawnRequest, attempt: Attempt) -> Result<String> {
+    const START_PATIENCE: Duration = Duration::from_secs(10);
+    let (entry, is_new) = spawn::spawn(team, settings, request, attempt)?;
+    MemberView::await_start(team, &entry, START_PATIENCE).await?;
+    Ok(format!("{} {} ({}).", if is_new { "Spawned" } else { "Woke" }, entry.name, entry.role))
 }
 
 /// Show each teammate's role, status and task.
@@ -78,9 +107,21 @@ impl Tool for ListTeammates {
     const REACH: Reach = Reach::Own;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        let view = TeamView::read(&call.member.team)?;
+        Self::list(&call.member.team)
+    }
+}
+
+impl ClientTool for ListTeammates {
+    async fn run_for_client(self, call: &ClientCall<'_>) -> Result<String> {
+        Self::list(call.team)
+    }
+}
+
+impl ListTeammates {
+    fn list(team: &Team) -> Result<String> {
+        let view = TeamView::read(team)?;
         let line = |member: &MemberView| {
-            let (status, reason) = member.status(true);
+            let (status, reason) = member.status(view.lead.process.is_some());
             let task =
                 view.board.held_by(member.name()).map(|task| format!(" on {task}")).unwrap_or_default();
             format!(
@@ -109,24 +150,39 @@ impl Tool for ShutdownRequest {
     const REACH: Reach = Reach::Team;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        let (team, teammate) = (&call.member.team, parse_name(&self.teammate)?);
-        Roster::read(team)?.entry(&teammate)?;
-        if member_lock::holder(team, &teammate).is_none() && call.attempt == inbox::Attempt::First {
-            return Ok(format!("{teammate} is not running."));
-        }
-        let request = RequestId::from(&call.id);
-        let content = "Please shut down. Answer with shutdown_response; ending your turn approves.";
-        let message =
-            Message::new(MessageKind::ShutdownRequest, call.member.name(), content).with_id(call.id.clone());
-        inbox::send(
-            team,
-            &teammate,
-            &Message { request_id: Some(request.clone()), ..message },
-            call.attempt,
-        )?;
-        let answer = format!("Shutdown request {request} sent to {teammate}.");
-        call.effect(Effect::AskShutdown { teammate, request });
+        let (answer, effect) = self.send(&call.member.team, call.member.name(), &call.id, call.attempt)?;
+        call.effects.borrow_mut().extend(effect);
         Ok(answer)
+    }
+}
+
+impl ClientTool for ShutdownRequest {
+    async fn run_for_client(self, call: &ClientCall<'_>) -> Result<String> {
+        Ok(self.send(call.team, &Name::user(), &call.id, Attempt::First)?.0)
+    }
+}
+
+impl ShutdownRequest {
+    fn send(
+        self,
+        team: &Team,
+        from: &Name,
+        id: &ActionId,
+        attempt: Attempt,
+    ) -> Result<(String, Option<Effect>)> {
+        let teammate = parse_name(&self.teammate)?;
+        Roster::read(team)?.entry(&teammate)?;
+        if member_lock::holder(team, &teammate).is_none() && attempt == Attempt::First {
+            return Ok((format!("{teammate} is not running."), None));
+        }
+        let request = RequestId::from(id);
+        let content = "Please shut down. Answer with shutdown_response; ending your turn approves.";
+        let message = Message::new(MessageKind::ShutdownRequest, from, content).with_id(id.clone());
+        inbox::send(team, &teammate, &Message { request_id: Some(request.clone()), ..message }, attempt)?;
+        Ok((
+            format!("Shutdown request {request} sent to {teammate}."),
+            Some(Effect::AskShutdown { teammate, request }),
+        ))
     }
 }
 
@@ -148,19 +204,43 @@ impl Tool for ShutdownState {
         else {
             bail!("you have no shutdown request '{}'", text::one_line(&id.0, 40));
         };
-        let mut messages =
-            inbox::all(&member.team, member.name())?.filter_map(|line| line.ok()?.message.ok());
-        let answers = |message: &Message| {
-            message.kind == MessageKind::ShutdownResponse
-                && message.from == teammate.as_str()
-                && message.request_id.as_ref() == Some(&id)
-        };
-        Ok(match messages.find(answers) {
-            None => format!("pending: {teammate} has not answered."),
-            Some(Message { approve: Some(true), .. }) => format!("approved by {teammate}."),
-            Some(message) => format!("declined by {teammate}: {}", message.content),
-        })
+        shutdown_state(&member.team, teammate, &id)
     }
+}
+
+impl ClientTool for ShutdownState {
+    async fn run_for_client(self, call: &ClientCall<'_>) -> Result<String> {
+        let id = RequestId(self.request_id);
+        for teammate in Roster::read(call.team)?.names() {
+            if find_mail(call.team, &teammate, |mail| mail.kind == MessageKind::ShutdownRequest, &id)?
+                .is_some()
+            {
+                return shutdown_state(call.team, &teammate, &id);
+            }
+        }
+        bail!("there is no shutdown request '{}'", text::one_line(&id.0, 40))
+    }
+}
+
+fn find_mail(
+    team: &Team,
+    to: &Name,
+    is_wanted: impl Fn(&Message) -> bool,
+    id: &RequestId,
+) -> Result<Option<Message>> {
+    let mut messages = inbox::all(team, to)?.filter_map(|line| line.ok()?.message.ok());
+    Ok(messages.find(|message| message.request_id.as_ref() == Some(id) && is_wanted(message)))
+}
+
+/// Whoever asked, the response goes to the lead.
+fn shutdown_state(team: &Team, teammate: &Name, id: &RequestId) -> Result<String> {
+    let answers =
+        |mail: &Message| mail.kind == MessageKind::ShutdownResponse && mail.from == teammate.as_str();
+    Ok(match find_mail(team, &Name::lead(), answers, id)? {
+        None => format!("pending: {teammate} has not answered."),
+        Some(Message { approve: Some(true), .. }) => format!("approved by {teammate}."),
+        Some(message) => format!("declined by {teammate}: {}", message.content),
+    })
 }
 
 /// When the user wants a plan first: your split into tasks and teammates. Your turn ends, and the verdict wakes you.
@@ -175,7 +255,7 @@ impl Tool for SubmitSplit {
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
         ensure!(
-            call.member.awaits_plan()? || call.attempt == inbox::Attempt::Replay,
+            call.member.awaits_plan()? || call.attempt == Attempt::Replay,
             "no plan is wanted now; go ahead"
         );
         super::turn::SubmitPlan { plan: self.plan }.run(call).await
@@ -196,14 +276,32 @@ impl Tool for AnswerPlan {
     const REACH: Reach = Reach::Team;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
+        self.answer(&call.member.team, &call.id)
+    }
+}
+
+impl ClientTool for AnswerPlan {
+    async fn run_for_client(self, call: &ClientCall<'_>) -> Result<String> {
+        let request = approvals::open(call.team)?.state().find(&RequestId(self.request_id.clone())).cloned();
+        ensure!(
+            request
+                .is_none_or(|request| request.kind == ApprovalKind::Plan && request.approver == Boss::Lead),
+            "that waits for a person, and only they can answer it. Tell them of it"
+        );
+        self.answer(call.team, &call.id)
+    }
+}
+
+impl AnswerPlan {
+    fn answer(self, team: &Team, id: &ActionId) -> Result<String> {
         let verdict = Verdict {
             approve: self.approve,
             feedback: self.feedback,
-            answer_id: call.id.clone(),
+            answer_id: id.clone(),
             by: Name::lead(),
             grants: Vec::new(),
         };
-        let request = asking::answer(&call.member.team, &RequestId(self.request_id), verdict)?;
+        let request = asking::answer(team, &RequestId(self.request_id), verdict)?;
         Ok(format!("{} the plan of {}.", if self.approve { "Approved" } else { "Rejected" }, request.member))
     }
 }

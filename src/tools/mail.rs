@@ -4,14 +4,16 @@ use anyhow::{Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::client::{ClientCall, ClientTool};
 use super::{Invocation, Reach, Tool};
 use crate::config::Name;
 use crate::member::mailbox::MAX_CHAIN_LENGTH;
 use crate::store::ids::ActionId;
-use crate::store::inbox;
+use crate::store::inbox::Attempt;
 use crate::store::inbox::message::{Chain, Message, MessageKind};
 use crate::store::journal::Effect;
 use crate::store::roster::Roster;
+use crate::store::{Team, inbox};
 use crate::team::view::MemberView;
 use crate::{prompt, text};
 
@@ -30,22 +32,48 @@ impl Tool for SendMessage {
     const REACH: Reach = Reach::Team;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        let team = &call.member.team;
+        let (team, quiet) = (&call.member.team, self.quiet);
+        let to = self.recipient(team, call.member.name())?;
+        let message = Message { quiet, ..call.compose(MessageKind::Message, self.content)? };
+        let answer = send(team, &to, &message, call.attempt)?;
+        if !quiet {
+            call.effect(Effect::Ask(to));
+        }
+        Ok(answer)
+    }
+}
+
+impl ClientTool for SendMessage {
+    const DESCRIPTION: Option<&str> =
+        Some("Mail a teammate. It wakes them, so send no thanks or acknowledgements.");
+
+    async fn run_for_client(self, call: &ClientCall<'_>) -> Result<String> {
+        let to = self.recipient(call.team, &Name::user())?;
+        ensure!(!to.is_lead(), "you are the lead");
+        let message =
+            Message { quiet: self.quiet, ..Message::new(MessageKind::Message, &Name::user(), self.content) };
+        send(call.team, &to, &message, Attempt::First)
+    }
+}
+
+impl SendMessage {
+    fn recipient(&self, team: &Team, from: &Name) -> Result<Name> {
         let roster = Roster::read(team)?;
         let listed = |error| anyhow::anyhow!("{error}. The team is: {}", text::join(roster.names(), ", "));
         let to: Name = self.to.trim().trim_start_matches('@').parse().map_err(listed)?;
         roster.check_recipient(&to)?;
-        ensure!(to != *call.member.name(), "that is your own name");
-        let message = Message { quiet: self.quiet, ..call.compose(MessageKind::Message, self.content)? };
-        inbox::send(team, &to, &message, call.attempt)?;
-        if !self.quiet {
-            call.effect(Effect::Ask(to.clone()));
-        }
-        Ok(match MemberView::why_queued(team, &roster, &to) {
-            Some(reason) => format!("Queued for {to}, {reason}."),
-            None => format!("Sent to {to}."),
-        })
+        ensure!(to != *from, "that is your own name");
+        Ok(to)
     }
+}
+
+fn send(team: &Team, to: &Name, message: &Message, attempt: Attempt) -> Result<String> {
+    let roster = Roster::read(team)?;
+    inbox::send(team, to, message, attempt)?;
+    Ok(match MemberView::why_queued(team, &roster, to) {
+        Some(reason) => format!("Queued for {to}, {reason}."),
+        None => format!("Sent to {to}."),
+    })
 }
 
 /// Mail every teammate. Each one wakes and costs a model call, so use it rarely.
@@ -59,11 +87,24 @@ impl Tool for Broadcast {
     const REACH: Reach = Reach::Team;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        let team = &call.member.team;
-        let (message, roster) = (call.compose(MessageKind::Broadcast, self.content)?, Roster::read(team)?);
-        roster.members.iter().try_for_each(|entry| inbox::send(team, &entry.name, &message, call.attempt))?;
-        Ok(format!("Sent to {}.", text::count(roster.members.len(), "teammate")))
+        send_to_all(&call.member.team, &call.compose(MessageKind::Broadcast, self.content)?, call.attempt)
     }
+}
+
+impl ClientTool for Broadcast {
+    async fn run_for_client(self, call: &ClientCall<'_>) -> Result<String> {
+        send_to_all(
+            call.team,
+            &Message::new(MessageKind::Broadcast, &Name::user(), self.content),
+            Attempt::First,
+        )
+    }
+}
+
+fn send_to_all(team: &Team, message: &Message, attempt: Attempt) -> Result<String> {
+    let roster = Roster::read(team)?;
+    roster.members.iter().try_for_each(|entry| inbox::send(team, &entry.name, message, attempt))?;
+    Ok(format!("Sent to {}.", text::count(roster.members.len(), "teammate")))
 }
 
 /// Read new mail. It reaches you before each step anyway, so never poll with this.
@@ -84,6 +125,26 @@ impl Tool for ReadInbox {
         call.effects.borrow_mut().extend(mail.effects);
         Ok(if text.is_empty() { "No new mail. End your turn to wait for it.".into() } else { text })
     }
+}
+
+impl ClientTool for ReadInbox {
+    const DESCRIPTION: Option<&str> = Some("Read new mail. `wait` gives it too, so never poll with this.");
+
+    async fn run_for_client(self, call: &ClientCall<'_>) -> Result<String> {
+        Ok(text::unless_blank(take_users_mail(call.team)?).unwrap_or_else(|| "No new mail.".into()))
+    }
+}
+
+/// One batch, which counts as read from now on.
+pub fn take_users_mail(team: &Team) -> Result<String> {
+    const MAX_BYTES: usize = 20_000;
+    let mut shown = Vec::new();
+    let has_more = inbox::read_batch_as_user(team, MAX_BYTES, |message, _| {
+        shown.push(prompt::mail_for_client(message, MAX_BYTES));
+        Ok(())
+    })?;
+    let has_more = has_more && inbox::has_unread_for_user(team)?;
+    Ok(shown.join("\n") + if has_more { "\n[read_inbox has more]" } else { "" })
 }
 
 impl Invocation<'_> {

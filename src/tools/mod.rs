@@ -1,14 +1,17 @@
 //! What a model can do. Each tool is a struct: its doc comments are its description and schema.
 
 mod arguments;
+pub mod client;
 mod completion;
 mod edit;
 mod jobs;
 mod lead;
 pub mod mail;
+pub mod permission;
 mod question;
 mod read;
 mod search;
+pub mod server;
 mod shell;
 mod skill;
 pub mod tasks;
@@ -85,12 +88,21 @@ const fn entry<T: Tool>() -> BuiltInTool {
         reach: T::REACH,
         is_verbatim: T::IS_VERBATIM,
         schema: T::json_schema,
-        run: |arguments, call| {
-            let tool = serde_path_to_error::deserialize::<_, T>(arguments)
-                .map_err(|error| anyhow!("bad arguments for {}: {error}", T::NAME));
-            async move { tool?.run(call).await }.boxed_local()
-        },
+        run: |arguments, call| async move { parse::<T>(arguments)?.run(call).await }.boxed_local(),
     }
+}
+
+fn parse<T: Tool>(arguments: Value) -> Result<T> {
+    serde_path_to_error::deserialize(arguments)
+        .map_err(|error| anyhow!("bad arguments for {}: {error}", T::NAME))
+}
+
+fn remark_on_unknown(tool: &str, arguments: &[String]) -> String {
+    if arguments.is_empty() {
+        return String::new();
+    }
+    let names = Prompt::text(text::one_line(&arguments.join(", "), 200)).into_string();
+    format!("\n[{tool} has no such arguments, so they were ignored: {names}]")
 }
 
 impl BuiltInTool {
@@ -127,6 +139,8 @@ const LONG_WORK: &[BuiltInTool] = &[
     entry::<jobs::StopBackground>(),
     entry::<turn::Subagent>(),
 ];
+/// An outside agent has this instead of those above.
+const OUTSIDE: &[BuiltInTool] = &[entry::<permission::AskLeave>()];
 /// Only a team with runners has it.
 const REMOTE: &[BuiltInTool] = &[entry::<shell::RunRemotely>()];
 /// A role's `tools` does not take these away: without them a member could not be part of a team.
@@ -183,9 +197,11 @@ impl Member {
         let reviewing = if self.reviews() { REVIEWER } else { &[] };
         // It is a shell too, so a role that has none gets none by this way.
         let has_remote = !self.settings.runners.is_empty() && !self.profile.forbids(shell::Bash::NAME);
+        let (workspace, long_work) =
+            if self.is_outside { (OUTSIDE, &[][..]) } else { (WORKSPACE, LONG_WORK) };
         let families = [
-            (WORKSPACE, false),
-            (LONG_WORK, false),
+            (workspace, self.is_outside),
+            (long_work, false),
             (if has_remote { REMOTE } else { &[] }, false),
             (TEAMWORK, true),
             (own, true),
@@ -195,7 +211,9 @@ impl Member {
         families.flat_map(move |(family, is_teamwork)| {
             let may_use =
                 move |name| if is_teamwork { !self.profile.forbids(name) } else { self.profile.allows(name) };
-            family.iter().filter(move |entry| may_use(entry.name))
+            // An outside agent compacts by itself.
+            let applies = move |name| !(self.is_outside && name == turn::Compact::NAME);
+            family.iter().filter(move |entry| may_use(entry.name) && applies(entry.name))
         })
     }
 
@@ -205,7 +223,10 @@ impl Member {
             let (description, schema) = entry.describe();
             ToolSpec::new(entry.name.into(), description, &schema)
         };
-        self.entries(for_subagent).filter_map(describe).collect()
+        self.entries(for_subagent)
+            .filter(|entry| entry.name != permission::PERMISSION)
+            .filter_map(describe)
+            .collect()
     }
 
     /// Changes when the member's tools do. It can be had without starting an MCP server.
@@ -303,13 +324,9 @@ impl<'a> Invocation<'a> {
                 }
                 let unknown = arguments::conform(&mut arguments, &entry.describe().1["properties"]);
                 let result = (entry.run)(arguments.into(), self).await?;
-                if unknown.is_empty() {
-                    return Ok(result);
-                }
-                let names = Prompt::text(text::one_line(&unknown.join(", "), 200)).into_string();
-                Ok(format!("{result}\n[{tool} has no such arguments, so they were ignored: {names}]"))
+                Ok(result + &remark_on_unknown(tool, &unknown))
             }
-            None if tool.starts_with(mcp::PREFIX) && self.subagent.is_some() => {
+            None if tool.starts_with(mcp::PREFIX) && self.subagent.is_some() && !self.member.is_outside => {
                 mcp::call(self.member, &self.id, tool, arguments, &self.effects).await
             }
             None => Err(anyhow!(

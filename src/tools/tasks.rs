@@ -4,16 +4,19 @@ use anyhow::{Context, Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::client::{ClientCall, ClientTool};
 use super::completion::CompleteTask;
 use super::{Invocation, Reach, Tool};
-use crate::config::Name;
+use crate::config::{Boss, Name};
 use crate::prompt;
 use crate::store::brief::Brief;
-use crate::store::journal::Effect;
-use crate::store::ready_list;
+use crate::store::inbox::Attempt;
+use crate::store::journal::{Effect, PendingCalls};
 use crate::store::roster::Roster;
 use crate::store::task::{Task, TaskId, TaskStatus};
+use crate::store::{Team, ready_list};
 use crate::team::board_view::BoardView;
+use crate::team::changes::ChangeReader;
 use crate::team::{exit, tasks};
 use crate::text::unless_blank;
 
@@ -45,8 +48,7 @@ enum Dependency {
 }
 
 impl Dependency {
-    fn resolve(&self, call: &Invocation) -> Result<TaskId> {
-        let calls = call.member.state().conversation.calls.clone().unwrap_or_default();
+    fn resolve(&self, team: &Team, calls: &PendingCalls) -> Result<TaskId> {
         let mut created = calls.created.iter().rev().copied();
         let found = match self {
             Self::Id(id) => return Ok(*id),
@@ -57,8 +59,9 @@ impl Dependency {
                 .checked_add(1)
                 .filter(|back| *back <= 0)
                 .and_then(|back| created.nth(back.unsigned_abs() as usize)),
-            Self::Subject(subject) => created
-                .find(|id| Task::read(&call.member.team, *id).is_ok_and(|task| task.subject == *subject)),
+            Self::Subject(subject) => {
+                created.find(|id| Task::read(team, *id).is_ok_and(|task| task.subject == *subject))
+            }
         };
         found.context("blockedBy names no task that this reply has created before")
     }
@@ -73,24 +76,29 @@ impl Tool for TaskCreate {
         // Under review the giver's edits cannot land, and this may be the task that is to carry them.
         let note =
             if member.settings.review.is_some() { String::new() } else { call.share_own_work().await? };
-        let Self { subject, description, blocked_by, assignee, check } = self;
-        let (assignee, check) = (assignee.and_then(unless_blank), check.and_then(unless_blank));
-        let blocked_by =
-            blocked_by.iter().map(|dependency| dependency.resolve(call)).collect::<Result<_>>()?;
+        let calls = member.state().conversation.calls.clone().unwrap_or_default();
         let (on_behalf_of, create_id) = (member.on_behalf_of(), Some(call.id.clone()));
-        let task = Task {
-            subject,
-            description,
-            blocked_by,
-            assignee,
-            check,
-            on_behalf_of,
-            create_id,
-            ..Task::default()
-        };
+        let task = Task { on_behalf_of, create_id, ..self.task(&member.team, &calls)? };
         let task = tasks::create(&member.team, member.name(), task, call.attempt)?;
         call.effect(Effect::CreateTask(task.id));
         Ok(format!("Created task {}.{note}", task.id))
+    }
+}
+
+impl ClientTool for TaskCreate {
+    async fn run_for_client(self, call: &ClientCall<'_>) -> Result<String> {
+        let task = Task { on_behalf_of: Boss::User, ..self.task(call.team, &PendingCalls::default())? };
+        Ok(format!("Created task {}.", tasks::create(call.team, &Name::user(), task, Attempt::First)?.id))
+    }
+}
+
+impl TaskCreate {
+    fn task(self, team: &Team, calls: &PendingCalls) -> Result<Task> {
+        let Self { subject, description, blocked_by, assignee, check } = self;
+        let (assignee, check) = (assignee.and_then(unless_blank), check.and_then(unless_blank));
+        let blocked_by =
+            blocked_by.iter().map(|dependency| dependency.resolve(team, calls)).collect::<Result<_>>()?;
+        Ok(Task { subject, description, blocked_by, assignee, check, ..Task::default() })
     }
 }
 
@@ -131,7 +139,18 @@ impl Tool for TaskList {
     const REACH: Reach = Reach::Own;
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
-        let team = &call.member.team;
+        Self::list(&call.member.team)
+    }
+}
+
+impl ClientTool for TaskList {
+    async fn run_for_client(self, call: &ClientCall<'_>) -> Result<String> {
+        Self::list(call.team)
+    }
+}
+
+impl TaskList {
+    fn list(team: &Team) -> Result<String> {
         let view = BoardView::read(team)?;
         let tasks =
             view.summaries().filter_map(|(id, _)| Task::read(team, id).ok()).map(|task| view.line(&task));
@@ -156,6 +175,21 @@ impl Tool for TaskGet {
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
         let task = Task::read(&call.member.team, self.task_id)?;
         let diff = if self.diff { format!("\n{}", call.member.diff_of(&task).await?) } else { String::new() };
+        Ok(Self::show(task)? + &diff)
+    }
+}
+
+impl ClientTool for TaskGet {
+    async fn run_for_client(self, call: &ClientCall<'_>) -> Result<String> {
+        let task = Task::read(call.team, self.task_id)?;
+        let patch =
+            if self.diff { ChangeReader::open(call.team).await.patch(&task).await? } else { Vec::new() };
+        Ok(format!("{}\n{}", Self::show(task)?, String::from_utf8_lossy(&patch)))
+    }
+}
+
+impl TaskGet {
+    fn show(task: Task) -> Result<String> {
         let shown = Task {
             create_id: None,
             work_id: None,
@@ -164,7 +198,7 @@ impl Tool for TaskGet {
             completed_at: None,
             ..task
         };
-        Ok(serde_json::to_string_pretty(&shown)? + &diff)
+        Ok(serde_json::to_string_pretty(&shown)?)
     }
 }
 
@@ -206,9 +240,8 @@ impl Tool for TaskUpdate {
             if task.change_ids.get(member.name()) == Some(&call.id) {
                 return Ok(());
             }
-            let before = task.clone();
-            self.apply(call, task)?;
-            ensure!(*task != before, "that changes nothing in {task_id}");
+            let progress = || exit::progress(&member.journal.borrow(), task_id, false);
+            self.apply(&member.team, member.name(), progress, task)?;
             task.change_ids.insert(member.name().clone(), call.id.clone());
             Ok(())
         })?;
@@ -219,21 +252,37 @@ impl Tool for TaskUpdate {
     }
 }
 
+impl ClientTool for TaskUpdate {
+    async fn run_for_client(self, call: &ClientCall<'_>) -> Result<String> {
+        let (id, me) = (self.task_id, Name::user());
+        ensure!(
+            !matches!(self.status, Some(TaskStatus::Completed | TaskStatus::InProgress)),
+            "only a teammate takes or completes a task, so that its checks run"
+        );
+        let task = tasks::change(call.team, &me, &call.id, id, |task| {
+            self.apply(call.team, &me, String::new, task)
+        })?;
+        Ok(format!("Updated task {id}; it is {}.", task.status))
+    }
+}
+
 impl TaskUpdate {
-    fn apply(self, call: &Invocation, task: &mut Task) -> Result<()> {
-        let (member, id) = (call.member, task.id);
-        let me = member.name();
-        let is_creator = task.creator.as_ref() == Some(me);
+    /// `me` is the user for a client, who may do what the lead may.
+    fn apply(self, team: &Team, me: &Name, progress: impl FnOnce() -> String, task: &mut Task) -> Result<()> {
+        let (before, id, leads) = (task.clone(), task.id, me.is_lead() || me.is_user());
+        // A client's tasks cannot be told from the person's, whose checks it must not weaken.
+        let is_creator = task.creator.as_ref() == Some(me) && !me.is_user();
         let is_open_to_all = task.status == TaskStatus::Pending && self.status.is_none();
         ensure!(
-            me.is_lead() || is_creator || task.is_held_by(me) || is_open_to_all,
+            leads || is_creator || task.is_held_by(me) || is_open_to_all,
             "{id} is not yours to change; ask the lead"
         );
         if let Some(check) = self.check.map(unless_blank).filter(|check| *check != task.check) {
             let is_users = task.creator.as_ref().is_none_or(Name::is_user);
             ensure!(
-                is_creator || me.is_lead() && (!is_users || task.check.is_none()),
-                "only the creator of {id} can change its check"
+                is_creator || leads && (!is_users || task.check.is_none()),
+                "only {} can change its check",
+                if me.is_user() { "a person".into() } else { format!("the creator of {id}") }
             );
             task.check = check;
         }
@@ -258,17 +307,14 @@ impl TaskUpdate {
             "{id} has been released {} times, so only the user can reopen it. Say what is in its way",
             task.releases
         );
-        if is_released && me.is_lead() {
+        if is_released && leads {
             task.released_by.clear();
         }
         match self.status.filter(|status| *status != task.status) {
             Some(TaskStatus::Pending) if task.is_held_by(me) && !me.is_lead() => {
-                let note = format!(
-                    "{me} released it. {note}\n{}",
-                    exit::progress(&member.journal.borrow(), id, false)
-                );
-                let is_blocked = !tasks::blockers_on_disk(&member.team, task).is_empty();
-                tasks::give_back(task, me, &note, &Roster::read(&member.team)?, is_blocked);
+                let note = format!("{me} released it. {note}\n{}", progress());
+                let is_blocked = !tasks::blockers_on_disk(team, task).is_empty();
+                tasks::give_back(task, me, &note, &Roster::read(team)?, is_blocked);
             }
             Some(TaskStatus::Pending) => task.release(&format!("{me} put it back on the board. {note}")),
             Some(TaskStatus::Failed) => task.fail(&format!("{me} gave up. {note}")),
@@ -279,6 +325,7 @@ impl TaskUpdate {
             None if note.is_empty() => {}
             None => task.add_note(&format!("{me}: {note}")),
         }
+        ensure!(*task != before, "that changes nothing in {id}");
         Ok(())
     }
 }

@@ -6,11 +6,14 @@ use serde::Deserialize;
 
 use super::{Invocation, Reach, Tool};
 use crate::config::{Boss, Name};
+use crate::member::Member;
 use crate::store::approvals::{self, Approval, ApprovalKind};
 use crate::store::ids::RequestId;
 use crate::store::inbox;
+use crate::store::inbox::client_lead;
 use crate::store::inbox::message::{Message, MessageKind};
 use crate::store::journal::{Effect, Turn, TurnEnd};
+use crate::store::terms::Terms;
 use crate::team::asking;
 use crate::text;
 
@@ -130,6 +133,16 @@ pub struct SubmitPlan {
     pub(super) plan: String,
 }
 
+/// A client's tasks are the user's, but a plan that only it has asked for is its own to answer.
+fn is_asked_for_by_client(member: &Member) -> Result<bool> {
+    let is_clients = |terms: Terms| {
+        terms.require_plan
+            && !terms.by_user
+            && !member.settings.profile(member.name(), &terms.role).require_plan
+    };
+    Ok(client_lead::leads(&member.team) && Terms::read(&member.team, member.name())?.is_some_and(is_clients))
+}
+
 impl Tool for SubmitPlan {
     const NAME: &str = "plan_approval";
     const REACH: Reach = Reach::Team;
@@ -150,11 +163,12 @@ impl Tool for SubmitPlan {
             state.protocol.task.as_ref().map_or_else(without_task, |held| held.boss == Boss::User)
         };
         let was_users = approvals::open(&member.team)?.state().owes_user_a_plan(member.name());
-        let approver = if is_users || was_users || member.name().is_lead() {
-            Boss::User
-        } else {
-            member.settings.plan_approver
-        };
+        let approver =
+            if (is_users && !is_asked_for_by_client(member)?) || was_users || member.name().is_lead() {
+                Boss::User
+            } else {
+                member.settings.plan_approver
+            };
         let id = RequestId::from(&call.id);
         let request = Approval {
             id: id.clone(),

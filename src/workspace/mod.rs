@@ -20,7 +20,7 @@ pub use capture::Capture;
 pub use git::Git;
 pub use job::Job;
 pub use sandbox::Bounds;
-pub use shell::{CommandEnd, Running, Shell, ShellCommand};
+pub use shell::{CommandEnd, Running, Shell, ShellCommand, Talking};
 
 /// A project's files as git would see them: hidden ones too, but none that is ignored.
 pub fn walk(dir: &Path) -> impl Iterator<Item = ignore::DirEntry> + use<> {

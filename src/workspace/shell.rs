@@ -75,6 +75,13 @@ pub struct Piped {
     output: pipe::Receiver,
 }
 
+pub struct Talking {
+    pub process: Running,
+    pub input: pipe::Sender,
+    pub output: pipe::Receiver,
+    pub complaints: pipe::Receiver,
+}
+
 impl Shell {
     /// For what is no member's work: hooks, and git calls on the user's behalf.
     pub fn plain(keys: Keys) -> Self {
@@ -141,6 +148,30 @@ impl Shell {
             command.env("TMPDIR", temp);
         }
         Ok(command)
+    }
+
+    /// For a program that must get no provider's key, under whatever name.
+    pub fn command_without_keys(&self, program: impl AsRef<OsStr>, dir: &Path) -> Result<Command> {
+        let mut command = self.command(program, dir)?;
+        for (name, value) in std::env::vars_os() {
+            if self.keys.secrets().any(|secret| value.to_string_lossy().contains(secret)) {
+                command.env_remove(name);
+            }
+        }
+        Ok(command)
+    }
+
+    /// Starts it with a pipe to each of its three streams.
+    pub fn start_talking(&self, mut command: Command, confinement: &Confinement) -> Result<Talking> {
+        let ((stdin, input), (output, stdout), (complaints, stderr)) =
+            (io::pipe()?, io::pipe()?, io::pipe()?);
+        command.stdin(stdin).stdout(stdout).stderr(stderr);
+        Ok(Talking {
+            process: self.start(command, confinement)?,
+            input: pipe::Sender::from_owned_fd(input.into())?,
+            output: pipe::Receiver::from_owned_fd(output.into())?,
+            complaints: pipe::Receiver::from_owned_fd(complaints.into())?,
+        })
     }
 
     pub fn bash(&self, script: &str, dir: &Path) -> Result<Command> {

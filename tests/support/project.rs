@@ -368,3 +368,15 @@ impl Drop for Project {
         }
     }
 }
+
+/// Runs the calling test again in new namespaces of that `kind`, after `preparation`. It has to pass there.
+pub fn run_again_in_namespace(kind: &str, preparation: &str) {
+    let output = Command::new("unshare")
+        .args(["--map-root-user", kind, "sh", "-c", &format!(r#"{preparation} && exec "$@""#), "sh"])
+        .arg(std::env::current_exe().unwrap())
+        .args(["--exact", std::thread::current().name().unwrap(), "--include-ignored", "--nocapture"])
+        .output()
+        .expect("unshare is installed");
+    eprint!("{}", String::from_utf8_lossy(&output.stderr));
+    has(&String::from_utf8_lossy(&output.stdout), " 1 passed");
+}

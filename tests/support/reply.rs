@@ -139,8 +139,10 @@ impl Reply {
             blocks.push((json!({"type": "server_tool_use", "id": fresh_id()}), vec![]));
         }
         let usage = json!({"input_tokens": input - input / 2, "cache_read_input_tokens": input / 2, "output_tokens": 1});
-        let mut events =
-            vec![json!({"type": "message_start", "message": {"usage": usage}}), json!({"type": "ping"})];
+        let mut events = vec![
+            json!({"type": "message_start", "message": {"id": fresh_id(), "type": "message", "role": "assistant", "content": [], "usage": usage}}),
+            json!({"type": "ping"}),
+        ];
         for (index, (block, deltas)) in blocks.into_iter().enumerate() {
             events.push(json!({"type": "content_block_start", "index": index, "content_block": block}));
             events.extend(
@@ -203,7 +205,12 @@ impl Reply {
         ];
         items.push(json!({"type": "message", "id": fresh_id(), "role": "assistant", "phase": "final_answer", "content": [part]}));
         for (name, arguments) in &self.calls {
-            items.push(json!({"type": "function_call", "id": fresh_id(), "call_id": fresh_id(), "name": name, "arguments": arguments}));
+            let mut call = json!({"type": "function_call", "id": fresh_id(), "call_id": fresh_id(), "name": name, "arguments": arguments});
+            // Codex offers an MCP server's tools in a namespace.
+            if let Some((namespace, name)) = name.split_once('/') {
+                (call["namespace"], call["name"]) = (namespace.into(), name.into());
+            }
+            items.push(call);
         }
         let mut events = vec![json!({"type": "response.created", "response": {"id": fresh_id()}})];
         for (index, item) in items.iter().enumerate() {
@@ -220,7 +227,7 @@ impl Reply {
             }
             events.push(event("output_item.done", "item", item.clone()));
         }
-        let usage = json!({"input_tokens": input, "output_tokens": output, "input_tokens_details": {"cached_tokens": input / 2}});
+        let usage = json!({"input_tokens": input, "output_tokens": output, "total_tokens": input + output, "input_tokens_details": {"cached_tokens": input / 2}});
         let (kind, details) = if stop == "max_tokens" {
             ("incomplete", json!({"reason": "max_output_tokens"}))
         } else {
@@ -229,7 +236,7 @@ impl Reply {
         (
             events,
             vec![
-                json!({"type": format!("response.{kind}"), "response": {"output": items, "status": kind, "usage": usage, "incomplete_details": details, "error": null}}),
+                json!({"type": format!("response.{kind}"), "response": {"id": fresh_id(), "output": items, "status": kind, "usage": usage, "incomplete_details": details, "error": null}}),
             ],
         )
     }

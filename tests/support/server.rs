@@ -93,6 +93,15 @@ impl State {
             reader.read_exact(&mut body)?;
             let at = Instant::now();
             let stream = reader.get_mut();
+            if path == "/agent" {
+                // `acp_agent.rs` gets the reply as it is.
+                let reply = self.play(Request::new(Profile::Loopback, Wire::Chat, headers, &body, at));
+                return match reply.fault {
+                    Some(_) => reader.read_to_end(&mut Vec::new()).map(drop),
+                    None => stream
+                        .write_all(json!({"text": reply.text, "calls": reply.calls}).to_string().as_bytes()),
+                };
+            }
             let Some((profile, wire)) =
                 Profile::at(headers.get("host").map_or("127.0.0.1", String::as_str), path)
             else {
@@ -160,20 +169,29 @@ impl State {
         }
     }
 
+    fn keep(&self, request: Request) -> Arc<Request> {
+        let request = Arc::new(request);
+        if self.keeps_requests.load(SeqCst) {
+            self.requests.lock().unwrap().push(request.clone());
+        }
+        self.count.fetch_add(1, SeqCst);
+        request
+    }
+
+    fn play(&self, request: Request) -> Reply {
+        (self.script)(&self.keep(request))
+    }
+
     fn answer(&self, request: Request) -> (Reply, String) {
         if let Some(error) = lesson(&request) {
             self.lessons.fetch_add(1, SeqCst);
             return (Reply::default().with(Fault::Status { code: 400, error, header: "" }), String::new());
         }
         let verdict = if self.is_strict.load(SeqCst) { strict::check(&request) } else { Ok(String::new()) };
-        let request = Arc::new(request);
-        if self.keeps_requests.load(SeqCst) {
-            self.requests.lock().unwrap().push(request.clone());
-        }
-        self.count.fetch_add(1, SeqCst);
         match verdict {
-            Ok(signature) => ((self.script)(&request), signature),
+            Ok(signature) => (self.play(request), signature),
             Err(refusal) => {
+                let request = self.keep(request);
                 self.refusals.lock().unwrap().push(format!("{}: {refusal}", request.member));
                 (http_error(400, "invalid_request_error", &refusal, ""), String::new())
             }

@@ -1,5 +1,5 @@
 //! Mail and a task graph flow while members, senders and the lead are killed, stopped and frozen.
-//! Meanwhile the user works in the repository, and a disk may fill. Then a checker that shares no code
+//! One member is an outside agent. Meanwhile the user works in the repository, and a disk may fill. Then a checker that shares no code
 //! with the product reads the files. `scripts/chaos` runs it long.
 
 use std::collections::{HashMap, HashSet};
@@ -102,7 +102,13 @@ fn storm(workspace: &str, tasks: u64, disk: Option<&Disk>) -> Project {
     project.write("new/.keep", "");
     let slots = if workspace == "worktree" { setting("CHAOS_SLOTS", 3) } else { 1 };
     (1..=tasks).for_each(|task| project.write(&format!("old/{task}"), "untouched\n"));
-    let project = project.settings(&format!("check_slots = {slots}\ncontext_tokens = 12000\nstop_grace = '200ms'\nmax_rounds = 100000\nbudget.usd = 1000000\nwritable = [{:?}]\nworkspace = '{workspace}'", scratch.path())).in_git();
+    let project = project.settings(&format!("check_slots = {slots}\ncontext_tokens = 12000\nstop_grace = '200ms'\nmax_rounds = 100000\nbudget.usd = 1000000\nwritable = [{:?}]\nworkspace = '{workspace}'", scratch.path()));
+    // Its own files are no business of ours on a full disk.
+    let outside = disk.is_none().then_some(MEMBERS[3]);
+    outside.inspect(|name| {
+        project.append("team.toml", &format!("\n[[members]]\nname = '{name}'\nmodel = 'acp:small'"))
+    });
+    let project = project.with_agent("").in_git();
     project.set_identity();
     project.server.state.keeps_requests.store(false, SeqCst);
     let mut random = fastrand::Rng::with_seed(seed);

@@ -26,6 +26,7 @@ mod mail;
 mod morning;
 mod moves;
 mod notices;
+mod outside;
 mod permissions;
 mod plans;
 mod project_setup;

@@ -163,11 +163,7 @@ impl Listener for Meter<'_> {
     fn text(&mut self, text: &str) {
         let member = self.member;
         if !text.is_empty() && std::mem::replace(&mut self.live, Streaming::Hidden) == Streaming::Shown {
-            // Readers know that the reply is still arriving for as long as the journal has this length.
-            let offset = member.journal.borrow().offset();
-            let file = File::create(member.team.stream(member.name()))
-                .and_then(|mut file| writeln!(file, "{offset}").map(|()| file));
-            self.stream = file.ok();
+            self.stream = member.open_stream();
         }
         self.stream.take_if(|file| file.write_all(text.as_bytes()).is_err());
     }

@@ -150,9 +150,7 @@ impl ModelLoop<'_> {
             return Ok(());
         }
         let (surroundings, situate) = self.situate().await?;
-        let text = Prompt::reminder(format!(
-            "Your surroundings have changed. This replaces what you were told:\n{surroundings}"
-        ));
+        let text = crate::prompt::new_surroundings(&surroundings);
         self.record(Record::input(text.into_string(), [situate])).await
     }
 

@@ -3,6 +3,7 @@
 //! How far a member has read is in its journal, on the very line that holds the mail, so that
 //! one append commits both.
 
+pub mod client_lead;
 pub mod cursor;
 pub mod message;
 
@@ -13,7 +14,7 @@ use std::os::unix::fs::FileExt;
 use anyhow::Result;
 use anyhow::anyhow;
 
-use crate::config::Name;
+use crate::config::{Boss, Name};
 use crate::os::crash;
 use crate::os::fs;
 use crate::os::fs::Durability;
@@ -43,6 +44,9 @@ pub enum Attempt {
 /// Returns once the message is on disk. A replay sends nothing if its id is in the inbox.
 pub fn send(team: &Team, to: &Name, message: &Message, attempt: Attempt) -> Result<()> {
     message.check()?;
+    let is_for_client =
+        to.is_lead() && message.is_text() && message.boss() != Some(Boss::User) && client_lead::leads(team);
+    let to = &if is_for_client { Name::user() } else { to.clone() };
     let path = team.inbox(to);
     let line = lines::encode(message)?;
     lines::locked(&path, |inbox| {
@@ -201,19 +205,32 @@ pub fn unread_by_user(team: &Team) -> Result<Unread> {
 /// Shows the user their unread mail, and then notes it as read in a journal of their own.
 /// `show` also gets where each message starts. If it fails, that message stays unread.
 pub fn read_as_user(team: &Team, mut show: impl FnMut(&Message, u64) -> Result<()>) -> Result<()> {
+    while read_batch_as_user(team, MAX_CONTENT_BYTES, &mut show)? {}
+    Ok(())
+}
+
+/// Says whether there was any.
+pub fn read_batch_as_user(
+    team: &Team,
+    max_bytes: usize,
+    mut show: impl FnMut(&Message, u64) -> Result<()>,
+) -> Result<bool> {
     let user = Name::user();
     let mut journal = Journal::open(team.journal(&user))?;
-    loop {
-        let Batch { delivery, offsets, .. } =
-            next_batch(team, &user, journal.state().conversation.cursor, MAX_CONTENT_BYTES)?;
-        if delivery.messages.is_empty() && delivery.skipped.is_empty() {
-            return Ok(());
-        }
-        for (message, offset) in delivery.messages.iter().zip(offsets) {
-            show(message, offset)?;
-        }
-        journal.append(&Record::note([Effect::Mail(delivery)]), Durability::Cached)?;
+    let Batch { delivery, offsets, .. } =
+        next_batch(team, &user, journal.state().conversation.cursor, max_bytes)?;
+    if delivery.messages.is_empty() && delivery.skipped.is_empty() {
+        return Ok(false);
     }
+    for (message, offset) in delivery.messages.iter().zip(offsets) {
+        show(message, offset)?;
+    }
+    journal.append(&Record::note([Effect::Mail(delivery)]), Durability::Cached).map(|()| true)
+}
+
+pub fn has_unread_for_user(team: &Team) -> Result<bool> {
+    let cursor = Journal::open(team.journal(&Name::user()))?.state().conversation.cursor;
+    Ok(unread(team, &Name::user(), cursor)?.next().is_some())
 }
 
 /// Some editors leave out the last newline, and a reader cannot tell that from a write under way.

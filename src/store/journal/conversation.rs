@@ -45,6 +45,19 @@ pub struct ConversationState {
     pub cut_off: bool,
     /// It is to be forgotten once no turn is open.
     pub is_ending: bool,
+    pub outside: OutsideState,
+}
+
+/// What an outside agent has of the conversation.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OutsideState {
+    pub session: Option<String>,
+    /// The last prompt, until a reply shows that it arrived.
+    pub prompted_at: Option<u64>,
+    /// Input before this has surely arrived.
+    pub heard_to: u64,
+    pub charged_usd: f64,
 }
 
 /// Where the present conversation begins, and how large it is.
@@ -161,13 +174,17 @@ impl ConversationState {
                     tokens,
                     bytes_since_count: 0,
                 });
+                self.outside = OutsideState { heard_to: at, ..OutsideState::default() };
                 self.compaction = None;
                 self.told_goal = None;
                 self.instructions.clear();
                 guidance.iter().for_each(|effect| self.take_guidance(effect));
                 self.add_bytes(opening.len());
             }
-            Record::Input { text, .. } => {
+            Record::Input { text, effects } => {
+                if effects.iter().any(|effect| matches!(effect, Effect::Prompt)) {
+                    self.outside.prompted_at = Some(at);
+                }
                 self.add_bytes(text.len());
                 if let Some(turn) = &mut self.turn {
                     turn.unanswered_bytes += text.len();
@@ -224,6 +241,9 @@ impl ConversationState {
                 head.bytes_since_count = 0;
             }
         }
+        let outside = &mut self.outside;
+        let own_models = outside.session.is_none().then_some(at);
+        outside.heard_to = outside.prompted_at.take().or(own_models).unwrap_or(outside.heard_to);
         self.window = reply.window;
         let has_text = !reply.text.trim().is_empty();
         if has_text {
@@ -287,6 +307,8 @@ impl ConversationState {
             Effect::CreateTask(task) => self.calls.iter_mut().for_each(|calls| calls.created.push(*task)),
             Effect::Overtake => self.calls.iter_mut().for_each(|calls| calls.is_overtaken = true),
             Effect::Warn => self.calls.iter_mut().for_each(|calls| calls.has_warning = true),
+            Effect::Session(id) => self.outside.session = Some(id.clone()),
+            Effect::Charge(usd) => self.outside.charged_usd = *usd,
             Effect::SkipCompaction => self.compaction = None,
             Effect::StartAfresh => self.is_ending = true,
             Effect::Interrupt => self.cancel_calls(),

@@ -243,6 +243,12 @@ pub enum Effect {
     /// The member was asked to shut down, and has not answered.
     Dismiss(RequestId),
     Decline,
+    /// An outside agent has this name for the conversation.
+    Session(String),
+    /// All input up to here is about to be sent to the outside agent.
+    Prompt,
+    /// The outside agent's running cost, as far as it is booked.
+    Charge(f64),
     /// The journal was ended at a hole, and records that stood here are lost.
     Hole {
         message: String,

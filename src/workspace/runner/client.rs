@@ -19,7 +19,7 @@ use crate::config::{Destination, Keys, RunnerSettings};
 use crate::os::process;
 use crate::os::sandbox::Confinement;
 use crate::text;
-use crate::workspace::{CommandEnd, Shell};
+use crate::workspace::{CommandEnd, Shell, Talking};
 
 const PIECE_BYTES: u64 = 96 << 10;
 const MAX_COMPLAINT_BYTES: usize = 2000;
@@ -57,25 +57,17 @@ impl RemoteRun<'_> {
     ) -> Result<CommandEnd> {
         let shell = slot.into_iter().fold(Shell::plain(self.keys.clone()), |shell, slot| shell.holding(slot));
         let (engine, arguments) = self.runner.command.split_first().context("its command is empty")?;
-        let mut command = shell.command(process::program_outside(engine, self.dir), self.dir)?;
-        command.args(arguments).args([&self.runner.program, "runner"]);
         // srun passes on the whole environment.
-        for (name, value) in std::env::vars_os() {
-            if self.keys.secrets().any(|secret| value.to_string_lossy().contains(secret)) {
-                command.env_remove(name);
-            }
-        }
-        let ((stdin, to_runner), (from_runner, stdout), (complaints, stderr)) =
-            (std::io::pipe()?, std::io::pipe()?, std::io::pipe()?);
-        command.stdin(stdin).stdout(stdout).stderr(stderr);
-        let engine = shell.start(command, &Confinement::FullAccess)?;
+        let mut command = shell.command_without_keys(process::program_outside(engine, self.dir), self.dir)?;
+        command.args(arguments).args([&self.runner.program, "runner"]);
+        let Talking { process: engine, input, output, mut complaints } =
+            shell.start_talking(command, &Confinement::FullAccess)?;
         drop(shell);
 
-        let mut frames = Frames(BufReader::new(pipe::Receiver::from_owned_fd(from_runner.into())?));
-        let writer = Mutex::new(pipe::Sender::from_owned_fd(to_runner.into())?);
+        let (mut frames, writer) = (Frames(BufReader::new(output)), Mutex::new(input));
         let (said, has_started) = (RefCell::new(String::new()), std::cell::Cell::new(false));
         let mut listening = std::pin::pin!(async {
-            let (mut complaints, mut buffer) = (pipe::Receiver::from_owned_fd(complaints.into())?, [0; 1024]);
+            let mut buffer = [0; 1024];
             while let length @ 1.. = complaints.read(&mut buffer).await? {
                 let mut said = said.borrow_mut();
                 *said = text::clip(

@@ -1,7 +1,6 @@
 //! A disk that fills: a small tmpfs, which only the test's own processes can see.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use super::*;
@@ -15,17 +14,12 @@ impl Disk {
         if let Some(path) = std::env::var_os("TEAM_SMALL_DISK") {
             return Some(Self(path.into()));
         }
-        let (folder, thread) = (tempfile::tempdir().unwrap(), std::thread::current());
-        let mount = format!(r#"mount -t tmpfs -o size={megabytes}m tmpfs "$TEAM_SMALL_DISK" && exec "$@""#);
-        let output = Command::new("unshare")
-            .args(["--map-root-user", "--mount", "sh", "-c", &mount, "sh"])
-            .arg(std::env::current_exe().unwrap())
-            .args(["--exact", thread.name().unwrap(), "--include-ignored", "--nocapture"])
-            .env("TEAM_SMALL_DISK", folder.path())
-            .output()
-            .expect("unshare is installed");
-        eprint!("{}", String::from_utf8_lossy(&output.stderr));
-        has(&String::from_utf8_lossy(&output.stdout), " 1 passed");
+        let folder = tempfile::tempdir().unwrap();
+        let mount = format!(
+            r#"export TEAM_SMALL_DISK={:?}; mount -t tmpfs -o size={megabytes}m tmpfs "$TEAM_SMALL_DISK""#,
+            folder.path()
+        );
+        run_again_in_namespace("--mount", &mount);
         None
     }
 

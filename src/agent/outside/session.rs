@@ -1,0 +1,129 @@
+//! Keeping an outside agent's conversation and our journal in step, whichever of the two was killed.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::OutsideAgent;
+use super::connection::AcpConnection;
+use crate::agent::facts::Recap;
+use crate::prompt::{self, Prompt, Tag, system};
+use crate::store::journal::{Effect, Record, Setup};
+use crate::text;
+
+/// The slowest takes eleven seconds of CPU, and a team starts several at once.
+const START_PATIENCE: Duration = Duration::from_secs(180);
+const MAX_TRANSCRIPT_BYTES: usize = 30_000;
+const POSSIBLE_REPEAT: &str =
+    "What follows may be a repeat: it was sent to you just before you were interrupted. Do nothing twice.";
+const GO_ON: &str =
+    "You were interrupted, and whatever you were running has ended. Check how far it got, and go on.";
+
+impl OutsideAgent<'_> {
+    fn setup(&self) -> Setup {
+        Setup { provider: self.model.to_string(), tools: text::Digest::of("") }
+    }
+
+    /// Starts the agent, with its conversation or with what our journal has of it.
+    pub(super) async fn connect(&self) -> Result<AcpConnection> {
+        let member = self.member;
+        let mut connection = AcpConnection::start(member, &self.agent, &member.workspace().await?)?;
+        let conversation = member.state().conversation.clone();
+        let is_own = conversation.head.as_ref().is_some_and(|head| head.setup == self.setup());
+        let earlier = conversation.outside.session.as_deref().filter(|_| is_own);
+        let opened =
+            tokio::time::timeout(START_PATIENCE, connection.open(earlier, self.agent.known.mode)).await;
+        let is_taken_up = opened
+            .ok()
+            .with_context(|| format!("it has not started in {}", text::span(START_PATIENCE)))??;
+
+        let has_nothing_to_recap = is_own && conversation.head.is_some_and(|head| head.replies == 0);
+        if !is_taken_up && !has_nothing_to_recap {
+            if earlier.is_some() {
+                member.warn(format_args!(
+                    "{} has not taken up its conversation, and starts afresh from the journal",
+                    self.model
+                ));
+            }
+            let unheard = self.unheard()?.1;
+            let (recap, unheard) =
+                (Recap(member), unheard.split_once("</identity>").map_or(&*unheard, |(_, rest)| rest));
+            let summary = format!(
+                "Your conversation starts afresh. The record of it so far:\n\n{}\n\n{}",
+                recap.transcript(MAX_TRANSCRIPT_BYTES)?,
+                recap.facts(unheard).await?
+            );
+            let summary = Prompt::text(summary).on_own_lines().tagged(Tag::Summary, &[]);
+            self.begin_conversation([summary, Prompt::from_journal(unheard.trim().to_owned())]).await?;
+        }
+        let starts_from_nothing = !is_taken_up || self.agent.known.counts_cost_by_process;
+        let effects = [Effect::Session(connection.session.clone())].into_iter();
+        member
+            .record(&Record::note(Vec::from_iter(
+                effects.chain(starts_from_nothing.then_some(Effect::Charge(0.0))),
+            )))
+            .await?;
+        Ok(connection)
+    }
+
+    /// Its duties go into its first prompt, since not every agent takes a system prompt.
+    pub(super) async fn begin_conversation(&self, parts: impl IntoIterator<Item = Prompt>) -> Result<()> {
+        let member = self.member;
+        let identity = system::identity(member, &Box::pin(self.surroundings.describe(member)).await?);
+        let opening = Prompt::join(
+            [identity, prompt::duties_of_outside_agent(member)].into_iter().chain(parts),
+            "\n\n",
+        );
+        let (system, opening) = (String::new(), opening.into_string());
+        member
+            .record(&Record::Context {
+                setup: self.setup(),
+                system,
+                tools: Vec::new(),
+                opening,
+                guidance: Vec::new(),
+            })
+            .await?;
+        member.record(&Record::note([Effect::Situate(self.surroundings.digest(member).await?)])).await
+    }
+
+    /// The input that is not known to have arrived, and whether some of it was sent.
+    fn unheard(&self) -> Result<(bool, String)> {
+        let journal = self.member.journal.borrow();
+        let conversation = &journal.state().conversation;
+        let start =
+            conversation.outside.heard_to.max(conversation.head.as_ref().map_or(0, |head| head.start_at));
+        let mut texts = Vec::new();
+        for entry in journal.entries_from(start)? {
+            if let Record::Context { opening: text, .. } | Record::Input { text, .. } = entry?.0.event {
+                texts.extend(text::unless_blank(text));
+            }
+        }
+        Ok((conversation.outside.prompted_at.is_some(), texts.join("\n\n")))
+    }
+
+    /// From here on the journal says that it may have arrived.
+    pub(super) async fn next_prompt(&self) -> Result<String> {
+        let member = self.member;
+        let now = self.surroundings.digest(member).await?;
+        if member.state().conversation.surroundings != Some(now) {
+            let text = prompt::new_surroundings(&Box::pin(self.surroundings.describe(member)).await?);
+            member.record(&Record::input(text.into_string(), [Effect::Situate(now)])).await?;
+        }
+        let (was_sent, unheard) = self.unheard()?;
+        // Who it is comes first all the same.
+        let (identity, rest) =
+            unheard.split_at(unheard.find("</identity>").map_or(0, |at| at + "</identity>".len()));
+        let text = match was_sent {
+            _ if unheard.is_empty() => Prompt::reminder(GO_ON).into_string(),
+            true => format!("{identity}\n{}\n{rest}", Prompt::reminder(POSSIBLE_REPEAT).as_str())
+                .trim()
+                .to_owned(),
+            false => unheard,
+        };
+        member.record(&Record::note([Effect::Prompt, Effect::Resume])).await?;
+        // It acts on its own from here, so what led to that has to outlast a power cut.
+        member.sync()?;
+        Ok(text)
+    }
+}

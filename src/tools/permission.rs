@@ -1,0 +1,30 @@
+//! An outside agent's request for leave. It is run as a call, so that waiting for the user works as for ours.
+
+use anyhow::Result;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Invocation, Reach, Tool};
+
+pub const PERMISSION: &str = "permission";
+
+/// Not offered to any model.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct AskLeave {
+    pub command: Option<String>,
+    pub detail: String,
+    pub is_edit: bool,
+}
+
+impl Tool for AskLeave {
+    const NAME: &str = PERMISSION;
+    const REACH: Reach = Reach::Acts;
+
+    async fn run(self, call: &Invocation<'_>) -> Result<String> {
+        match self.command {
+            Some(command) => call.member.permit_command(&call.id, &command).await.map(drop)?,
+            None => call.member.permit_outside(&call.id, self.detail, self.is_edit).await?,
+        }
+        Ok("Allowed.".into())
+    }
+}
