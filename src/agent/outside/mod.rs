@@ -127,6 +127,8 @@ impl TurnRunner for OutsideAgent<'_> {
         let (member, live) = (self.member, &mut *self.live.lock().await);
         if let Some(waiting) = self.exhausted_budget()? {
             self.end_flight(live, Ending::Cancelled).await;
+            // A cancel may leave its commands running, and the wait may be long.
+            *live = Presence::default();
             return self.pause_for_budget(waiting).await;
         }
         let task = member.state().task_id().map(|task| task.path(&member.team));

@@ -164,8 +164,9 @@ fn it_answers_the_plan_that_it_asked_for_and_hears_of_a_failure() {
     let mut client = Client::of(&project);
     client.call("task_create", json!({"subject": "one"}));
     client.call("spawn_teammate", json!({"name": "alice", "require_plan": true}));
-    has(&client.settle(), "my plan");
-    let id = project.json("approvals")[0]["id"].clone();
+    let mail = client.settle();
+    has(&mail, "my plan");
+    let id = mail.split("request_id=\"").nth(1).and_then(|rest| rest.split('"').next()).expect(&mail);
     has(&client.call("plan_approval", json!({"request_id": id, "approve": true})), "Approved");
     has(&client.settle(), "no way");
     assert_eq!(project.server.from("lead").len(), 0);
