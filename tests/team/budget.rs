@@ -172,13 +172,18 @@ fn the_servers_own_bill_stays_under_the_limit_while_members_are_killed_and_inter
     let project = project.settings("context_tokens = 8000\nstop_grace = '100ms'\n[budget]\nusd = 1");
     (0..8).for_each(|n| drop(project.ok(&format!("spawn m{n}"))));
     project.ok("broadcast go");
-    await_that("the budget is reached", || {
+    await_that("the budget is nearly spent", || {
         let name = format!("m{}", random.u8(..8));
         match (random.u8(..3), project.member(&name)["pid"].as_i64()) {
             (0, Some(pid)) => signal(pid as i32, SIGKILL),
             (1, _) => drop(project.run(&format!("send {name} --urgent hurry"))),
             _ => drop(project.run(&format!("restart {name}"))),
         }
+        spent(&project) > 0.8
+    });
+    // The last few reservations are held by members that a random blow would take long to find.
+    await_that("the budget is reached", || {
+        (0..8).for_each(|n| drop(project.run(&format!("send m{n} --urgent hurry"))));
         spent(&project) > 0.9 && project.run("wait --timeout 1").code == 4
     });
     // The server says that half of each prompt came from its cache.
