@@ -69,7 +69,7 @@ async fn answer(
 ) {
     let result = match tool.as_str() {
         "wait" => tokio::select! {
-            result = async { drop(turn.lock().await); wait(team, &arguments).await } => result,
+            result = wait(team, &arguments, turn) => result,
             // Or it would take mail that nobody then sees.
             () = answer.abandoned() => return,
         },
@@ -111,9 +111,12 @@ async fn start_lead(team: &Team) -> Result<()> {
     Ok(())
 }
 
-async fn wait(team: &Team, arguments: &Map<String, Value>) -> Result<String> {
+async fn wait(team: &Team, arguments: &Map<String, Value>, turn: &tokio::sync::Mutex<()>) -> Result<String> {
     let wanted = arguments.get("timeout").and_then(|timeout| Span::try_from(timeout.clone()).ok());
     let deadline = Instant::now() + wanted.map_or(LONGEST_WAIT, |span| span.0.min(LONGEST_WAIT));
+    if tokio::time::timeout_at(deadline, turn.lock()).await.is_err() {
+        return Ok("Your earlier calls are still running, so call wait again.".into());
+    }
     let waiter = Waiter { scope: &Scope::default(), deadline: Some(deadline), minds_dead_lead: false };
     let end = waiter.wait(&mut TeamView::watch(team)?, |_, _| {}).await?;
     let has_settled = matches!(end, WaitEnd::Settled(_));

@@ -54,7 +54,7 @@ impl Spawn {
             profile::check_strict()?;
         }
         let in_force = lead_for(team, model.as_deref()).await?;
-        let terms = Terms { role, model, permissions, require_plan, by_user: true };
+        let terms = Terms { role, model, permissions, require_plan, by_user: true, ..Terms::default() };
         let own = terms.over(in_force.settings.profile(&name, &terms.role));
         profile::check_model(&in_force.settings, &in_force.keys, &own)?;
         if let Some(doubt) = in_force.settings.doubt_about_role(&terms.role) {

@@ -41,6 +41,9 @@ pub struct Terms {
     pub model: Option<String>,
     pub permissions: Option<Permissions>,
     pub require_plan: bool,
+    /// Nobody but the lead has asked for that plan.
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub only_lead_wants_plan: bool,
     /// The user spawned or declared it, so the lead's model may not loosen its terms.
     pub by_user: bool,
 }

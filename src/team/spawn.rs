@@ -137,6 +137,10 @@ fn merge_terms(settings: &Settings, request: &SpawnRequest, old: Option<&Terms>)
         model: asked.model.clone().or(before.model.clone()),
         permissions: asked.permissions.or(before.permissions),
         require_plan: asked.require_plan || before.require_plan,
+        only_lead_wants_plan: match asked.require_plan {
+            true => request.by == Boss::Lead && (before.only_lead_wants_plan || !before.require_plan),
+            false => before.only_lead_wants_plan,
+        },
         by_user: before.by_user || old.is_none() && request.by == Boss::User,
     };
     // Another role must not be the lead's way around the terms that a member already has.
@@ -145,6 +149,7 @@ fn merge_terms(settings: &Settings, request: &SpawnRequest, old: Option<&Terms>)
         let mode = |terms: &Terms| profile(terms).permissions.unwrap_or(settings.permissions);
         terms.permissions = Some(mode(&before)).filter(|old| *old < mode(&terms)).or(terms.permissions);
         terms.require_plan |= profile(&before).require_plan;
+        terms.only_lead_wants_plan &= !settings.profile(&request.name, &before.role).require_plan;
         if before.by_user {
             terms.role = before.role;
         }

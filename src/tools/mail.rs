@@ -8,6 +8,7 @@ use super::client::{ClientCall, ClientTool};
 use super::{Invocation, Reach, Tool};
 use crate::config::Name;
 use crate::member::mailbox::MAX_CHAIN_LENGTH;
+use crate::store::approvals::{self, Approval, ApprovalKind};
 use crate::store::ids::ActionId;
 use crate::store::inbox::Attempt;
 use crate::store::inbox::message::{Chain, Message, MessageKind};
@@ -50,6 +51,7 @@ impl ClientTool for SendMessage {
     async fn run_for_client(self, call: &ClientCall<'_>) -> Result<String> {
         let to = self.recipient(call.team, &Name::user())?;
         ensure!(!to.is_lead(), "you are the lead");
+        check_answers_no_question(call.team, Some(&to))?;
         let message =
             Message { quiet: self.quiet, ..Message::new(MessageKind::Message, &Name::user(), self.content) };
         send(call.team, &to, &message, Attempt::First)
@@ -93,11 +95,24 @@ impl Tool for Broadcast {
 
 impl ClientTool for Broadcast {
     async fn run_for_client(self, call: &ClientCall<'_>) -> Result<String> {
+        check_answers_no_question(call.team, None)?;
         send_to_all(
             call.team,
             &Message::new(MessageKind::Broadcast, &Name::user(), self.content),
             Attempt::First,
         )
+    }
+}
+
+/// A client writes as `user`, so its mail would pass for the person's answer. `None` is everybody.
+fn check_answers_no_question(team: &Team, reader: Option<&Name>) -> Result<()> {
+    let queue = approvals::open(team)?;
+    let mut questions = queue.state().open().filter(|request| request.kind == ApprovalKind::Question);
+    match questions.find(|question| reader.is_none_or(|reader| *reader == question.member)) {
+        Some(Approval { member, id, .. }) => bail!(
+            "not sent: {member} waits for a person to answer question {id}. Tell your user, and mail {member} afterwards"
+        ),
+        None => Ok(()),
     }
 }
 

@@ -136,7 +136,7 @@ pub struct SubmitPlan {
 /// A client's tasks are the user's, but a plan that only it has asked for is its own to answer.
 fn is_asked_for_by_client(member: &Member) -> Result<bool> {
     let is_clients = |terms: Terms| {
-        terms.require_plan
+        terms.only_lead_wants_plan
             && !terms.by_user
             && !member.settings.profile(member.name(), &terms.role).require_plan
     };

@@ -158,6 +158,32 @@ fn it_answers_nothing_that_waits_for_a_person_and_grants_no_more_than_the_settin
 }
 
 #[test]
+fn its_mail_does_not_pass_for_a_persons_answer() {
+    let project = Project::new(alice([call("ask_user", json!({"question": "Drop the table?"}))]));
+    let mut client = Client::of(&project);
+    client.call("spawn_teammate", json!({"name": "alice", "prompt": "go"}));
+    until("it asks", || list(&project.json("approvals")).first().cloned());
+    has(&client.call("send_message", json!({"to": "alice", "content": "yes"})), "waits for a person");
+    has(&client.call("broadcast", json!({"content": "yes"})), "waits for a person");
+    assert_eq!(list(&project.json("approvals")).len(), 1);
+}
+
+#[test]
+fn it_cannot_answer_a_plan_that_a_person_required_of_its_member() {
+    let project = Project::new(alice([call("plan_approval", json!({"plan": "my plan"}))]));
+    let mut client = Client::of(&project);
+    client.call("spawn_teammate", json!({"name": "alice"}));
+    project.ok("spawn alice --require-plan");
+    client.call("spawn_teammate", json!({"name": "alice", "require_plan": true}));
+    client.call("task_create", json!({"subject": "one"}));
+    let plan = until("it submits", || list(&project.json("approvals")).first().cloned());
+    has(
+        &client.call("plan_approval", json!({"request_id": plan["id"], "approve": true})),
+        "waits for a person",
+    );
+}
+
+#[test]
 fn it_answers_the_plan_that_it_asked_for_and_hears_of_a_failure() {
     let give_up = call("task_update", json!({"task_id": 1, "status": "failed", "note": "no way"}));
     let project = Project::new(alice([call("plan_approval", json!({"plan": "my plan"})), give_up]));
