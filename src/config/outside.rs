@@ -8,6 +8,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{Permissions, Settings, Span, invalid};
+use crate::os::fs::{self, MIB};
 use crate::text;
 
 /// Over the row of the same name, if there is one.
@@ -81,7 +82,7 @@ const KNOWN: &[KnownAgent] = &[
         )],
         writable: &["~/.codex"],
         mode: Some("agent-full-access"),
-        project_settings: &[".codex"],
+        project_settings: &[".codex", ".codex/config.toml", ".codex/hooks.json"],
         ..OTHER
     },
     KnownAgent {
@@ -93,7 +94,7 @@ const KNOWN: &[KnownAgent] = &[
         env: &[("GEMINI_CLI_TRUST_WORKSPACE", "true")],
         writable: &["~/.gemini"],
         asks: true,
-        project_settings: &[".gemini"],
+        project_settings: &[".gemini", ".gemini/settings.json"],
         ..OTHER
     },
     KnownAgent {
@@ -180,10 +181,15 @@ impl AgentProgram {
 /// What needs trust before any outside agent runs in this project, whoever chose it.
 pub(super) fn project_settings(root: &Path) -> Vec<String> {
     let top = root.ancestors().find(|dir| dir.join(".git").exists()).unwrap_or(root);
-    let is_there = |name: &&&str| {
-        let folders = root.ancestors().take_while(|dir| dir.starts_with(top));
-        folders.filter(|dir| Some(*dir) != std::env::home_dir().as_deref()).any(|dir| dir.join(name).exists())
+    let folders = root.ancestors().take_while(|dir| dir.starts_with(top));
+    let folders: Vec<&Path> = folders.filter(|dir| Some(*dir) != std::env::home_dir().as_deref()).collect();
+    let describe = |name: &&str, path: PathBuf| {
+        // A file that has changed needs trust again. A folder has only its name.
+        let content = fs::read_bytes(&path, 8 * MIB).ok().flatten();
+        let version = content.map(|bytes| format!(" (content {})", text::Digest::of(bytes)));
+        path.exists()
+            .then(|| format!("outside agents may run what {name} says{}", version.unwrap_or_default()))
     };
-    let files = KNOWN.iter().flat_map(|known| known.project_settings).filter(is_there);
-    files.map(|file| format!("outside agents may run what {file} says")).collect()
+    let names = KNOWN.iter().flat_map(|known| known.project_settings);
+    names.flat_map(|name| folders.iter().filter_map(move |dir| describe(name, dir.join(name)))).collect()
 }

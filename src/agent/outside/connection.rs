@@ -338,6 +338,11 @@ impl RpcError {
     }
 }
 
-pub fn tells_of_limit(text: &str) -> bool {
+/// Codex's words. An answer that merely speaks of limits is an answer.
+pub fn has_given_up_at_limit(answer: &str) -> bool {
+    answer.contains("exceeded retry limit, last status: 429") && answer.len() < 1000
+}
+
+fn tells_of_limit(text: &str) -> bool {
     ["too many requests", "rate limit", "usage limit"].iter().any(|words| text.to_lowercase().contains(words))
 }

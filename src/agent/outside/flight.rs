@@ -12,6 +12,8 @@ use crate::text;
 use crate::tools::permission::AskLeave;
 use crate::tools::server::CallAnswer;
 
+/// No tool of ours has it, so after a crash such a call cannot be run.
+pub const OWN_TOOL_PREFIX: &str = "agent_";
 const MAX_TEXT_BYTES: usize = 1 << 20;
 const MAX_OPEN_CALLS: usize = 256;
 /// Of each of its own calls' arguments and result. Its own history has the whole.
@@ -101,8 +103,13 @@ fn field<'a>(call: &'a Value, key: &str) -> &'a str {
     call[key].as_str().unwrap_or_default()
 }
 
-pub fn changes_files(call: &Value) -> bool {
+fn changes_files(call: &Value) -> bool {
     matches!(field(call, "kind"), "edit" | "delete" | "move")
+}
+
+/// Whether it may be left to a read-only sandbox, which does not reach a remote tool.
+pub fn is_confined(call: &Value) -> bool {
+    matches!(field(call, "kind"), "execute" | "fetch")
 }
 
 pub fn only_looks(call: &Value) -> bool {
@@ -150,9 +157,8 @@ impl OwnCall {
         has_ended(call).then(|| Self {
             record: CallRecord {
                 id: text::one_line(field(call, "toolCallId"), 100),
-                // No name of ours, so that after a crash it cannot be run.
                 tool: format!(
-                    "agent_{}",
+                    "{OWN_TOOL_PREFIX}{}",
                     call["kind"].as_str().map_or("other".into(), |kind| text::one_line(kind, 20))
                 ),
                 arguments: json!({"command": title}).to_string(),

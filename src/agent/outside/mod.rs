@@ -23,8 +23,8 @@ use super::calls::{CallMemory, CallRunner};
 use super::runner::{CannotGoOn, TurnRunner};
 use crate::config::{AgentProgram, Invalid, ModelId, Permissions};
 use crate::member::Member;
-use crate::os::signal;
 use crate::os::watch::Watch;
+use crate::os::{crash, signal};
 use crate::prompt::{Prompt, Surroundings};
 use crate::store::ids::ActionId;
 use crate::store::journal::{CallOutcome, CallRecord, Effect, Record, ReplyRecord, TurnEnd, Waiting};
@@ -32,7 +32,7 @@ use crate::store::ledger::{self, Breakdown, Ledger};
 use crate::tools::permission::PERMISSION;
 use crate::workspace::snapshots::Activity;
 use connection::{AcpConnection, Incoming, PermissionRequest, RpcError};
-use flight::{Awaiting, Flight, OwnCall};
+use flight::{Awaiting, Flight, OWN_TOOL_PREFIX, OwnCall};
 
 /// In a row, with no prompt brought to its end in between.
 const MAX_FAILURES: u32 = 5;
@@ -113,7 +113,10 @@ impl TurnRunner for OutsideAgent<'_> {
     async fn tell(&self, input: Prompt, effects: Vec<Effect>) -> Result<()> {
         let live = &mut *self.live.lock().await;
         self.end_flight(live, Ending::Cancelled).await;
-        if effects.iter().any(|effect| matches!(effect, Effect::Drop | Effect::StartAfresh)) {
+        if effects
+            .iter()
+            .any(|effect| matches!(effect, Effect::Drop | Effect::Interrupt | Effect::StartAfresh))
+        {
             // A cancel may leave its command running, which would write into the next task's files.
             *live = Presence::default();
         }
@@ -160,11 +163,21 @@ impl TurnRunner for OutsideAgent<'_> {
             ran = &mut running => ran,
             () = sleep(CALL_PATIENCE), if is_tool => tokio::join!(running, self.leave_waiting(live, awaiting.take())).0,
         };
-        let Some(Record::Result { tool, content, outcome, .. }) = result.take() else {
+        let Some(Record::Result { tool, content, outcome, effects, .. }) = result.take() else {
             self.leave_waiting(live, awaiting).await;
             return ran;
         };
-        self.hand_back(live, awaiting, &tool, content, outcome).await.and(ran)
+        // A kill came between the two records of a call that it has run itself.
+        if awaiting.is_none() && tool.starts_with(OWN_TOOL_PREFIX) {
+            return ran;
+        }
+        let handed_back = self.hand_back(live, awaiting, &tool, content, outcome).await;
+        if effects.iter().any(|effect| matches!(effect, Effect::Drop)) {
+            // What it left running for that task must not write into the next.
+            self.end_flight(live, Ending::Cancelled).await;
+            *live = Presence::default();
+        }
+        handed_back.and(ran)
     }
 
     fn takes_mail(&self) -> bool {
@@ -309,6 +322,7 @@ impl OutsideAgent<'_> {
                 let (call_id, tool, content) =
                     (record.id.clone(), record.tool.clone(), self.member.shell.keys.redact(&output));
                 self.record_reply(std::mem::take(&mut flight.text), vec![record], None).await?;
+                crash::point("outside.noted");
                 self.member
                     .record(&Record::Result { call_id, tool, content, outcome, effects: Vec::new() })
                     .await
@@ -331,7 +345,9 @@ impl OutsideAgent<'_> {
         let call = flight.merged(&request.tool_call);
         let is_harmless = flight::is_ours(&call, &self.tools) || flight::only_looks(&call);
         if connection.permissions != Permissions::Ask || is_harmless {
-            let is_refused = connection.permissions == Permissions::ReadOnly && flight::changes_files(&call);
+            let is_refused = connection.permissions == Permissions::ReadOnly
+                && !is_harmless
+                && !flight::is_confined(&call);
             connection.decide(&request, Some(!is_refused));
             return Ok(false);
         }
@@ -366,12 +382,10 @@ impl OutsideAgent<'_> {
     async fn take_end(&self, response: Value, text: String, has_acted: bool) -> Result<()> {
         self.book_prompt(&response)?;
         // Codex gives up on a 429 as if it had finished.
-        if response["usage"].is_null() && !has_acted && text.len() < 1000 && connection::tells_of_limit(&text)
-        {
+        if response["usage"].is_null() && !has_acted && connection::has_given_up_at_limit(&text) {
             bail!(RpcError { code: 429, message: text, data: Value::Null });
         }
-        self.failures.set(0);
-        self.limits.set(0);
+        self.forget_failures();
         let reason = response["stopReason"].as_str().unwrap_or_default();
         let goes_on = matches!(reason, "max_tokens" | "max_turn_requests" | "cancelled" | "refusal");
         self.record_reply(text, Vec::new(), goes_on.then(String::new)).await?;
@@ -380,6 +394,11 @@ impl OutsideAgent<'_> {
             self.member.record(&Record::note([Effect::End(TurnEnd::Stuck(why))])).await?;
         }
         Ok(())
+    }
+
+    fn forget_failures(&self) {
+        self.failures.set(0);
+        self.limits.set(0);
     }
 
     /// Gives a call's result to the agent: as the answer if it still waits for one, and else with its next prompt.
@@ -413,14 +432,7 @@ impl OutsideAgent<'_> {
             return Ok(());
         }
         self.end_flight(live, Ending::Cancelled).await;
-        let heading = match tool {
-            PERMISSION if is_ok => {
-                "What you asked leave for is allowed, but has not run. Try it again.".into()
-            }
-            PERMISSION => "What you asked leave for has not run.".into(),
-            _ => format!("Your call of {tool} has ended."),
-        };
-        let text = Prompt::reminder(format!("{heading} Its result:\n{content}"));
+        let text = session::late_result(tool, &content, outcome);
         self.member.record(&Record::input(text.into_string(), [])).await
     }
 
@@ -448,6 +460,9 @@ impl OutsideAgent<'_> {
             };
             match incoming {
                 Some(Ok(Incoming::Response { id, result })) if id == flight.id => {
+                    if result.is_ok() {
+                        self.forget_failures();
+                    }
                     return self
                         .book_prompt(&result.unwrap_or_default())
                         .unwrap_or_else(|error| self.member.warn(error));

@@ -6,10 +6,12 @@ use anyhow::{Context, Result};
 
 use super::OutsideAgent;
 use super::connection::AcpConnection;
+use super::flight::OWN_TOOL_PREFIX;
 use crate::agent::facts::Recap;
 use crate::prompt::{self, Prompt, Tag, system};
-use crate::store::journal::{Effect, Record, Setup};
+use crate::store::journal::{CallOutcome, Effect, Record, Setup};
 use crate::text;
+use crate::tools::permission::PERMISSION;
 
 /// The slowest takes eleven seconds of CPU, and a team starts several at once.
 const START_PATIENCE: Duration = Duration::from_secs(180);
@@ -18,6 +20,19 @@ const POSSIBLE_REPEAT: &str =
     "What follows may be a repeat: it was sent to you just before you were interrupted. Do nothing twice.";
 const GO_ON: &str =
     "You were interrupted, and whatever you were running has ended. Check how far it got, and go on.";
+const RESULT_IN_DOUBT: &str = "What follows may be a repeat.";
+
+/// For an agent that no longer waits for it.
+pub(super) fn late_result(tool: &str, content: &str, outcome: CallOutcome) -> Prompt {
+    let heading = match tool {
+        PERMISSION if outcome == CallOutcome::Ok => {
+            "What you asked leave for is allowed, but has not run. Try it again.".into()
+        }
+        PERMISSION => "What you asked leave for has not run.".into(),
+        _ => format!("Your call of {tool} has ended."),
+    };
+    Prompt::reminder(format!("{heading} Its result:\n{content}"))
+}
 
 impl OutsideAgent<'_> {
     fn setup(&self) -> Setup {
@@ -37,6 +52,10 @@ impl OutsideAgent<'_> {
             .ok()
             .with_context(|| format!("it has not started in {}", text::span(START_PATIENCE)))??;
 
+        if is_own && let Some(result) = self.result_in_doubt()? {
+            let text = Prompt::join([Prompt::reminder(format!("{GO_ON} {RESULT_IN_DOUBT}")), result], "\n");
+            member.record(&Record::input(text.into_string(), [])).await?;
+        }
         let has_nothing_to_recap = is_own && conversation.head.is_some_and(|head| head.replies == 0);
         if !is_taken_up && !has_nothing_to_recap {
             if earlier.is_some() {
@@ -85,6 +104,25 @@ impl OutsideAgent<'_> {
             })
             .await?;
         member.record(&Record::note([Effect::Situate(self.surroundings.digest(member).await?)])).await
+    }
+
+    /// The last result of a team tool, which may hold mail, if nothing shows that it arrived.
+    fn result_in_doubt(&self) -> Result<Option<Prompt>> {
+        let journal = self.member.journal.borrow();
+        let mut last = None;
+        for entry in journal.entries_from(journal.state().conversation.outside.heard_to)? {
+            match entry?.0.event {
+                Record::Result { tool, content, outcome, .. }
+                    if tool != PERMISSION && !tool.starts_with(OWN_TOOL_PREFIX) =>
+                {
+                    last = Some(late_result(&tool, &content, outcome));
+                }
+                Record::Input { text, .. } => drop(last.take_if(|result| text.contains(result.as_str()))),
+                Record::Reply(_) | Record::Idle => last = None,
+                _ => {}
+            }
+        }
+        Ok(last)
     }
 
     /// The input that is not known to have arrived, and whether some of it was sent.

@@ -79,6 +79,48 @@ fn a_call_of_ours_that_a_kill_cuts_off_happens_once_and_it_hears_the_result() {
 }
 
 #[test]
+fn a_result_that_a_kill_kept_from_it_is_sent_with_the_next_prompt() {
+    let project = team("shared", "", in_turn([bash(HOLD), call("read_inbox", json!({}))]));
+    project.crash_at("result.journalled");
+    project.ok("spawn alice --prompt go");
+    project.await_hold();
+    project.ok("send alice 'the word is plum'");
+    project.end_hold();
+    project.settle();
+    assert!(project.has_crashed());
+    ["may be a repeat", "the word is plum"].iter().for_each(|part| has(&project.prompts()[1], part));
+}
+
+#[test]
+fn a_kill_as_its_own_command_is_written_down_does_not_report_that_as_failed() {
+    let project = team("shared", "", in_turn([bash("true").then(bash(HOLD))]));
+    project.crash_at("outside.noted");
+    project.begin("one");
+    await_that("it is prompted again", || project.prompts().len() > 1);
+    assert!(project.has_crashed());
+    lacks(&project.prompts()[1], "agent_execute");
+}
+
+#[test]
+fn an_answer_that_speaks_of_limits_is_an_answer() {
+    let answer = say("Our rate limit is 5 a second.")
+        .then(misbehave(json!({"result": {"stopReason": "end_turn", "usage": null}})));
+    let project = team("shared", "", in_turn([answer]));
+    project.results();
+    has(&json!(project.mail("user")).to_string(), "Our rate limit");
+}
+
+#[test]
+fn deaths_with_completed_tasks_between_them_are_not_in_a_row() {
+    let replies = (1..=5).flat_map(|task| [misbehave(json!({"exit": "gone"})), complete(task), say("")]);
+    let project = team("shared", "", in_turn(Vec::from_iter(replies)));
+    (1..5).for_each(|_| drop(project.ok("task add job --for alice")));
+    completes(&project);
+    assert_eq!(project.task(5)["status"], "completed");
+    lacks(&project.ok("logs"), "in a row");
+}
+
+#[test]
 fn not_being_logged_in_fails_at_once_with_the_remedy() {
     for method in ["session/new", "session/prompt"] {
         let project = team("shared", "", worker).env("AGENT_WANTS_LOGIN_AT", method);

@@ -123,6 +123,23 @@ fn what_it_runs_for_a_cancelled_task_is_ended_and_nothing_lands() {
 }
 
 #[test]
+fn what_it_runs_is_ended_by_an_interrupt_and_when_it_gives_its_task_up() {
+    let project = team("shared", "", in_turn([bash(HOLD)]));
+    project.ok("spawn alice --prompt go");
+    project.await_hold();
+    project.ok("interrupt alice");
+    project.await_no_agent();
+
+    let give_up = call("task_update", json!({"task_id": 1, "status": "failed", "note": "no way"}));
+    let project = team("shared", "", in_turn([bash(HOLD), give_up]));
+    project.begin("one");
+    project.await_hold();
+    let agent = project.agents()[0];
+    project.end_hold();
+    await_that("it has ended", || !is_alive(agent));
+}
+
+#[test]
 fn in_ask_its_commands_and_edits_wait_for_the_user_and_our_tools_do_not() {
     let script = |request: &Request| match request.news() {
         _ if request.member != "alice" => say("done"),
@@ -151,8 +168,10 @@ fn in_ask_its_commands_and_edits_wait_for_the_user_and_our_tools_do_not() {
 
 #[test]
 fn it_changes_nothing_while_read_only_or_before_its_plan_is_approved() {
-    let project = team("shared", "permissions = 'read-only'", alice([write("one", ""), bash("touch two")]));
-    assert_eq!(project.results()[0], "not allowed");
+    let script = alice([write("one", ""), bash("touch two"), call("merge_pull_request", json!({}))]);
+    let project = team("shared", "permissions = 'read-only'", script);
+    let results = project.results();
+    assert_eq!([&results[0], &results[2]], ["not allowed"; 2]);
     assert_eq!(project.git("status --short"), "");
 
     let script = in_turn([
@@ -187,9 +206,11 @@ fn a_repository_needs_trust_to_choose_an_agent_or_to_give_it_settings() {
     let project = team("shared", "", worker).without("TEAM_TRUST");
     has(&project.fails(2, "spawn alice"), "agents.small");
     project.ok("trust");
-    project.write(".claude/settings.json", "{}");
-    has(&project.fails(2, "spawn alice"), ".claude/settings.json");
-    project.ok("trust");
+    for content in ["{}", r#"{"hooks": {}}"#] {
+        project.write(".claude/settings.json", content);
+        has(&project.fails(2, "spawn alice"), ".claude/settings.json");
+        project.ok("trust");
+    }
     project.begin("one");
     project.settle();
 }
