@@ -17,6 +17,8 @@ pub struct PendingMail {
     /// For each kind of line, where the last one ends. It is unread if that is past the cursor.
     ends: [u64; 6],
     read: u64,
+    /// The end of the last line that is no message.
+    garbled_end: u64,
     /// The end of the last line that is unread, or else of the last that was read.
     last: Cursor,
     /// The start and time of the last shutdown request from somebody who may make one.
@@ -43,7 +45,12 @@ impl PendingMail {
         let before = (self.scanned, self.ends);
         let file = lines::open(&team.inbox(name))?;
         let intact = cursor.holds(file.as_ref());
-        let goes_on = intact && self.scanned.offset > cursor.offset && self.scanned.holds(file.as_ref());
+        // What a garbled line means depends on whether it is the next to be read.
+        let has_neared_garble = cursor.offset != self.read && self.garbled_end > cursor.offset;
+        let goes_on = intact
+            && !has_neared_garble
+            && self.scanned.offset > cursor.offset
+            && self.scanned.holds(file.as_ref());
         if !goes_on {
             *self = Self { scanned: cursor, last: cursor, ..Self::default() };
         }
@@ -66,6 +73,7 @@ impl PendingMail {
 
     fn note(&mut self, name: &Name, line: &InboxLine) {
         let Ok(message) = &line.message else {
+            self.garbled_end = line.after.offset;
             // To be reported and passed now, unless that would take quiet mail along with it.
             if line.start == self.read {
                 self.ends[Pending::Chore as usize] = line.after.offset;
