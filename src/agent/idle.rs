@@ -16,6 +16,7 @@ use crate::prompt::{Prompt, Tag};
 use crate::store::ids::RequestId;
 use crate::store::inbox::message::{Message, MessageKind};
 use crate::store::journal::{Effect, ExitCause, MemberExit, Record};
+use crate::store::steering::Steering;
 use crate::store::task::Task;
 use crate::store::{approvals, member_lock, ready_list, users_folder};
 use crate::team::handout::Lookout;
@@ -169,6 +170,7 @@ impl<R: TurnRunner> Agent<'_, R> {
         let team = &self.member.team;
         match reason {
             WaitFor::Budget => vec![team.ledger()],
+            WaitFor::Resume => vec![Steering::path(team)],
             WaitFor::Approval => [team.approvals()]
                 .into_iter()
                 .chain(self.member.state().task_id().map(|task| task.path(team)))
@@ -181,7 +183,8 @@ impl<R: TurnRunner> Agent<'_, R> {
 
     /// When the process exits, if this wait lasts.
     fn idle_deadline(&mut self, reason: WaitFor) -> Option<Instant> {
-        let has_work_under_way = matches!(reason, WaitFor::Approval | WaitFor::Budget | WaitFor::Job);
+        let has_work_under_way =
+            matches!(reason, WaitFor::Approval | WaitFor::Budget | WaitFor::Job | WaitFor::Resume);
         // A server would end with the process.
         if has_work_under_way || self.member.name().is_lead() || self.member.jobs.is_any_running() {
             return None;

@@ -32,6 +32,7 @@ use crate::store::inbox::{self, Attempt};
 use crate::store::journal::{Effect, ExitCause, Halt, MemberExit, Record, Waiting};
 use crate::store::member_lock::MemberLock;
 use crate::store::roster::RosterEntry;
+use crate::store::steering::{Steering, Switch};
 use crate::store::{Team, lines};
 use crate::team::next_step::{Step, WaitFor};
 use crate::team::{exit, profile};
@@ -57,17 +58,35 @@ struct Agent<'a, R> {
 enum Flow {
     Continue,
     Leave(MemberExit),
+    Switch(Switch),
 }
 
-/// Runs a member until it leaves, and says why it did.
+/// Why the loop ends.
+enum Parting {
+    Leave(MemberExit),
+    /// The member is made anew, and the loop starts again.
+    Switch(Switch),
+}
+
+/// Runs a member until it leaves, and says why it did. `settings` has taken in `switch`.
 pub async fn run(
     team: Team,
     entry: RosterEntry,
     settings: Settings,
+    switch: Switch,
     keys: Keys,
     lock: Arc<MemberLock>,
 ) -> Result<MemberExit> {
-    let member = &Member::new(team, entry, settings, keys, lock)?;
+    let (mut member, mut is_new_process) = (Member::new(team, entry, settings, switch, keys, lock)?, true);
+    loop {
+        match run_as_it_is(&member, std::mem::take(&mut is_new_process)).await? {
+            Parting::Leave(exit) => return Ok(exit),
+            Parting::Switch(switch) => member = member.switched(switch)?,
+        }
+    }
+}
+
+async fn run_as_it_is(member: &Member, is_new_process: bool) -> Result<Parting> {
     let Member { team, settings, shell, .. } = member;
     let runner = profile::check_model(settings, &shell.keys, &member.profile).and_then(|model| {
         Ok(match model.is_outside_agent() {
@@ -80,27 +99,33 @@ pub async fn run(
     });
     match runner {
         Ok(runner) => {
-            Agent { member, runner, attempt: Attempt::Replay, idle_since: None, lookout: None }.run().await
+            let agent = Agent { member, runner, attempt: Attempt::Replay, idle_since: None, lookout: None };
+            agent.run(is_new_process).await
         }
         Err(error) if member.name().is_lead() => Err(error),
         Err(error) => {
             let exit = MemberExit::new(ExitCause::Failed, format!("{error:#}"), member.entry.generation);
             exit::finish(team, member.name(), &mut member.journal.borrow_mut(), &exit, Attempt::Replay)?;
-            Ok(exit)
+            Ok(Parting::Leave(exit))
         }
     }
 }
 
 impl<R: TurnRunner> Agent<'_, R> {
-    async fn run(mut self) -> Result<MemberExit> {
-        self.announce().await?;
+    async fn run(mut self, is_new_process: bool) -> Result<Parting> {
+        let model = self.runner.model_name();
+        if is_new_process {
+            self.announce().await?;
+        } else if model != self.member.state().process.model {
+            self.member.record(&Record::note([Effect::SwitchModel(model)])).await?;
+        }
         let lived = self.live().await;
         match &lived {
-            Ok(exit) => self.leave(exit),
+            Ok(Parting::Leave(exit)) => self.leave(exit),
             Err(error) if !self.member.name().is_lead() => {
                 self.member.folders.report(self.member.name(), error)
             }
-            Err(_) => {}
+            Ok(Parting::Switch(_)) | Err(_) => {}
         }
         lived
     }
@@ -124,12 +149,12 @@ impl<R: TurnRunner> Agent<'_, R> {
         Ok(())
     }
 
-    async fn live(&mut self) -> Result<MemberExit> {
+    async fn live(&mut self) -> Result<Parting> {
         let mut errors = 0;
         loop {
             self.member.check_folders()?;
             if signal::is_stopping() {
-                return Ok(self.member.exit_for_signal());
+                return Ok(Parting::Leave(self.member.exit_for_signal()));
             }
             let step = match self.step().await {
                 Err(error) if error.is::<Postponed>() => Ok(Flow::Continue),
@@ -140,7 +165,8 @@ impl<R: TurnRunner> Agent<'_, R> {
                 step => step,
             };
             match step {
-                Ok(Flow::Leave(exit)) => return Ok(exit),
+                Ok(Flow::Leave(exit)) => return Ok(Parting::Leave(exit)),
+                Ok(Flow::Switch(switch)) => return Ok(Parting::Switch(switch)),
                 Ok(Flow::Continue) => {
                     errors = 0;
                     self.attempt = Attempt::First;
@@ -157,7 +183,13 @@ impl<R: TurnRunner> Agent<'_, R> {
     }
 
     async fn step(&mut self) -> Result<Flow> {
-        let step = self.member.next_step()?;
+        let Steering { is_paused, switch } = Steering::read(&self.member.team)?;
+        if self.member.has_to_switch(&switch) {
+            self.runner.rest()?;
+            // The new journal would not know what this one has yet to put on disk.
+            return self.member.sync().map(|()| Flow::Switch(switch));
+        }
+        let step = self.member.next_step(is_paused)?;
         if !matches!(step, Step::Wait(_)) {
             self.idle_since = None;
         }
@@ -184,6 +216,8 @@ impl<R: TurnRunner> Agent<'_, R> {
             Step::HearVerdict(plan) => self.hear_verdict(&plan).await?,
             Step::HearChange => self.tell_task_news().await.map(drop)?,
             Step::Claim(_) => self.claim().await?,
+            Step::Pause => self.member.record(&Record::note([Effect::Pause])).await?,
+            Step::Unpause => self.member.record(&Record::note([Effect::Unpause])).await?,
             Step::Wait(reason) => return self.wait(reason).await,
         }
         Ok(Flow::Continue)

@@ -24,6 +24,7 @@ mod logs;
 mod mcp;
 mod merge;
 mod output;
+mod pause;
 mod pr;
 mod remove;
 mod report;
@@ -38,6 +39,7 @@ mod snapshots;
 mod spawn;
 mod status;
 mod stop;
+mod switch;
 mod task;
 mod teammate;
 mod teams;
@@ -54,7 +56,7 @@ use anyhow::Result;
 use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::config::{Invalid, Name, TEAM_LEAD, TeamName, Usd};
+use crate::config::{Invalid, Name, Permissions, TEAM_LEAD, TeamName, Usd};
 use crate::lead::options::LeadOptions;
 use crate::os::process::Signal;
 use crate::os::{keeper, memory, signal};
@@ -98,6 +100,22 @@ enum Verb {
     /// Stop every member and the lead; the next start resumes them
     #[command(after_help = "Example:\n  team-lead down")]
     Down,
+    /// Have every member stand still after its present step
+    #[command(after_help = "Example:\n  team-lead pause")]
+    Pause,
+    /// Let a paused team go on
+    #[command(after_help = "Example:\n  team-lead resume")]
+    Resume,
+    /// Show or change the model of the running team
+    #[command(after_help = "Example:\n  team-lead model openai:gpt-6.2-sol")]
+    Model {
+        /// As PROVIDER:ID
+        #[arg(id = "new_model", value_name = "MODEL")]
+        model: Option<String>,
+    },
+    /// Show or change what the running team may do without asking
+    #[command(after_help = "Example:\n  team-lead permissions ask")]
+    Permissions { mode: Option<Permissions> },
     /// Add a teammate, or wake one
     #[command(after_help = "Example:\n  team-lead spawn alice --role tester --prompt \"cover src/parse.rs\"")]
     Spawn(spawn::Spawn),
@@ -316,6 +334,10 @@ async fn dispatch(team: &Team, options: LeadOptions, verb: Option<Verb>) -> Resu
         Verb::Runner => return runner::run().await,
         Verb::Mcp => mcp::run(team).await,
         Verb::Down => down::run(team),
+        Verb::Pause => pause::pause(team),
+        Verb::Resume => pause::resume(team),
+        Verb::Model { model } => switch::model(team, model),
+        Verb::Permissions { mode } => switch::permissions(team, mode),
         Verb::Spawn(spawn) => spawn.run(team).await,
         Verb::Restart(restart) => restart.run(team).await,
         Verb::Stop { name } => stop::run(team, &name, Signal::TERM),

@@ -6,6 +6,7 @@ use crate::cli::output;
 use crate::config::Name;
 use crate::lead::tidying;
 use crate::store::roster::Roster;
+use crate::store::steering::Steering;
 use crate::store::{Team, member_lock};
 use crate::team::archive::Archive;
 use crate::team::{asking, goals, vanished};
@@ -20,6 +21,7 @@ pub async fn run(team: &Team) -> Result<()> {
     }
     goals::prepare_archive(team, true)?;
     asking::require_plan_of_lead(team, false)?;
+    Steering::update(team, &|steering| steering.is_paused = false)?;
     let archive = Archive::new(team);
     archive.all_tasks()?;
     archive.logs()?;

@@ -32,7 +32,7 @@ pub async fn run(team: &Team, format: Format) -> Result<()> {
             .iter()
             .map(|entry| json!({"member": entry.member, "task": entry.task, "stage": entry.stage}));
         return output::json(
-            &json!({"team": view.roster.team_name, "lead": rows.first(), "members": rows.get(1..), "alerts": alerts, "queue": Vec::from_iter(queue)}),
+            &json!({"team": view.roster.team_name, "lead": rows.first(), "members": rows.get(1..), "paused": view.is_paused, "alerts": alerts, "queue": Vec::from_iter(queue)}),
         );
     }
     if !team.exists() {
@@ -44,6 +44,9 @@ pub async fn run(team: &Team, format: Format) -> Result<()> {
     output::lines(&listing::roster(&rows, output::look().columns))?;
     if let Some(order) = listing::landing_queue(&queue) {
         output::say(format_args!("Landing: {order}"))?;
+    }
+    if view.is_paused {
+        output::say(format_args!("Paused: `{TEAM_LEAD} resume` lets the team go on."))?;
     }
     for alert in alerts {
         output::say(format_args!("Note: {alert}"))?;

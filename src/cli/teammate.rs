@@ -13,6 +13,7 @@ use crate::store::Team;
 use crate::store::journal::ExitCause;
 use crate::store::member_lock::MemberLock;
 use crate::store::roster::{Roster, Want};
+use crate::store::steering::Steering;
 use crate::store::terms::SettingsInForce;
 use crate::supervisor::LEAVING_TIME;
 use crate::{agent, text};
@@ -44,6 +45,8 @@ impl Teammate {
         TEAM_LEAD.serve(team.name());
         let name = &self.name;
         let by_hand = HandStart { name, role: self.role.as_deref(), model: self.model.as_deref() };
+        // Before the settings, so that a switch in between is taken in twice, and not missed.
+        let switch = Steering::read(&team)?.switch;
         let (settings, keys) = if self.supervised {
             let in_force =
                 SettingsInForce::read(&team)?.context("the lead's settings are gone; start it again")?;
@@ -70,7 +73,7 @@ impl Teammate {
                 std::process::id()
             ));
         }
-        let exit = agent::run(team.clone(), entry, settings, keys, lock).await?;
+        let exit = agent::run(team.clone(), entry, settings, switch, keys, lock).await?;
         if exit.cause == ExitCause::Failed {
             bail!("{name} failed: {}", exit.detail);
         }

@@ -9,6 +9,7 @@ mod runner_check;
 pub mod running;
 pub mod shipment;
 pub mod stopping;
+pub mod switching;
 pub mod tidying;
 pub mod waiting;
 
@@ -20,13 +21,14 @@ use anyhow::{Result, anyhow};
 use options::LeadOptions;
 
 use crate::config::project::{Places, agents};
-use crate::config::{Flags, Keys, Loaded, ModelId, Name, Settings, WorkspaceMode};
+use crate::config::{Flags, Keys, Loaded, ModelId, Name, Role, Settings, WorkspaceMode};
 use crate::model::{Client, probe};
 use crate::os::{children, signal};
 use crate::store::alerts::{self, Concern};
 use crate::store::ledger::LedgerRecord;
 use crate::store::member_lock::MemberLock;
 use crate::store::roster::{Roster, RosterEntry};
+use crate::store::steering::Switch;
 use crate::store::terms::SettingsInForce;
 use crate::store::{Team, approvals, board, events, ledger, member_lock, users_folder};
 use crate::supervisor::{Hooks, LEAVING_TIME, Launcher, Settling};
@@ -67,10 +69,7 @@ pub async fn prepare(team: &Team, flags: &Flags, has_goal: bool) -> Result<Loade
         Some(settings.profile(member.name.as_ref()?, member.role.as_deref().unwrap_or_default()))
     });
     for profile in declared.chain([settings.profile(&Name::lead(), "lead")]) {
-        let model = profile::check_model(settings, keys, &profile)?;
-        if model.provider == ModelId::SCRIPT {
-            crate::model::Script::read(&team.root().join(model.id))?;
-        }
+        check_profile(team, settings, keys, &profile)?;
     }
     supervisor::find_teammate()?;
     if !settings.runners.is_empty() {
@@ -96,6 +95,14 @@ pub async fn prepare(team: &Team, flags: &Flags, has_goal: bool) -> Result<Loade
     agents::check_usable(team.root(), settings, in_use.chain(["lead"]))?;
     catch_up(team, settings, keys, has_goal).await?;
     Ok(loaded)
+}
+
+fn check_profile(team: &Team, settings: &Settings, keys: &Keys, profile: &Role) -> Result<ModelId> {
+    let model = profile::check_model(settings, keys, profile)?;
+    if model.provider == ModelId::SCRIPT {
+        crate::model::Script::read(&team.root().join(&model.id))?;
+    }
+    Ok(model)
 }
 
 /// In worktree mode, has the team's branch start from the user's newest commits.
@@ -195,7 +202,7 @@ impl PreparedLead {
         let work = {
             let (team, lock) = (team.clone(), lock.clone());
             let entry = RosterEntry::new(Name::lead(), "lead");
-            async move || agent::run(team, entry, settings, keys, lock).await.map(drop)
+            async move || agent::run(team, entry, settings, Switch::default(), keys, lock).await.map(drop)
         };
         let threads = [thread("agent", work)?, thread("supervisor", supervise)?];
         Ok(Lead { team, folders, lock, settling, threads })

@@ -1,7 +1,6 @@
 //! The flags of the verbs that start a lead, and what they mean to the one before it or one that runs.
 
 use anyhow::{Context, Result};
-use clap::ValueEnum;
 
 use crate::config::{Flags, TEAM_LEAD, Usd, WorkspaceMode, invalid};
 use crate::store::ledger::LedgerRecord;
@@ -76,10 +75,9 @@ impl LeadOptions {
     }
 
     pub fn arguments(&self) -> Vec<String> {
-        let permissions = self.flags.permissions.and_then(|mode| mode.to_possible_value());
         let arguments = [
             self.flags.model.as_ref().map(|model| format!("--model={model}")),
-            permissions.map(|mode| format!("--permissions={}", mode.get_name())),
+            self.flags.permissions.map(|mode| format!("--permissions={mode}")),
             self.flags.worktrees.then(|| "--worktrees".into()),
             self.budget.map(|budget| format!("--budget={}", budget.0)),
         ];
@@ -98,8 +96,13 @@ impl LeadOptions {
             ("--worktrees", self.flags.worktrees && settings.workspace != WorkspaceMode::Worktree),
         ];
         if let Some((flag, _)) = conflicts.iter().find(|(_, conflicts)| *conflicts) {
+            let remedy = match *flag {
+                "--model" => "model MODEL",
+                "--permissions" => "permissions MODE",
+                _ => "down",
+            };
             return Err(invalid(format!(
-                "the running lead cannot take on {flag}. Run `{TEAM_LEAD} down` first, or leave the flag out"
+                "the running lead cannot take on {flag}. Run `{TEAM_LEAD} {remedy}` first, or leave the flag out"
             )));
         }
         if self.budget.is_some() {

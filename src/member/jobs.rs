@@ -78,13 +78,17 @@ impl Jobs {
         let mut was_any_running = false;
         for (id, _) in lost {
             if let Some(job) = self.all.borrow().get(&id).filter(|job| job.is_running()) {
-                job.cut_short();
+                job.cut_short("its task is no longer yours");
                 was_any_running = true;
             }
         }
         if was_any_running {
             tokio::time::sleep(TIME_TO_DIE).await;
         }
+    }
+
+    pub(super) fn cut_all_short(&self, reason: &'static str) {
+        self.all.borrow().values().for_each(|job| job.cut_short(reason));
     }
 
     /// Returns its output.
@@ -117,10 +121,9 @@ impl Member {
         let notice = self.job_notice(id, kind);
         let title = text::one_line(script, 100);
         let heading = format!("Job {id} ({title})");
-        let report = async move |end: Option<CommandEnd>, output: String| {
+        let report = async move |end: Result<CommandEnd, &'static str>, output: String| {
             let hint = end.map(|end| hints.after(&output, end).for_model).unwrap_or_default();
-            let end =
-                end.map_or("stopped, because its task is no longer yours".into(), |end| end.to_string());
+            let end = end.map_or_else(|reason| format!("stopped, because {reason}"), |end| end.to_string());
             let message = notice(format!("{heading} ended: {end}.\n{output}{hint}"));
             // The team does not settle until this is delivered, so a full disk is waited out.
             while inbox::send(&team, &name, &message, Attempt::First).is_err() {

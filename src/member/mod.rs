@@ -22,6 +22,7 @@ pub mod remote;
 mod review;
 mod secrecy;
 mod snapshots;
+mod switching;
 
 use std::cell::{Cell, Ref, RefCell};
 use std::collections::HashMap;
@@ -49,6 +50,7 @@ use crate::store::ids::ActionId;
 use crate::store::journal::{ExitCause, Journal, MemberExit, MemberState, Record};
 use crate::store::member_lock::MemberLock;
 use crate::store::roster::{Roster, RosterEntry, Want};
+use crate::store::steering::Switch;
 use crate::store::task::TaskId;
 use crate::store::{Team, events, journal};
 use crate::team::folders::Folders;
@@ -69,6 +71,8 @@ pub struct Member {
     pub team: Team,
     pub entry: RosterEntry,
     pub settings: Settings,
+    /// The user's switch, as far as `settings` has taken it in.
+    switch: Switch,
     pub profile: Role,
     pub shell: Shell,
     pub folders: Folders,
@@ -101,6 +105,7 @@ impl Member {
         team: Team,
         entry: RosterEntry,
         settings: Settings,
+        switch: Switch,
         mut keys: Keys,
         lock: Arc<MemberLock>,
     ) -> Result<Self> {
@@ -141,12 +146,13 @@ impl Member {
             team,
             entry,
             settings,
+            switch,
             lock,
         })
     }
 
-    pub fn next_step(&self) -> Result<Step> {
-        next_step::own_step(&self.team, &self.entry, &self.state(), &*self.pending_mail()?)
+    pub fn next_step(&self, is_team_paused: bool) -> Result<Step> {
+        next_step::own_step(&self.team, &self.entry, &self.state(), &*self.pending_mail()?, is_team_paused)
     }
 
     /// Fails if the member must not go on, because the team's files are no longer where they were.
@@ -265,7 +271,7 @@ impl Member {
     }
 }
 
-/// A step was left where it stood, to be taken up after a restart or when the budget has room.
+/// A step was left where it stood, to be taken up after a restart or a pause, or when the budget has room.
 #[derive(Debug)]
 pub struct Postponed;
 

@@ -25,6 +25,7 @@ mod named_teams;
 mod paths;
 pub mod ready_list;
 pub mod roster;
+pub mod steering;
 pub mod task;
 pub mod terms;
 pub mod users_folder;

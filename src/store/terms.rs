@@ -11,10 +11,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Team;
 use super::roster::RosterEntry;
+use super::steering::{Steering, Switch};
 use crate::config::{Flags, Keys, Name, Permissions, Role, Settings};
 use crate::os::fs::{self, Durability, MIB};
 
-/// What the last lead started with. Its teammates obey this, and never read `team.toml`.
+/// What the last lead started with, or was switched to. Its teammates obey this, and never read `team.toml`.
 #[derive(Serialize, Deserialize)]
 pub struct SettingsInForce {
     pub flags: Flags,
@@ -25,11 +26,20 @@ pub struct SettingsInForce {
 
 impl SettingsInForce {
     pub fn read(team: &Team) -> Result<Option<Self>> {
-        read(&team.state_dir().join("settings.json"))
+        let Some(Self { flags, mut settings, keys }) = read(&team.state_dir().join("settings.json"))? else {
+            return Ok(None);
+        };
+        let switch = Steering::read(team)?.switch;
+        switch.apply(&mut settings);
+        Ok(Some(Self { flags: switch.over(flags), settings, keys }))
     }
 
     pub fn write(&self, team: &Team) -> Result<()> {
-        write(team, &team.state_dir().join("settings.json"), self)
+        write(team, &team.state_dir().join("settings.json"), self)?;
+        if Steering::read(team)?.switch != Switch::default() {
+            Steering::update(team, &|steering| steering.switch = Switch::default())?;
+        }
+        Ok(())
     }
 }
 

@@ -21,7 +21,7 @@ impl Settling {
     }
 
     pub(super) fn is_owed(&self, view: &TeamView) -> bool {
-        has_worked_since(view, *self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        !view.is_paused && has_worked_since(view, *self.0.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// For a view in which the team has settled.

@@ -92,16 +92,19 @@ impl TeamView {
                 || conversation.turn.is_some()
                 || protocol.plan.is_some()
                 || self.next_step(member).is_work()
+                || self.is_paused && member.mail.has(Pending::Waking)
         };
         self.board.summaries().any(|(_, task)| task.status.is_open())
             || self.members().any(is_at_work)
             || self.lead_has_results_to_answer()
     }
 
-    /// Whether it waits for a verdict, an answer or the budget.
+    /// Whether it waits for a verdict, an answer, the budget or the end of a pause.
     pub fn is_held_up(&self, name: Option<&Name>) -> bool {
         let protocol = name.and_then(|name| self.member(name)).map(|member| &member.state().protocol);
-        protocol.is_some_and(|protocol| protocol.waiting.is_some() || protocol.plan.is_some())
+        protocol.is_some_and(|protocol| {
+            protocol.waiting.is_some() || protocol.plan.is_some() || protocol.is_paused
+        })
     }
 
     pub fn has_turn_open(&self) -> bool {
@@ -123,7 +126,7 @@ impl TeamView {
         let lead = self.lead.state();
         let cannot_hear =
             lead.protocol.halt.is_some() || lead.protocol.waiting.is_some() || lead.is_working();
-        if !self.lead_runs() || cannot_hear || self.lead.mail.has(Pending::Waking) {
+        if !self.lead_runs() || self.is_paused || cannot_hear || self.lead.mail.has(Pending::Waking) {
             return None;
         }
         // A person has to act first; the lead could only spend money on looking at it.
@@ -200,6 +203,9 @@ impl TeamView {
 
     pub fn judge(&self, scope: &Scope) -> Settlement {
         let mut settlement = Settlement::default();
+        if self.is_paused {
+            settlement.work_left.push(format!("the team is paused. `{TEAM_LEAD} resume` lets it go on"));
+        }
         for request in self.approvals.state().open_for(Boss::User).filter(|request| request.holds_up_member())
         {
             settlement.needs_approval = true;

@@ -169,7 +169,8 @@ impl MemberView {
 
     /// Whether it is thinking or running a tool, as opposed to waiting or being down.
     pub fn is_active(&self) -> bool {
-        self.is_alive() && self.state().is_working() && self.state().protocol.waiting.is_none()
+        let protocol = &self.state().protocol;
+        self.is_alive() && self.state().is_working() && protocol.waiting.is_none() && !protocol.is_paused
     }
 
     /// Its status and the reason for it.
@@ -192,6 +193,7 @@ impl MemberView {
         ) {
             (Some(Halt::Failed(reason)), ..) => (MemberStatus::Failed, reason.clone()),
             (Some(Halt::Looping(reason)), ..) => (MemberStatus::Waiting, format!("paused: {reason}")),
+            _ if state.protocol.is_paused => (MemberStatus::Waiting, "the team is paused".into()),
             (_, Some(Waiting::Retry { reason } | Waiting::Budget { reason, .. }), _) => {
                 (MemberStatus::Waiting, reason.clone())
             }

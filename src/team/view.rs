@@ -21,6 +21,7 @@ use crate::store::log::Log;
 use crate::store::member_lock;
 use crate::store::roster::Roster;
 use crate::store::roster::RosterEntry;
+use crate::store::steering::Steering;
 use crate::team::board_view::BoardView;
 use crate::team::pending_mail::PendingMail;
 
@@ -32,6 +33,7 @@ pub struct TeamView {
     pub board: BoardView,
     pub approvals: Log<ApprovalQueue>,
     pub ledger: Ledger,
+    pub is_paused: bool,
     /// Members whose files or process changed since this was last emptied.
     pub touched: BTreeSet<Name>,
     /// Why the roster cannot be read just now. The last good one stands in.
@@ -90,6 +92,7 @@ impl TeamView {
             team.tasks_dir(),
             team.member_dir(&Name::lead()),
             team.approvals(),
+            Steering::path(team),
         ];
         Self::open(team, Some(Watch::new(targets)))
     }
@@ -103,6 +106,7 @@ impl TeamView {
             board: BoardView::read(team)?,
             approvals: approvals::open(team)?,
             ledger: ledger::open(team)?,
+            is_paused: Steering::read(team)?.is_paused,
             touched: BTreeSet::from([Name::lead()]),
             roster_problem: None,
             watch,
@@ -133,6 +137,10 @@ impl TeamView {
         }
         if changes.touches(&team.approvals()) {
             changed |= self.approvals.refresh()?;
+        }
+        if changes.touches(&Steering::path(&team)) && Steering::read(&team)?.is_paused != self.is_paused {
+            (self.is_paused, changed) = (!self.is_paused, true);
+            self.touched.extend(self.roster.names());
         }
         let names: BTreeSet<Name> = match changes {
             Changes::Paths(paths) if !paths.contains(&team.inbox_dir()) => {

@@ -7,7 +7,7 @@ use std::sync::PoisonError;
 use std::time::Duration;
 use std::time::Instant;
 
-use tokio::sync::Notify;
+use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use crate::text;
@@ -20,7 +20,7 @@ pub struct Job {
     started: Instant,
     output: Arc<Mutex<Capture>>,
     task: JoinHandle<()>,
-    cut_short: Arc<Notify>,
+    cut_short: mpsc::Sender<&'static str>,
 }
 
 fn guard(output: &Mutex<Capture>) -> MutexGuard<'_, Capture> {
@@ -28,22 +28,21 @@ fn guard(output: &Mutex<Capture>) -> MutexGuard<'_, Capture> {
 }
 
 impl Job {
-    /// `report` gets how it ended, or `None` if it was cut short, and what it printed. Not if it is stopped.
+    /// `report` gets how it ended, or why it was cut short, and what it printed. Not if it is stopped.
     pub fn watch<F: Future<Output = ()> + Send>(
         title: String,
         running: Piped,
         timeout: Duration,
         output: Capture,
-        report: impl FnOnce(Option<CommandEnd>, String) -> F + Send + 'static,
+        report: impl FnOnce(Result<CommandEnd, &'static str>, String) -> F + Send + 'static,
     ) -> Self {
         let output = Arc::new(Mutex::new(output));
         let shared = output.clone();
-        let cut_short = Arc::new(Notify::new());
-        let is_cut_short = cut_short.clone();
+        let (cut_short, mut reasons) = mpsc::channel(1);
         let task = tokio::spawn(async move {
             let exit = tokio::select! {
-                exit = running.finish(timeout, |bytes| guard(&shared).push(bytes)) => Some(exit),
-                () = is_cut_short.notified() => None,
+                exit = running.finish(timeout, |bytes| guard(&shared).push(bytes)) => Ok(exit),
+                Some(reason) = reasons.recv() => Err(reason),
             };
             let printed = guard(&shared).finish();
             report(exit, printed).await;
@@ -60,8 +59,8 @@ impl Job {
     }
 
     /// Unlike [`stop`](Self::stop), it is reported.
-    pub fn cut_short(&self) {
-        self.cut_short.notify_one();
+    pub fn cut_short(&self, reason: &'static str) {
+        let _ = self.cut_short.try_send(reason);
     }
 
     pub fn output(&self) -> String {

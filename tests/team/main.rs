@@ -41,6 +41,7 @@ mod retries;
 mod sandbox;
 mod settling;
 mod snapshots;
+mod steering;
 mod third_party;
 mod tools;
 mod wasted_calls;

@@ -63,7 +63,7 @@ impl ModelLoop<'_> {
         }
 
         loop {
-            if signal::is_stopping() {
+            if signal::is_stopping() || member.is_steered() {
                 bail!(Postponed);
             }
             if let Some(task) = member.lost_task() {

@@ -207,6 +207,11 @@ pub enum Effect {
     Reopen,
     Wait(Waiting),
     Resume,
+    /// It stands still inside a turn, because the user has paused the team.
+    Pause,
+    Unpause,
+    /// It goes on with this model, in the same process.
+    SwitchModel(String),
     Halt(Halt),
     /// The member failed with its inbox unread up to here.
     FailOn(Cursor),

@@ -23,6 +23,8 @@ pub struct ProtocolState {
     pub boss: Boss,
     pub waiting: Option<Waiting>,
     pub halt: Option<Halt>,
+    /// Its process stands still inside a turn, until the team is resumed.
+    pub is_paused: bool,
     /// The end of the inbox when it failed with mail unread. Only later mail resumes it.
     pub failed_on: Option<Cursor>,
     /// The plan whose verdict it has not heard yet.
@@ -59,6 +61,7 @@ impl ProtocolState {
     pub(super) fn apply(&mut self, record: &Record) {
         match record {
             Record::Started { .. } => {
+                self.is_paused = false;
                 self.dismissal = None;
                 self.failed_on = None;
                 self.halt.take_if(|halt| matches!(halt, Halt::Failed(_)));
@@ -116,6 +119,8 @@ impl ProtocolState {
                 self.halt = Some(halt.clone());
                 self.waiting = None;
             }
+            (Effect::Pause, _) => self.is_paused = true,
+            (Effect::Unpause, _) => self.is_paused = false,
             (Effect::FailOn(mail), _) => self.failed_on = Some(*mail),
             (Effect::Wake, _) => {
                 self.halt = None;

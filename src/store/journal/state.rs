@@ -62,6 +62,7 @@ impl Fold for MemberState {
     fn apply(&mut self, Timed { time, event: record }: &Timed<Record>, at: u64) {
         self.since = *time;
         match record {
+            Record::Input { effects, .. } if matches!(effects[..], [Effect::SwitchModel(_)]) => {}
             Record::Input { .. } | Record::Reply(_) => self.worked_at = *time,
             Record::Exited { run, .. } if *run != self.process.runs => return,
             Record::Started { generation, fresh, .. } => {
@@ -80,6 +81,7 @@ impl Fold for MemberState {
         for effect in record.effects() {
             match effect {
                 Effect::Mail(delivery) => self.receive(delivery, was_working, at),
+                Effect::SwitchModel(model) => self.process.model.clone_from(model),
                 _ => {
                     self.conversation.take_effect(effect, &self.protocol, *time);
                     self.protocol.take_effect(effect);

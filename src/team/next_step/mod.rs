@@ -35,6 +35,9 @@ pub enum Step {
     /// The task that it holds was changed or cancelled while it waited.
     HearChange,
     Claim(TaskId),
+    /// Records that it stands still inside its turn, so that others know its last step to be over.
+    Pause,
+    Unpause,
     Wait(WaitFor),
 }
 
@@ -49,6 +52,8 @@ pub enum WaitFor {
     Plan,
     /// A word from the lead or the user, because it is halted or still holds its task.
     Mail,
+    /// The end of the user's pause.
+    Resume,
     /// Mail or a task.
     Work,
 }
@@ -68,6 +73,7 @@ pub struct Situation<'a> {
     pub has_process: bool,
     pub approvals: &'a ApprovalQueue,
     pub budget_revision: u64,
+    pub is_team_paused: bool,
 }
 
 /// The questions to the board. They come last, since a member has to read files to answer them.
@@ -102,6 +108,13 @@ pub fn next_step(situation: &Situation, board: &impl Board) -> Step {
     };
     if let Some(reason) = situation.held_up().filter(|_| !is_moot()) {
         return Step::Wait(reason);
+    }
+    if situation.is_team_paused {
+        let is_in_step = situation.has_process && situation.state.is_working() && !protocol.is_paused;
+        return if is_in_step { Step::Pause } else { Step::Wait(WaitFor::Resume) };
+    }
+    if protocol.is_paused {
+        return Step::Unpause;
     }
     // Without new mail, whatever it failed at would only fail again.
     if protocol.failed_on == Some(situation.mail.last()) {
@@ -142,7 +155,13 @@ pub fn next_step(situation: &Situation, board: &impl Board) -> Step {
 }
 
 /// As a running member asks. It reads only those of the team's files that the answer depends on.
-pub fn own_step(team: &Team, entry: &RosterEntry, state: &MemberState, mail: &PendingMail) -> Result<Step> {
+pub fn own_step(
+    team: &Team,
+    entry: &RosterEntry,
+    state: &MemberState,
+    mail: &PendingMail,
+    is_team_paused: bool,
+) -> Result<Step> {
     let mut approvals = ApprovalQueue::default();
     if state.protocol.plan.is_some() || state.protocol.waiting.as_ref().and_then(Waiting::request).is_some() {
         approvals = approvals::open(team)?.state().clone();
@@ -151,8 +170,15 @@ pub fn own_step(team: &Team, entry: &RosterEntry, state: &MemberState, mail: &Pe
     if matches!(state.protocol.waiting, Some(Waiting::Budget { .. })) {
         budget_revision = ledger::open(team)?.state().revision;
     }
-    let situation =
-        Situation { entry, state, mail, has_process: true, approvals: &approvals, budget_revision };
+    let situation = Situation {
+        entry,
+        state,
+        mail,
+        has_process: true,
+        approvals: &approvals,
+        budget_revision,
+        is_team_paused,
+    };
     Ok(next_step(&situation, &ListedBoard(team)))
 }
 
@@ -166,6 +192,7 @@ impl TeamView {
             has_process: member.process.is_some(),
             approvals: self.approvals.state(),
             budget_revision: self.ledger.state().revision,
+            is_team_paused: self.is_paused,
         };
         next_step(&situation, &self.board)
     }

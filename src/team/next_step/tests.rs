@@ -12,6 +12,7 @@ use crate::store::approvals::{ApprovalKind, ApprovalRecord};
 use crate::store::journal::{CallOutcome, CallRecord, Effect, ExitCause, Halt, Record, ReplyRecord, TurnEnd};
 use crate::store::ledger::LedgerRecord;
 use crate::store::ready_list::{self, ListWriter};
+use crate::store::steering::Steering;
 use crate::team::handout::ListKeeper;
 use crate::team::tasks;
 use crate::team::testing::{TestTeam, name};
@@ -51,6 +52,17 @@ fn mail_that_a_member_failed_on_does_not_wake_it_again() {
     assert_eq!(step_of(&team, "lead"), Step::Wait(WaitFor::Mail));
     team.mail("lead", json!({"content": "second"}));
     assert_eq!(step_of(&team, "lead"), Step::ReadMail { wakes: true });
+}
+
+#[test]
+fn a_garbled_line_behind_an_interrupt_is_a_chore_for_a_view_that_was_kept() {
+    let team = TestTeam::of(&["ann"]);
+    team.mail("ann", json!({"type": "interrupt", "from": "user", "content": ""}));
+    team.mail("ann", json!({"content": ""}));
+    let mut kept = team.view();
+    team.read_mail("ann");
+    kept.refresh(&Changes::Everything).unwrap();
+    assert_eq!(kept.next_step(kept.member(&name("ann")).unwrap()), Step::ReadMail { wakes: false });
 }
 
 #[test]
@@ -162,6 +174,8 @@ fn take_step(team: &TestTeam, member: &str, step: &Step, random: &mut Rng) {
                 None => team.note(member, [Effect::Drop]),
             }
         }
+        (Step::Pause, _) => team.note(member, [Effect::Pause]),
+        (Step::Unpause, _) => team.note(member, [Effect::Unpause]),
         (Step::Wait(_), _) => {}
     }
 }
@@ -177,6 +191,10 @@ fn change_something(team: &mut TestTeam, steps: &BTreeMap<&str, Step>, random: &
         }
         6 => team.approvals(ApprovalRecord::Lapsed { member: name(member) }),
         7 => ledger::open(&team.team).unwrap().append(&LedgerRecord::Reset, Durability::Cached).unwrap(),
+        23 => {
+            let is_paused = random.u8(..5) == 0;
+            Steering::update(&team.team, &|steering| steering.is_paused = is_paused).unwrap();
+        }
         _ if !team.is_running(member) => {
             if random.u8(..4) == 0 {
                 team.start(member);
@@ -216,9 +234,14 @@ fn the_member_the_supervisor_and_wait_agree() {
                 }
                 let (journal, mail) = (team.journal(member), own_mail.entry(member).or_default());
                 mail.refresh(&team.team, &name(member), journal.state().conversation.cursor).unwrap();
-                let step =
-                    own_step(&team.team, &RosterEntry::new(name(member), "coder"), journal.state(), mail)
-                        .unwrap();
+                let step = own_step(
+                    &team.team,
+                    &RosterEntry::new(name(member), "coder"),
+                    journal.state(),
+                    mail,
+                    Steering::read(&team.team).unwrap().is_paused,
+                )
+                .unwrap();
                 assert_eq!(step, supervisor.next_step(seen), "{member}");
                 somebody_acts |= step.is_work();
                 steps_seen.insert(match &step {
@@ -233,5 +256,5 @@ fn the_member_the_supervisor_and_wait_agree() {
             change_something(&mut team, &steps, &mut random);
         }
     }
-    assert_eq!(steps_seen.len(), 16, "every kind of step comes up: {steps_seen:?}");
+    assert_eq!(steps_seen.len(), 19, "every kind of step comes up: {steps_seen:?}");
 }
