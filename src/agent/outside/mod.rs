@@ -6,6 +6,8 @@
 
 mod billing;
 mod connection;
+mod ending;
+mod failing;
 mod flight;
 mod session;
 
@@ -17,33 +19,26 @@ use anyhow::{Result, anyhow, bail};
 use futures_util::FutureExt;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::calls::{CallMemory, CallRunner};
-use super::runner::{CannotGoOn, TurnRunner};
-use crate::config::{AgentProgram, Invalid, ModelId, Permissions};
+use super::runner::TurnRunner;
+use crate::config::{AgentProgram, ModelId, Permissions};
 use crate::member::Member;
+use crate::os::crash;
 use crate::os::watch::Watch;
-use crate::os::{crash, signal};
 use crate::prompt::{Prompt, Surroundings};
 use crate::store::ids::ActionId;
-use crate::store::journal::{CallOutcome, CallRecord, Effect, Record, ReplyRecord, TurnEnd, Waiting};
+use crate::store::journal::{CallOutcome, CallRecord, Effect, Record, ReplyRecord, TurnEnd};
 use crate::store::ledger::{self, Breakdown, Ledger};
 use crate::tools::permission::PERMISSION;
 use crate::workspace::snapshots::Activity;
 use connection::{AcpConnection, Incoming, PermissionRequest, RpcError};
+use ending::Ending;
 use flight::{Awaiting, Flight, OWN_TOOL_PREFIX, OwnCall};
 
-/// In a row, with no prompt brought to its end in between.
-const MAX_FAILURES: u32 = 5;
 /// opencode gives up on a tool after a minute.
 const CALL_PATIENCE: Duration = Duration::from_secs(45);
-/// For it to end its turn when told, and then to obey a cancel.
-const ENDING_PATIENCE: Duration = Duration::from_secs(60);
-const CANCEL_PATIENCE: Duration = Duration::from_secs(10);
-const LONGEST_LIMIT_WAIT: Duration = Duration::from_secs(900);
-const STILL_RUNNING: &str =
-    "This takes a while. Change nothing, and end your turn now: you will be told how it ends.";
 
 pub struct OutsideAgent<'a> {
     member: &'a Member,
@@ -65,13 +60,6 @@ pub struct OutsideAgent<'a> {
 struct Presence {
     connection: Option<AcpConnection>,
     flight: Option<Flight>,
-}
-
-#[derive(PartialEq)]
-enum Ending {
-    /// It has been told to end its turn, and may say a last word.
-    Asked,
-    Cancelled,
 }
 
 impl<'a> OutsideAgent<'a> {
@@ -396,11 +384,6 @@ impl OutsideAgent<'_> {
         Ok(())
     }
 
-    fn forget_failures(&self) {
-        self.failures.set(0);
-        self.limits.set(0);
-    }
-
     /// Gives a call's result to the agent: as the answer if it still waits for one, and else with its next prompt.
     async fn hand_back(
         &self,
@@ -434,100 +417,5 @@ impl OutsideAgent<'_> {
         self.end_flight(live, Ending::Cancelled).await;
         let text = session::late_result(tool, &content, outcome);
         self.member.record(&Record::input(text.into_string(), [])).await
-    }
-
-    /// For a call that outlasts the agent's patience, or waits for a person.
-    async fn leave_waiting(&self, live: &mut Presence, awaiting: Option<Awaiting>) {
-        let is_told = matches!(awaiting, Some(Awaiting::Result(_)));
-        if let Some(Awaiting::Result(answer)) = awaiting {
-            answer.give(Ok(STILL_RUNNING.into()));
-        }
-        self.end_flight(live, if is_told { Ending::Asked } else { Ending::Cancelled }).await;
-    }
-
-    /// Returns once it works on no prompt, if need be by ending it.
-    async fn end_flight(&self, live: &mut Presence, ending: Ending) {
-        let (Some(connection), Some(mut flight)) = (&mut live.connection, live.flight.take()) else { return };
-        let mut is_cancelled = false;
-        let mut deadline =
-            Instant::now() + if ending == Ending::Asked { ENDING_PATIENCE } else { Duration::ZERO };
-        while !signal::is_stopping() {
-            let incoming = tokio::select! {
-                biased;
-                () = self.member.stop_requested() => break,
-                () = sleep_until(deadline) => None,
-                incoming = connection.next() => Some(incoming),
-            };
-            match incoming {
-                Some(Ok(Incoming::Response { id, result })) if id == flight.id => {
-                    if result.is_ok() {
-                        self.forget_failures();
-                    }
-                    return self
-                        .book_prompt(&result.unwrap_or_default())
-                        .unwrap_or_else(|error| self.member.warn(error));
-                }
-                // It has begun something more, against what it was told.
-                Some(Ok(Incoming::Update(update)))
-                    if update["sessionUpdate"] == "tool_call" && !is_cancelled =>
-                {
-                    if !flight::is_ours(&flight.merged(&update), &self.tools) {
-                        deadline = Instant::now();
-                    }
-                }
-                Some(Ok(other)) => self.pass_by(connection, other).await,
-                None if !is_cancelled => {
-                    connection.cancel();
-                    (is_cancelled, deadline) = (true, Instant::now() + CANCEL_PATIENCE);
-                }
-                None | Some(Err(_)) => break,
-            }
-        }
-        *live = Presence::default();
-    }
-
-    /// Only its cost counts.
-    async fn pass_by(&self, connection: &AcpConnection, incoming: Incoming) {
-        match incoming {
-            Incoming::Update(update) => {
-                self.book_cost(&update).await.unwrap_or_else(|error| self.member.warn(error))
-            }
-            other => connection.turn_down(other),
-        }
-    }
-
-    async fn take_failure(&self, live: &mut Presence, error: anyhow::Error) -> Result<()> {
-        let (member, model, refusal) = (self.member, &self.model, error.downcast_ref::<RpcError>());
-        // Its half a gigabyte is of no use during a wait, either.
-        *live = Presence::default();
-        let (reason, wait) = match refusal {
-            _ if error.is::<crate::os::fs::Obstacle>() => return Err(error),
-            _ if error.is::<Invalid>() => bail!(CannotGoOn(format!("{model}: {error:#}"))),
-            Some(refusal) if refusal.wants_login() => {
-                bail!(CannotGoOn(format!(
-                    "{model} is not logged in ({refusal}). {}, then restart {}",
-                    self.agent.known.login,
-                    member.name()
-                )))
-            }
-            Some(refusal) if refusal.is_usage_limit() => {
-                let wait = Duration::from_secs(2 << self.limits.replace(self.limits.get() + 1).min(10))
-                    .min(LONGEST_LIMIT_WAIT);
-                (format!("{model} is at a usage limit: {refusal}"), wait)
-            }
-            _ => {
-                self.failures.update(|count| count + 1);
-                if self.failures.get() >= MAX_FAILURES {
-                    self.failures.set(0);
-                    bail!(CannotGoOn(format!("{model} failed {MAX_FAILURES} times in a row: {error:#}")));
-                }
-                (format!("{model}: {error:#}"), Duration::from_millis(100 << self.failures.get()))
-            }
-        };
-        let reason = member.shell.keys.redact(&format!("{reason}; trying again"));
-        member.warn(&reason);
-        member.record(&Record::note([Effect::Wait(Waiting::Retry { reason })])).await?;
-        let _ = timeout(wait, member.unless_interrupted(std::future::pending::<()>())).await;
-        Ok(())
     }
 }
