@@ -1,22 +1,18 @@
 //! `send`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 
 use super::input::read_text;
 use super::output;
 use crate::config::{Name, invalid};
-use crate::model::Facts;
-use crate::os::fs;
-use crate::store::images::StoredImage;
 use crate::store::inbox::Attempt;
 use crate::store::inbox::message::{Message, MessageKind};
-use crate::store::roster::{Roster, RosterEntry};
-use crate::store::terms::SettingsInForce;
-use crate::store::{Team, images, inbox};
+use crate::store::roster::Roster;
+use crate::store::{Team, inbox};
 use crate::team::view::MemberView;
-use crate::team::{omissions, profile};
+use crate::team::{attaching, omissions};
 use crate::text;
 
 #[derive(clap::Args)]
@@ -57,40 +53,14 @@ impl Send {
         let message = || {
             let message = self.text.message(MessageKind::Message)?;
             let store = |path: &PathBuf| {
-                self.store_image(team, path)
-                    .map_err(|error| invalid(format!("cannot send {}: {error:#}", path.display())))
+                let (image, note) = attaching::store_image(team, &self.name, path)
+                    .map_err(|error| invalid(format!("cannot send {}: {error:#}", path.display())))?;
+                note.into_iter().for_each(|note| text::warn(format_args!("note: {note}")));
+                Ok(image)
             };
             Ok(Message { images: self.images.iter().map(store).collect::<Result<_>>()?, ..message })
         };
         deliver(team, &self.name, message, &format!("Sent to {}.", self.name))
-    }
-
-    fn store_image(&self, team: &Team, path: &Path) -> Result<StoredImage> {
-        let bytes = fs::take(fs::open_regular(path)?, images::MAX_BYTES)?;
-        let image = StoredImage::describe(&bytes)?;
-        if let Some(facts) = self.readers_model(team) {
-            match facts.max_image_bytes() {
-                Some(limit) => image.check_size(limit)?,
-                None => text::warn(format_args!(
-                    "note: the model of {} takes no images, and is only told of it",
-                    self.name
-                )),
-            }
-        }
-        Roster::create(team)?;
-        image.write(team, &self.name, &bytes).map(|()| image)
-    }
-
-    /// As the last lead's settings have it.
-    fn readers_model(&self, team: &Team) -> Option<Facts> {
-        let SettingsInForce { settings, keys, .. } = SettingsInForce::read(team).ok()??;
-        let entry = Roster::read(team)
-            .ok()?
-            .find(&self.name)
-            .cloned()
-            .unwrap_or_else(|| RosterEntry::new(Name::lead(), "lead"));
-        let profile = profile::of(team, &settings, &entry).ok()?;
-        Some(Facts::of(&settings.resolve_model(profile.model.as_deref(), &keys).ok()?, &settings))
     }
 }
 

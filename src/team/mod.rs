@@ -2,6 +2,7 @@
 
 pub mod archive;
 pub mod asking;
+pub mod attaching;
 pub mod board_view;
 pub mod budget;
 pub mod changes;
