@@ -3,7 +3,7 @@
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use serde_json::{Map, Value, json};
@@ -17,6 +17,7 @@ use crate::store::Team;
 use crate::store::goal_log::GoalOutcome;
 use crate::store::inbox::client_lead;
 use crate::store::roster::Roster;
+use crate::store::terms::SettingsInForce;
 use crate::team::report::Report;
 use crate::team::settle::Scope;
 use crate::team::view::TeamView;
@@ -69,9 +70,10 @@ async fn answer(
 ) {
     let result = match tool.as_str() {
         "wait" => tokio::select! {
-            result = wait(team, &arguments, turn) => result,
+            biased;
             // Or it would take mail that nobody then sees.
             () = answer.abandoned() => return,
+            result = wait(team, &arguments, turn) => result,
         },
         "report" => describe(team).await,
         _ => {
@@ -85,21 +87,27 @@ async fn answer(
 }
 
 async fn act(team: &Team, tool: &str, arguments: Map<String, Value>) -> Result<String> {
+    client::check_allowed(team, tool)?;
+    let mut note = String::new();
     if client::gives_work(tool) {
         let has_members = !Roster::create(team).and_then(|()| Roster::read(team))?.members.is_empty();
         client_lead::begin(team)?;
-        if has_members || tool == "spawn_teammate" {
+        if (has_members || tool == "spawn_teammate") && !lead::is_running(team) {
             start_lead(team).await?;
+            // They are the settings', whatever flags a person gave an earlier lead.
+            if let Some(SettingsInForce { settings, .. }) = SettingsInForce::read(team)? {
+                note = format!(
+                    "\nThe team was down, and is now up with the permissions {}.",
+                    settings.permissions
+                );
+            }
         }
     }
-    client::run(team, tool, arguments).await
+    Ok(client::run(team, tool, arguments).await? + &note)
 }
 
 /// By way of a process that exits, so that the lead is no descendant for the client to kill as it leaves.
 async fn start_lead(team: &Team) -> Result<()> {
-    if lead::is_running(team) {
-        return Ok(());
-    }
     let mut command = Command::new(std::env::current_exe()?);
     team.select_in(command.envs(config::launch_environment()).stdin(Stdio::null()));
     let output = tokio::task::spawn_blocking(move || command.args(["up", "--detach"]).output()).await??;
@@ -112,7 +120,8 @@ async fn start_lead(team: &Team) -> Result<()> {
 }
 
 async fn wait(team: &Team, arguments: &Map<String, Value>, turn: &tokio::sync::Mutex<()>) -> Result<String> {
-    let wanted = arguments.get("timeout").and_then(|timeout| Span::try_from(timeout.clone()).ok());
+    let wanted = arguments.get("timeout").filter(|timeout| !timeout.is_null()).cloned().map(Span::try_from);
+    let wanted = wanted.transpose().map_err(|problem| anyhow!("bad arguments: timeout: {problem}"))?;
     let deadline = Instant::now() + wanted.map_or(LONGEST_WAIT, |span| span.0.min(LONGEST_WAIT));
     if tokio::time::timeout_at(deadline, turn.lock()).await.is_err() {
         return Ok("Your earlier calls are still running, so call wait again.".into());

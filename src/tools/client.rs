@@ -1,15 +1,16 @@
 //! The lead's tools for a person's own agent, which acts as `user` but has only the lead's powers.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use serde_json::{Map, Value};
 
 use super::{BuiltInTool, Tool, arguments, entry, lead, mail, parse, tasks};
+use crate::config::{self, Flags, Name};
 use crate::model::ToolSpec;
-use crate::store::Team;
 use crate::store::ids::ActionId;
 use crate::store::terms::SettingsInForce;
+use crate::store::{Team, approvals, member_lock};
 use crate::text;
 
 pub struct ClientCall<'a> {
@@ -78,6 +79,23 @@ pub fn specs() -> Vec<ToolSpec> {
 /// Whether it may give anybody something to do.
 pub fn gives_work(tool: &str) -> bool {
     OFFERED.iter().any(|offered| offered.tool.name == tool && offered.tool.reach.has_side_effects())
+}
+
+/// The limits that the user has set for the lead bind whoever leads.
+pub fn check_allowed(team: &Team, tool: &str) -> Result<()> {
+    let settings =
+        match SettingsInForce::read(team)?.filter(|_| member_lock::holder(team, &Name::lead()).is_some()) {
+            Some(in_force) => in_force.settings,
+            None => config::load_untrusted(team.root(), &Flags::default())?.settings,
+        };
+    let role = settings.profile(&Name::lead(), "lead");
+    ensure!(!role.forbids(tool), "the settings of the role 'lead' do not allow {tool}");
+    let needs_plan = role.require_plan || approvals::open(team)?.state().lead_needs_plan();
+    ensure!(
+        !(needs_plan && gives_work(tool)),
+        "a person has to approve the lead's plan first, which only the team's own lead can submit. Tell your user: they can take `require_plan` from the role 'lead', or type `/plan off` in the console"
+    );
+    Ok(())
 }
 
 pub async fn run(team: &Team, tool: &str, mut given: Map<String, Value>) -> Result<String> {

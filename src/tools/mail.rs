@@ -105,12 +105,12 @@ impl ClientTool for Broadcast {
 }
 
 /// A client writes as `user`, so its mail would pass for the person's answer. `None` is everybody.
-fn check_answers_no_question(team: &Team, reader: Option<&Name>) -> Result<()> {
+pub(super) fn check_answers_no_question(team: &Team, reader: Option<&Name>) -> Result<()> {
     let queue = approvals::open(team)?;
     let mut questions = queue.state().open().filter(|request| request.kind == ApprovalKind::Question);
     match questions.find(|question| reader.is_none_or(|reader| *reader == question.member)) {
         Some(Approval { member, id, .. }) => bail!(
-            "not sent: {member} waits for a person to answer question {id}. Tell your user, and mail {member} afterwards"
+            "not done: {member} waits for a person to answer question {id}. Tell your user, and try again afterwards"
         ),
         None => Ok(()),
     }

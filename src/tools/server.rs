@@ -2,14 +2,15 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use rmcp::model::{CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ListToolsResult};
 use rmcp::model::{Implementation, PaginatedRequestParams, ServerCapabilities, ServerConfig};
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::{Map, Value, json};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::{mpsc, oneshot};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::model::ToolSpec;
 
@@ -21,16 +22,33 @@ pub struct ServedCall {
     pub answer: CallAnswer,
 }
 
-pub struct CallAnswer(oneshot::Sender<Result<String, String>>);
+pub struct CallAnswer {
+    caller: oneshot::Sender<Result<String, String>>,
+    has_hung_up: watch::Receiver<bool>,
+}
 
 impl CallAnswer {
     /// False if the caller has given up.
     pub fn give(self, result: Result<String, String>) -> bool {
-        self.0.send(result).is_ok()
+        self.caller.send(result).is_ok()
     }
 
+    /// Returns once the caller has cancelled the call, or has hung up.
     pub async fn abandoned(&mut self) {
-        self.0.closed().await;
+        tokio::select! {
+            () = self.caller.closed() => {}
+            _ = self.has_hung_up.wait_for(|has_hung_up| *has_hung_up) => {}
+        }
+    }
+}
+
+/// Is read after the client's last byte. rmcp lets calls run on for seconds then, and tells them nothing.
+struct HangUp(watch::Sender<bool>);
+
+impl AsyncRead for HangUp {
+    fn poll_read(self: Pin<&mut Self>, _: &mut Context, _: &mut ReadBuf) -> Poll<std::io::Result<()>> {
+        self.0.send_replace(true);
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -39,6 +57,7 @@ pub struct ToolServer {
     instructions: String,
     tools: Arc<[rmcp::model::Tool]>,
     calls: mpsc::Sender<ServedCall>,
+    has_hung_up: watch::Receiver<bool>,
 }
 
 impl ToolServer {
@@ -54,12 +73,16 @@ impl ToolServer {
         };
         let (calls, receiver) = mpsc::channel(MAX_WAITING_CALLS);
         let instructions = format!("{}\n\nThe tools: {names}.", instructions.trim_end());
-        (Self { instructions, tools: tools.iter().filter_map(listed).collect(), calls }, receiver)
+        let tools = tools.iter().filter_map(listed).collect();
+        (Self { instructions, tools, calls, has_hung_up: watch::channel(false).1 }, receiver)
     }
 
     /// Until the client hangs up. The boxes keep it to one copy of a large piece of generic code.
     pub async fn serve(self, input: Pin<Box<dyn AsyncRead + Send>>, output: Pin<Box<dyn AsyncWrite + Send>>) {
-        if let Ok(service) = ServiceExt::serve(self, (input, output)).await {
+        let (hang_up, has_hung_up) = watch::channel(false);
+        if let Ok(service) =
+            ServiceExt::serve(Self { has_hung_up, ..self }, (input.chain(HangUp(hang_up)), output)).await
+        {
             let _ = service.waiting().await;
         }
     }
@@ -95,9 +118,10 @@ impl ServerHandler for ToolServer {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let (answer, answered) = oneshot::channel();
+        let (caller, answered) = oneshot::channel();
+        let answer = CallAnswer { caller, has_hung_up: self.has_hung_up.clone() };
         let (tool, arguments) = (request.name.into_owned(), request.arguments.unwrap_or_default());
-        let _ = self.calls.send(ServedCall { tool, arguments, answer: CallAnswer(answer) }).await;
+        let _ = self.calls.send(ServedCall { tool, arguments, answer }).await;
         let result = context.ct.run_until_cancelled(answered).await.and_then(Result::ok);
         Ok(match result.unwrap_or_else(|| Err("the call was cut short".into())) {
             Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]),

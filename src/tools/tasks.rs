@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::client::{ClientCall, ClientTool};
 use super::completion::CompleteTask;
-use super::{Invocation, Reach, Tool};
+use super::{Invocation, Reach, Tool, mail};
 use crate::config::{Boss, Name};
 use crate::prompt;
 use crate::store::brief::Brief;
@@ -87,6 +87,10 @@ impl Tool for TaskCreate {
 
 impl ClientTool for TaskCreate {
     async fn run_for_client(self, call: &ClientCall<'_>) -> Result<String> {
+        ensure!(
+            self.assignee.as_deref() != Some("lead"),
+            "you are the lead, and take no tasks. Name a teammate"
+        );
         let task = Task { on_behalf_of: Boss::User, ..self.task(call.team, &PendingCalls::default())? };
         Ok(format!("Created task {}.", tasks::create(call.team, &Name::user(), task, Attempt::First)?.id))
     }
@@ -260,6 +264,11 @@ impl ClientTool for TaskUpdate {
             "only a teammate takes or completes a task, so that its checks run"
         );
         let task = tasks::change(call.team, &me, &call.id, id, |task| {
+            // To take the task away is the lead's right. Any other change would pass for the answer.
+            let keeps_it = self.status.is_none() && task.status == TaskStatus::InProgress;
+            if let Some(owner) = task.owner.as_ref().filter(|_| keeps_it) {
+                mail::check_answers_no_question(call.team, Some(owner))?;
+            }
             self.apply(call.team, &me, String::new, task)
         })?;
         Ok(format!("Updated task {id}; it is {}.", task.status))

@@ -32,6 +32,12 @@ impl OutsideAgent<'_> {
         self.end_flight(live, if is_told { Ending::Asked } else { Ending::Cancelled }).await;
     }
 
+    /// A cancel alone may leave its commands running.
+    pub(super) async fn end_agent(&self, live: &mut Presence) {
+        self.end_flight(live, Ending::Cancelled).await;
+        *live = Presence::default();
+    }
+
     /// Returns once it works on no prompt, if need be by ending it.
     pub(super) async fn end_flight(&self, live: &mut Presence, ending: Ending) {
         let (Some(connection), Some(mut flight)) = (&mut live.connection, live.flight.take()) else { return };
@@ -42,6 +48,8 @@ impl OutsideAgent<'_> {
             let incoming = tokio::select! {
                 biased;
                 () = self.member.stop_requested() => break,
+                // Not left to the timer, which is a tick late: a refusal before the cancel buys it another request.
+                () = std::future::ready(()), if Instant::now() >= deadline => None,
                 () = sleep_until(deadline) => None,
                 incoming = connection.next() => Some(incoming),
             };

@@ -49,7 +49,10 @@ impl OutsideAgent<'_> {
                 (format!("{model}: {error:#}"), Duration::from_millis(100 << self.failures.get()))
             }
         };
-        let reason = member.shell.keys.redact(&format!("{reason}; trying again"));
+        let reason = member.shell.keys.redact(&format!(
+            "{reason}; trying again in {}",
+            crate::text::span(wait.max(Duration::from_secs(1)))
+        ));
         member.warn(&reason);
         member.record(&Record::note([Effect::Wait(Waiting::Retry { reason })])).await?;
         let _ = timeout(wait, member.unless_interrupted(std::future::pending::<()>())).await;

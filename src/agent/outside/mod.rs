@@ -100,14 +100,14 @@ impl TurnRunner for OutsideAgent<'_> {
     /// One prompt at a time, so news cuts the present one short.
     async fn tell(&self, input: Prompt, effects: Vec<Effect>) -> Result<()> {
         let live = &mut *self.live.lock().await;
-        self.end_flight(live, Ending::Cancelled).await;
-        if effects
-            .iter()
-            .any(|effect| matches!(effect, Effect::Drop | Effect::Interrupt | Effect::StartAfresh))
-        {
-            // A cancel may leave its command running, which would write into the next task's files.
-            *live = Presence::default();
+        let is_interrupt = effects.iter().any(|effect| matches!(effect, Effect::Interrupt));
+        if is_interrupt || effects.iter().any(|effect| matches!(effect, Effect::Drop | Effect::StartAfresh)) {
+            // What it left running must not write into the next task's files.
+            self.end_agent(live).await;
+        } else {
+            self.end_flight(live, Ending::Cancelled).await;
         }
+        let input = if is_interrupt { self.after_interrupt(input) } else { input };
         if !input.is_empty() && self.member.state().conversation.head.is_none() {
             self.begin_conversation([]).await?;
         }
@@ -117,9 +117,7 @@ impl TurnRunner for OutsideAgent<'_> {
     async fn answer(&self) -> Result<()> {
         let (member, live) = (self.member, &mut *self.live.lock().await);
         if let Some(waiting) = self.exhausted_budget()? {
-            self.end_flight(live, Ending::Cancelled).await;
-            // A cancel may leave its commands running, and the wait may be long.
-            *live = Presence::default();
+            self.end_agent(live).await;
             return self.pause_for_budget(waiting).await;
         }
         let task = member.state().task_id().map(|task| task.path(&member.team));
@@ -162,8 +160,7 @@ impl TurnRunner for OutsideAgent<'_> {
         let handed_back = self.hand_back(live, awaiting, &tool, content, outcome).await;
         if effects.iter().any(|effect| matches!(effect, Effect::Drop)) {
             // What it left running for that task must not write into the next.
-            self.end_flight(live, Ending::Cancelled).await;
-            *live = Presence::default();
+            self.end_agent(live).await;
         }
         handed_back.and(ran)
     }
@@ -219,6 +216,7 @@ impl OutsideAgent<'_> {
         {
             *live = Presence::default();
         }
+        let is_new = live.connection.is_none();
         let connection = match &mut live.connection {
             Some(connection) => connection,
             none => tokio::select! {
@@ -234,7 +232,7 @@ impl OutsideAgent<'_> {
                     self.pass_by(connection, stale).await;
                 }
                 self.let_work().await?;
-                none.insert(Flight::new(connection.prompt(&self.next_prompt().await?)))
+                none.insert(Flight::new(connection.prompt(&self.next_prompt(is_new).await?)))
             }
         };
         flight.excuse_pause();

@@ -20,6 +20,9 @@ const POSSIBLE_REPEAT: &str =
     "What follows may be a repeat: it was sent to you just before you were interrupted. Do nothing twice.";
 const GO_ON: &str =
     "You were interrupted, and whatever you were running has ended. Check how far it got, and go on.";
+const GO_ON_AFTER_NEWS: &str = "You were interrupted, and whatever you were running has ended. Read what follows, then go on with whatever is still yours to do.";
+const STOPPED_BY_USER: &str =
+    "The user stopped you here. Go on with what came before only if later mail asks for it.";
 const RESULT_IN_DOUBT: &str = "What follows may be a repeat.";
 
 /// For an agent that no longer waits for it.
@@ -140,8 +143,16 @@ impl OutsideAgent<'_> {
         Ok((conversation.outside.prompted_at.is_some(), texts.join("\n\n")))
     }
 
-    /// From here on the journal says that it may have arrived.
-    pub(super) async fn next_prompt(&self) -> Result<String> {
+    /// What was sent and not answered goes out again with the next mail, and must not read as a wish that still holds.
+    pub(super) fn after_interrupt(&self, news: Prompt) -> Prompt {
+        match self.member.state().conversation.outside.prompted_at {
+            Some(_) => Prompt::join([Prompt::reminder(STOPPED_BY_USER), news], "\n"),
+            None => news,
+        }
+    }
+
+    /// From here on the journal says that it may have arrived. `is_new` is for an agent that has just started.
+    pub(super) async fn next_prompt(&self, is_new: bool) -> Result<String> {
         let member = self.member;
         let now = self.surroundings.digest(member).await?;
         if member.state().conversation.surroundings != Some(now) {
@@ -152,12 +163,18 @@ impl OutsideAgent<'_> {
         // Who it is comes first all the same.
         let (identity, rest) =
             unheard.split_at(unheard.find("</identity>").map_or(0, |at| at + "</identity>".len()));
-        let text = match was_sent {
+        let has_begun = member.state().conversation.turn.as_ref().is_some_and(|turn| turn.rounds > 0);
+        let was_cut_off = is_new
+            && (was_sent || has_begun)
+            && ![GO_ON, STOPPED_BY_USER].iter().any(|said| rest.contains(said));
+        let notes = [(was_cut_off, GO_ON_AFTER_NEWS), (was_sent, POSSIBLE_REPEAT)];
+        let notes = text::join(notes.iter().filter(|(applies, _)| *applies).map(|(_, note)| note), " ");
+        let text = match text::unless_blank(notes) {
             _ if unheard.is_empty() => Prompt::reminder(GO_ON).into_string(),
-            true => format!("{identity}\n{}\n{rest}", Prompt::reminder(POSSIBLE_REPEAT).as_str())
-                .trim()
-                .to_owned(),
-            false => unheard,
+            Some(notes) => {
+                format!("{identity}\n{}\n{rest}", Prompt::reminder(notes).as_str()).trim().to_owned()
+            }
+            None => unheard,
         };
         member.record(&Record::note([Effect::Prompt, Effect::Resume])).await?;
         // It acts on its own from here, so what led to that has to outlast a power cut.

@@ -107,6 +107,7 @@ fn it_has_the_names_of_the_leads_tools_and_looking_starts_nothing() {
     has(&client.call("report", json!({})), "nothing to report");
     has(&client.call("bash", json!({"command": "true"})), "there is no tool");
     has(&client.call("task_create", json!({})), "bad arguments");
+    has(&client.call("wait", json!({"timeout": "soon"})), "bad arguments");
     assert!(project.json("status")["lead"]["pid"].is_null());
 
     project.ok("run go");
@@ -161,8 +162,11 @@ fn it_answers_nothing_that_waits_for_a_person_and_grants_no_more_than_the_settin
 fn its_mail_does_not_pass_for_a_persons_answer() {
     let project = Project::new(alice([call("ask_user", json!({"question": "Drop the table?"}))]));
     let mut client = Client::of(&project);
-    client.call("spawn_teammate", json!({"name": "alice", "prompt": "go"}));
+    has(&client.call("task_create", json!({"subject": "one", "assignee": "lead"})), "you are the lead");
+    client.call("task_create", json!({"subject": "one"}));
+    has(&client.call("spawn_teammate", json!({"name": "alice"})), "now up with the permissions");
     until("it asks", || list(&project.json("approvals")).first().cloned());
+    has(&client.call("task_update", json!({"task_id": 1, "note": "yes"})), "waits for a person");
     has(&client.call("send_message", json!({"to": "alice", "content": "yes"})), "waits for a person");
     has(&client.call("broadcast", json!({"content": "yes"})), "waits for a person");
     assert_eq!(list(&project.json("approvals")).len(), 1);
@@ -199,4 +203,31 @@ fn it_answers_the_plan_that_it_asked_for_and_hears_of_a_failure() {
 
     project.ok("send lead 'take over'");
     project.await_requests("lead", 1);
+}
+
+#[test]
+fn a_client_that_hangs_up_in_a_wait_leaves_its_mail_unread() {
+    let project = Project::new(alice([bash(HOLD), complete(1)])).in_workspace("shared", "");
+    let mut client = Client::of(&project);
+    client.call("task_create", json!({"subject": "one"}));
+    client.call("spawn_teammate", json!({"name": "alice"}));
+    project.await_hold();
+    client.tell(json!({"id": 99, "method": "tools/call", "params": {"name": "wait", "arguments": {}}}));
+    drop(client.server.stdin.take());
+    project.end_hold();
+    assert_eq!(client.server.wait().unwrap().code(), Some(0));
+    has(&Client::of(&project).settle(), "result of 1");
+}
+
+#[test]
+fn the_limits_of_the_leads_role_bind_it() {
+    for (limit, refusal) in [
+        ("require_plan = true", "approve the lead's plan"),
+        ("disallowed_tools = ['spawn_teammate']", "do not allow"),
+    ] {
+        let project = Project::new(worker).settings(&format!("[roles.lead]\n{limit}"));
+        let mut client = Client::of(&project);
+        has(&client.call("spawn_teammate", json!({"name": "alice"})), refusal);
+        has(&client.call("list_teammates", json!({})), "no teammates");
+    }
 }

@@ -259,3 +259,44 @@ fn one_that_reports_no_cost_is_bounded_by_its_rounds() {
     has(&json!(project.mail("user")).to_string(), "max_rounds");
     assert!(project.server.from("alice").len() < 30);
 }
+
+#[test]
+fn mail_that_waits_after_a_kill_does_not_make_it_forget_its_work() {
+    let project = team("shared", "", in_turn([write("kept", ""), bash(HOLD), complete(1)]));
+    project.begin("one");
+    project.await_hold();
+    project.ok("down");
+    project.ok("send alice 'by the way'");
+    project.ok("run");
+    ["then go on with whatever is still yours", "by the way"]
+        .iter()
+        .for_each(|part| has(&project.prompts()[1], part));
+}
+
+#[test]
+fn a_prompt_that_the_user_stopped_is_marked_so_when_it_is_sent_again() {
+    let project = team("shared", "", in_turn([bash(HOLD)]));
+    project.ok("spawn alice --prompt 'drop the table'");
+    project.await_hold();
+    project.ok("interrupt alice");
+    project.await_no_agent();
+    project.ok("send alice 'say hello'");
+    project.settle();
+    let prompt = project.prompts().pop().unwrap();
+    let at = |part| prompt.find(part).expect(&prompt);
+    assert!(
+        at("drop the table") < at("The user stopped you here")
+            && at("The user stopped you here") < at("say hello")
+    );
+    lacks(&prompt, "then go on");
+}
+
+#[test]
+fn an_answer_that_a_limit_cuts_off_is_not_taken_for_the_answer() {
+    for reason in ["max_tokens", "max_turn_requests", "cancelled"] {
+        let cut = say("half an ans").then(misbehave(json!({"result": {"stopReason": reason}})));
+        let project = team("shared", "", in_turn([cut, say("the whole answer")]));
+        project.results();
+        assert_eq!(project.mail("user").last().unwrap()["content"], "the whole answer");
+    }
+}
