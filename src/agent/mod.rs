@@ -3,6 +3,7 @@
 //! The loop keeps nothing that matters in memory. It asks `next_step` what the files say is to be
 //! done, does it, and records it. So going on after a crash is just going on.
 
+mod arriving;
 mod calls;
 mod closing;
 mod facts;

@@ -14,6 +14,7 @@ mod diff;
 mod doctor;
 mod down;
 mod gc;
+mod help;
 mod history;
 mod import;
 mod inbox;
@@ -53,7 +54,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::error::{ContextKind, ContextValue};
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::{Invalid, Name, Permissions, TEAM_LEAD, TeamName, Usd};
@@ -69,7 +70,7 @@ use crate::{os, text};
 
 /// Run a team of coding agents as ordinary Unix processes.
 ///
-/// With no command, starts the lead in the background unless it runs, and opens its console.
+/// With no command, opens the lead's console, and starts the lead unless it runs.
 #[derive(Parser)]
 #[command(
     name = "team-lead",
@@ -169,7 +170,7 @@ enum Verb {
         after_help = "Example:\n  team-lead task add \"write the parser\" --check \"cargo test\""
     )]
     Task(task::TaskVerb),
-    /// Wait until the team settles, and print the results that came for you
+    /// Wait until the team settles, and print the results for you
     #[command(after_help = "Example:\n  team-lead wait --timeout 30m")]
     Wait(wait::Wait),
     /// Show tokens and money, by member and by task
@@ -211,13 +212,13 @@ enum Verb {
         #[arg(value_name = "N")]
         id: TaskId,
     },
-    /// Show the team's changes that you have not merged or committed, or one task's
+    /// Show the team's unmerged or uncommitted changes, or one task's
     #[command(after_help = "Examples:\n  team-lead diff --stat\n  team-lead diff 3")]
     Diff(diff::Diff),
     /// Merge the team's branch into yours
     #[command(after_help = "Examples:\n  team-lead merge --squash\n  team-lead merge --branch verbose-flag")]
     Merge(merge::Merge),
-    /// Push the team's work on a branch, and open a pull request with gh
+    /// Push the team's work, and open a pull request with gh
     #[command(after_help = "Example:\n  team-lead pr --draft")]
     Pr(pr::PullRequest),
     /// List the snapshots of the shared workspace
@@ -229,7 +230,7 @@ enum Verb {
     /// Write a short team.toml
     #[command(after_help = "Example:\n  team-lead init")]
     Init,
-    /// Accept the project's settings that run commands or widen permissions
+    /// Accept project settings that run commands or widen permissions
     #[command(after_help = "Example:\n  team-lead trust")]
     Trust,
     /// Check the set-up, and say how to mend what is wrong
@@ -241,13 +242,13 @@ enum Verb {
     /// Archive the finished tasks and read mail of a stopped team
     #[command(after_help = "Example:\n  team-lead down && team-lead gc")]
     Gc,
-    /// Archive the members, their conversations and the board, for a fresh start
+    /// Archive the members, their conversations and the board
     #[command(after_help = "Example:\n  team-lead down && team-lead reset")]
     Reset,
-    /// Serve the team over MCP on stdio, so that your own agent can lead it
+    /// Serve the team over MCP on stdio, for your own agent to lead
     #[command(after_help = "Example:\n  claude mcp add team -- team-lead mcp")]
     Mcp,
-    /// Serve one command for a team on another machine, which starts this by itself
+    /// Serve one command for a team elsewhere, which starts this itself
     #[command(after_help = "Example:\n  ssh build1 team-lead runner")]
     Runner,
     /// Print a completion script for your shell
@@ -270,7 +271,7 @@ enum Code {
 pub fn team_lead() -> ExitCode {
     main("team-lead", async || {
         let Arguments { dir, team, lead, verb } =
-            Arguments::try_parse().unwrap_or_else(|error| suggest_run(error).exit());
+            Arguments::try_parse().unwrap_or_else(|error| suggest_run(with_groups(error)).exit());
         // It has no project, and may have no home.
         if let Some(Verb::Runner) = verb {
             return runner::run().await;
@@ -288,6 +289,16 @@ pub fn team_lead() -> ExitCode {
 
 pub fn teammate() -> ExitCode {
     main("teammate", async || teammate::Teammate::parse().run().await)
+}
+
+/// Only now, so that no other start pays for the list.
+fn with_groups(error: clap::Error) -> clap::Error {
+    match error.kind() {
+        ErrorKind::DisplayHelp => {
+            help::grouped(Arguments::command()).try_get_matches().err().unwrap_or(error)
+        }
+        _ => error,
+    }
 }
 
 /// Other agents take a goal with no verb, so people try that here too.

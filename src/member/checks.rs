@@ -65,6 +65,7 @@ impl Member {
             let (end, output) = if self.settings.runners.is_empty() {
                 let mut output = self.capture(action);
                 self.snapshot_before(Activity::Command, script).await;
+                self.show_output(&mut output, &format!("checking with `{script}`"));
                 let end = shell
                     .run(&ShellCommand { script, dir, confinement, timeout }, |bytes| output.push(bytes))
                     .await?;

@@ -27,8 +27,6 @@ mod switching;
 use std::cell::{Cell, Ref, RefCell};
 use std::collections::HashMap;
 use std::fmt;
-use std::fs::File;
-use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -48,6 +46,7 @@ use crate::os::signal::StopSignal;
 use crate::os::{fs, signal};
 use crate::store::ids::ActionId;
 use crate::store::journal::{ExitCause, Journal, MemberExit, MemberState, Record};
+use crate::store::live::{LivePart, LiveWriter};
 use crate::store::member_lock::MemberLock;
 use crate::store::roster::{Roster, RosterEntry, Want};
 use crate::store::steering::Switch;
@@ -246,10 +245,16 @@ impl Member {
         }
     }
 
-    /// For a reply as it arrives. Readers know that it still does for as long as the journal has this length.
-    pub fn open_stream(&self) -> Option<File> {
-        let mut file = File::create(self.team.stream(self.name())).ok()?;
-        writeln!(file, "{}", self.journal.borrow().offset()).ok().map(|()| file)
+    /// For whoever is attached.
+    pub fn show_live(&self, part: LivePart, title: &str) -> LiveWriter {
+        let journal_len = self.journal.borrow().offset();
+        LiveWriter::begin(&self.team, self.name(), part, journal_len, &self.shell.keys.redact(title))
+    }
+
+    /// Has whoever is attached see `output` as it comes, for as long as that lives.
+    pub fn show_output(&self, output: &mut Capture, title: &str) {
+        let mut live = self.show_live(LivePart::Step, title);
+        output.mirror(move |bytes| live.push(bytes));
     }
 
     /// About a tenth of the window.

@@ -161,6 +161,10 @@ pub trait Listener {
     fn accepted(&mut self);
     /// The model has begun to think, of which we see a summary at most.
     fn thinking(&mut self);
+    /// More of what it thinks, or of the summary of that.
+    fn thought(&mut self, _text: &str) {}
+    /// It is writing a call of a tool.
+    fn calling(&mut self) {}
     /// Something that the user asked for had to be left out.
     fn warn(&mut self, message: &str);
     fn text(&mut self, text: &str);

@@ -29,6 +29,7 @@ pub const OBEY_ROSTER: Signal = Signal::USR1;
 
 static STOPPING: AtomicBool = AtomicBool::new(false);
 static TERMINATED: AtomicBool = AtomicBool::new(false);
+static HAS_LENT_TERMINAL: AtomicBool = AtomicBool::new(false);
 static DEADLINE_SECONDS: AtomicU32 = AtomicU32::new(1);
 static EXIT_CODE: AtomicI32 = AtomicI32::new(0);
 /// Becomes readable on a stop and is never read, so any number of threads can wait on it.
@@ -54,14 +55,24 @@ pub fn catch_stop(deadline: Duration, exit_code: i32) -> io::Result<()> {
         request_stop();
     };
     let terminate = move || if TERMINATED.swap(true, SeqCst) { exit() } else { stop() };
+    let interrupt = move || {
+        if !HAS_LENT_TERMINAL.load(SeqCst) {
+            terminate();
+        }
+    };
     // SAFETY: the handlers use only atomics, alarm, write and _exit, which are async-signal-safe.
     unsafe {
         low_level::register(SIGALRM, exit)?;
         low_level::register(SIGTERM, terminate)?;
-        low_level::register(SIGINT, terminate)?;
+        low_level::register(SIGINT, interrupt)?;
         low_level::register(SIGUSR1, stop)?;
     }
     Ok(())
+}
+
+/// While a child has our terminal, Ctrl-C is meant for that child alone.
+pub fn ignore_interrupts(has_lent_terminal: bool) {
+    HAS_LENT_TERMINAL.store(has_lent_terminal, SeqCst);
 }
 
 /// Lets a member work on when its terminal closes.

@@ -60,7 +60,7 @@ impl Alert {
     }
 }
 
-fn path(team: &Team) -> PathBuf {
+pub fn path(team: &Team) -> PathBuf {
     team.dir().join("alerts.json")
 }
 

@@ -19,6 +19,7 @@ pub mod landing_queue;
 pub mod landings;
 pub mod ledger;
 pub mod lines;
+pub mod live;
 pub mod log;
 pub mod member_lock;
 mod named_teams;

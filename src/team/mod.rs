@@ -11,6 +11,7 @@ pub mod exit;
 pub mod folders;
 pub mod goals;
 pub mod handout;
+pub mod needs;
 pub mod next_step;
 pub mod omissions;
 pub mod origin;

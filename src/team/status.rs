@@ -13,6 +13,7 @@ use crate::os::process::Process;
 use crate::os::watch::Watch;
 use crate::store::journal::{ExitCause, Halt, Waiting};
 use crate::store::roster::{Roster, RosterEntry, RosterStatus, Want};
+use crate::store::steering::Steering;
 use crate::store::{Team, member_lock};
 use crate::text;
 
@@ -112,8 +113,16 @@ impl MemberView {
             && state.process.exit.is_none()
     }
 
+    /// Whether it has idled out, so that work or mail starts it again.
+    pub fn is_resting(&self) -> bool {
+        !self.name().is_lead() && !self.is_alive() && self.start_when() == StartWhen::ThereIsWork
+    }
+
     /// Why mail to this name will lie unread for now, if it will.
     pub fn why_queued(team: &Team, roster: &Roster, name: &Name) -> Option<String> {
+        if !name.is_user() && Steering::read(team).is_ok_and(|steering| steering.is_paused) {
+            return Some("who reads it when the paused team is resumed".into());
+        }
         if name.is_user() || member_lock::holder(team, name).is_some() {
             return None;
         }

@@ -17,6 +17,8 @@ use crate::store::journal::Effect;
 use crate::store::writes::{self, Write};
 use crate::text::{self, Digest};
 
+const MAX_PREVIEW_BYTES: usize = 200 << 10;
+
 /// Create or replace a file. In a shared folder, read it first.
 #[derive(Deserialize, JsonSchema)]
 pub struct WriteFile {
@@ -30,7 +32,7 @@ impl Tool for WriteFile {
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
         let new = self.content.as_bytes();
-        call.rewrite(&self.path, new, Extent::Whole, |old, unseen| {
+        call.rewrite(&self.path, &self.content, Extent::Whole, |old, unseen| {
             let file = TextFile::decode(old.unwrap_or_default())?;
             ensure!(
                 file.is_utf8() || is_binary(&file.text),
@@ -74,8 +76,8 @@ impl Tool for EditFile {
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
         let mut note = String::new();
-        let preview = diff(self.old_text.as_bytes(), self.new_text.as_bytes());
-        call.rewrite(&self.path, preview.as_bytes(), Extent::Part, |old, unseen| {
+        let wanted = format!("Replace:\n{}\nWith:\n{}", self.old_text, self.new_text);
+        call.rewrite(&self.path, &wanted, Extent::Part, |old, unseen| {
             let old = old.context("there is no such file; create it with write_file")?;
             let file = TextFile::decode(old)?;
             refuse_binary(&file.text)?;
@@ -170,10 +172,10 @@ fn closest(file: &str, wanted: &str) -> String {
     format!(" The closest text starts on line {}:\n{}", first + 1, text::clip(&lines, 3000))
 }
 
-fn diff(old: &[u8], new: &[u8]) -> String {
+fn diff(old: &[u8], new: &[u8], context_lines: usize) -> String {
     let (old, new) = (String::from_utf8_lossy(old), String::from_utf8_lossy(new));
     let diff = similar::TextDiff::configure().timeout(Duration::from_millis(20)).diff_lines(&*old, &*new);
-    diff.unified_diff().context_radius(0).missing_newline_hint(false).to_string()
+    diff.unified_diff().context_radius(context_lines).missing_newline_hint(false).to_string()
 }
 
 /// Why the member does not know what a file holds now.
@@ -200,23 +202,35 @@ impl std::fmt::Display for Unseen {
 
 impl Invocation<'_> {
     /// Replaces a file with what `change` makes of it, with no other file tool in between.
+    /// A user who is asked sees the change as a patch or, where there is none to show, what is `wanted`.
     async fn rewrite(
         &self,
         given: &str,
-        preview: &[u8],
+        wanted: &str,
         extent: Extent,
-        change: impl FnOnce(Option<&[u8]>, Option<Unseen>) -> Result<Vec<u8>>,
+        mut change: impl FnMut(Option<&[u8]>, Option<Unseen>) -> Result<Vec<u8>>,
     ) -> Result<()> {
         let member = self.member;
         let path = self.locate(given).await?;
-        member.permit_write(&self.id, &path, || String::from_utf8_lossy(preview).into_owned()).await?;
+        let read = || {
+            let held = fs::if_present(member.bounds().hidden().hold(&path))?;
+            held.map_or(Ok(None), |held| fs::read_bytes(&held.path, MAX_FILE_BYTES))
+        };
+        let preview = || {
+            let patch = read().and_then(|old| {
+                let new = TextFile::decode(&change(old.as_deref(), None)?)?.text;
+                Ok(diff(&TextFile::decode(&old.unwrap_or_default())?.text, &new, 3))
+            });
+            let fits = |patch: &String| (1..MAX_PREVIEW_BYTES).contains(&patch.len());
+            patch.ok().filter(fits).unwrap_or_else(|| format!("(not compared with the file)\n{wanted}"))
+        };
+        member.permit_write(&self.id, &path, preview).await?;
         member.snapshot_before_write(&path).await;
         ensure!(fs::resolve(&path)? == path, "{given} became a link while you waited; try again");
         let (hidden, workspace) = (member.bounds().hidden(), member.bounds().workspace);
         let is_in_own_checkout = workspace != member.team.root() && path.starts_with(&workspace);
         let written = writes::locked(&member.team, |log| {
-            let held = fs::if_present(hidden.hold(&path))?;
-            let old = held.map(|held| fs::read_bytes(&held.path, MAX_FILE_BYTES)).transpose()?.flatten();
+            let old = read()?;
             let (hash, seen) = (old.as_ref().map(Digest::of), self.seen.borrow().get(&path).copied());
             let is_known = hash.is_none() || hash == seen;
             let unseen = (!is_known).then(|| {
@@ -234,7 +248,7 @@ impl Invocation<'_> {
             let folder = hidden.hold(parent)?;
             ensure!(folder.real == parent, "its folder became a link; try again");
             fs::rewrite(&folder.path.join(name), &new)?;
-            let diff = member.shell.keys.redact(&diff(old.as_deref().unwrap_or_default(), &new));
+            let diff = member.shell.keys.redact(&diff(old.as_deref().unwrap_or_default(), &new, 0));
             let hash = Digest::of(&new);
             log.add(&Write {
                 path: path.clone(),

@@ -38,6 +38,7 @@ impl Tool for Bash {
         let command = ShellCommand { script: &self.command, dir, confinement, timeout };
         member.snapshot_before(Activity::Command, &self.command).await;
         let hints = member.hints(confinement)?;
+        member.show_output(&mut call.output.borrow_mut(), "");
         let exit = member.shell.run(&command, |bytes| call.output.borrow_mut().push(bytes)).await?;
         call.conclude(
             exit,

@@ -35,6 +35,8 @@ pub struct Row {
     pub unread: usize,
     pub restarts: u32,
     pub model: String,
+    #[serde(skip)]
+    pub is_resting: bool,
 }
 
 impl Row {
@@ -51,7 +53,16 @@ impl Row {
             unread: 0,
             restarts: member.state().process.restarts,
             model: member.state().process.model.clone(),
+            is_resting: status == MemberStatus::Shutdown && member.is_resting(),
         }
+    }
+
+    /// The status and its reason for people, to whom `shutdown` says that something is over.
+    pub fn in_words(&self) -> (Span<'static>, &str) {
+        if self.is_resting {
+            return (span("resting", DIM), "work or mail wakes it");
+        }
+        (style::status(self.status), &self.reason)
     }
 
     /// Says more of a member that is landing, or on a runner.
@@ -85,15 +96,16 @@ pub fn or_dash(value: Option<impl ToString>) -> Span<'static> {
 
 pub fn roster(rows: &[Row], columns: Option<usize>) -> Vec<Line<'static>> {
     let cells = |row: &Row| {
+        let (status, reason) = row.in_words();
         vec![
             style::member(row.name.as_str()),
             or_dash(Some(&row.role).filter(|role| !role.is_empty())),
-            style::status(row.status),
+            status,
             or_dash(row.pid),
             or_dash(row.task),
             or_dash(Some(row.unread).filter(|unread| *unread > 0)),
             or_dash(Some(row.restarts).filter(|restarts| *restarts > 0)),
-            span(&row.reason, DIM),
+            span(reason, DIM),
         ]
     };
     let titles = header(&["NAME", "ROLE", "STATUS", "PID", "TASK", "MAIL", "RESTARTS", "DETAIL"]);
@@ -106,6 +118,28 @@ pub fn landing_queue(queue: &LandingQueue) -> Option<String> {
         format!("{} {}", entry.task.map_or(entry.member.to_string(), |task| task.to_string()), entry.stage)
     });
     crate::text::unless_blank(crate::text::join(entries, ", "))
+}
+
+/// What is under way or wrong comes first, then what is to come, then the latest that is done.
+pub fn board_order(board: &BoardView) -> Vec<TaskId> {
+    let with = |wanted: &[task::TaskStatus]| -> Vec<TaskId> {
+        board.summaries().filter(|(_, task)| wanted.contains(&task.status)).map(|(id, _)| id).collect()
+    };
+    use task::TaskStatus::*;
+    let done = with(&[Completed, Cancelled]).into_iter().rev();
+    with(&[InProgress, Failed]).into_iter().chain(with(&[Pending])).chain(done).collect()
+}
+
+/// "1 needs you", "2 need you".
+pub fn need_you(count: usize) -> String {
+    format!("{count} need{} you", if count == 1 { "s" } else { "" })
+}
+
+/// "2 of 5 done".
+pub fn progress(board: &BoardView) -> String {
+    let count = |status| board.summaries().filter(|(_, task)| task.status == status).count();
+    let all = board.summaries().count() - count(task::TaskStatus::Cancelled);
+    format!("{} of {all} done", count(task::TaskStatus::Completed))
 }
 
 pub fn board(tasks: &[Task], view: &BoardView, columns: Option<usize>) -> Vec<Line<'static>> {

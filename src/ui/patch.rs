@@ -1,5 +1,6 @@
 //! A patch as lines for people.
 
+use ratatui::style::Style;
 use ratatui::text::Line;
 
 use crate::ui::style::{BAD, BOLD, DIM, GOOD, PLAIN, span};
@@ -29,13 +30,39 @@ pub fn classify(patch: &str) -> impl Iterator<Item = (PatchLine, &str)> {
     })
 }
 
+impl PatchLine {
+    fn style(self) -> Style {
+        match self {
+            Self::File => BOLD,
+            Self::Hunk => DIM,
+            Self::Added => GOOD,
+            Self::Removed => BAD,
+            Self::Other => PLAIN,
+        }
+    }
+}
+
 pub fn lines(patch: &str) -> Vec<Line<'static>> {
-    let style = |kind| match kind {
-        PatchLine::File => BOLD,
-        PatchLine::Hunk => DIM,
-        PatchLine::Added => GOOD,
-        PatchLine::Removed => BAD,
-        PatchLine::Other => PLAIN,
-    };
-    classify(patch).map(|(kind, line)| span(line, style(kind)).into()).collect()
+    classify(patch).map(|(kind, line)| span(line, kind.style()).into()).collect()
+}
+
+/// The hunks of one file, with each line's number: the old for one that is removed, and else the new.
+pub fn numbered(hunks: &str) -> Vec<Line<'static>> {
+    let (mut old, mut new, mut lines) = (0u64, 0u64, Vec::new());
+    for (kind, line) in classify(hunks) {
+        if kind == PatchLine::Hunk {
+            let start =
+                |sign| line.split([' ', ',']).find_map(|word| word.strip_prefix(sign)?.parse::<u32>().ok());
+            (old, new) = (start('-').unwrap_or(0).into(), start('+').unwrap_or(0).into());
+            lines.extend((!lines.is_empty()).then(|| span("    ⋮", DIM).into()));
+            continue;
+        }
+        let number = if kind == PatchLine::Removed { old } else { new };
+        old += u64::from(kind != PatchLine::Added);
+        new += u64::from(kind != PatchLine::Removed);
+        let (sign, text) = line.split_at_checked(1).unwrap_or_default();
+        let text = span(format!("{sign} {text}"), kind.style());
+        lines.push(Line::from(vec![span(format!("{number:>5} "), DIM), text]));
+    }
+    lines
 }

@@ -5,9 +5,8 @@ use ratatui::text::{Line, Span};
 use serde_json::Value;
 use similar::ChangeTag;
 
-use super::markdown::Markdown;
-use super::style;
 use super::style::{BAD, BOLD, DIM, GOOD, Look, NOTICE, PLAIN, span};
+use super::{markdown, style};
 use crate::config::{Name, TEAM_LEAD};
 use crate::store::approvals::ApprovalKind;
 use crate::store::events::{Event, EventKind};
@@ -119,7 +118,9 @@ fn conversation(what: &EventKind, look: Look, room: usize) -> Vec<Line<'static>>
             vec![span(format!("interrupted by {}", one_line(from, 64)), NOTICE).into()]
         }
         EventKind::Mail { from, kind, content } => mail(from, kind, content),
-        EventKind::Text { text } => reply(text.trim(), &mut Markdown::default(), look),
+        EventKind::Text { text } => {
+            markdown::lines(text.trim(), Look { columns: look.columns.map(|_| room), ..look })
+        }
         EventKind::ToolCall { tool, arguments } => tool_call(tool, arguments, room),
         EventKind::ToolResult { content, is_error: true, .. } => {
             let lines: Vec<&str> = content.lines().filter(|line| !line.trim().is_empty()).collect();
@@ -134,11 +135,19 @@ fn conversation(what: &EventKind, look: Look, room: usize) -> Vec<Line<'static>>
     }
 }
 
-/// Without colour the marks are all the styling there is, so they stay.
-pub fn reply(text: &str, markdown: &mut Markdown, look: Look) -> Vec<Line<'static>> {
-    text.lines()
-        .map(|line| if look.has_colour { markdown.line(line) } else { Line::raw(line.to_owned()) })
-        .collect()
+/// A line as a terminal would have left it, where a progress bar has written it again and again.
+pub fn as_left(line: &str) -> &str {
+    line.rsplit('\r').find(|part| !part.trim().is_empty()).unwrap_or_default()
+}
+
+/// The last lines of what a command has printed, and how many come before.
+pub fn tail(output: &str, most: usize, room: usize) -> (Vec<Line<'static>>, usize) {
+    let lines = output.lines().map(as_left).filter(|line| !line.is_empty());
+    let skipped = lines.clone().count().saturating_sub(most);
+    let row = |line: &str| {
+        style::cut(&span(format!("  │ {}", &line[..line.floor_char_boundary(room * 8)]), DIM).into(), room)
+    };
+    (lines.skip(skipped).map(row).collect(), skipped)
 }
 
 /// For mail that is about to be marked as read.

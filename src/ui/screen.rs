@@ -1,52 +1,52 @@
 //! A few live rows at the bottom of an ordinary scrolling terminal. Output goes above them, so it
-//! never touches the line being typed, and scrollback works as ever.
+//! never touches what is being typed, and scrollback works as ever.
 
-use std::io;
-use std::io::Write;
+use std::io::{self, Write};
 
 use ratatui::text::Line;
 
-use crate::ui::style;
-use crate::ui::style::Look;
+use crate::ui::style::{self, Look};
+
+/// A terminal that knows these shows what is between them at once. Others ignore them.
+const BEGIN_FRAME: &str = "\x1b[?2026h";
+const END_FRAME: &str = "\x1b[?2026l";
 
 pub struct Screen {
     pub look: Look,
+    pub height: usize,
     is_live: bool,
     /// Finished lines that are not written yet.
     pending: String,
-    /// The width of each live row above the cursor's, as last drawn.
-    drawn_widths: Vec<usize>,
-    /// The column where the cursor was left.
-    drawn_cursor: usize,
+    drawn: Live,
 }
 
-/// What is redrawn in place.
-#[derive(Default)]
+/// What is redrawn in place. Each line is one row, and is cut to fit.
+#[derive(Default, PartialEq)]
 pub struct Live {
-    pub above: Vec<Line<'static>>,
-    pub input: Line<'static>,
-    pub cursor: usize,
-    /// Below the input, so that a resize which folds it cannot move the cursor's row.
-    pub status: Line<'static>,
+    pub rows: Vec<Line<'static>>,
+    /// Its row and its column.
+    pub cursor: (usize, usize),
 }
 
 impl Screen {
     pub fn new(is_live: bool) -> Self {
-        Self {
-            look: Look::of(io::stdout()),
-            is_live,
-            pending: String::new(),
-            drawn_widths: Vec::new(),
-            drawn_cursor: 0,
-        }
+        let (look, height) = measure();
+        Self { look, height, is_live, pending: String::new(), drawn: Live::default() }
     }
 
     pub fn resize(&mut self) {
-        self.look = Look::of(io::stdout());
+        (self.look, self.height) = measure();
+        self.pending += "\x1b[m";
     }
 
     pub fn clear(&mut self) {
-        self.pending += "\x1b[H\x1b[2J";
+        if self.is_live {
+            self.pending += "\x1b[H\x1b[2J";
+        }
+    }
+
+    pub fn ring(&mut self) {
+        self.pending += "\x07";
     }
 
     pub fn print(&mut self, lines: impl IntoIterator<Item = Line<'static>>) {
@@ -62,35 +62,49 @@ impl Screen {
     }
 
     /// Writes the finished lines and redraws the live rows, in one write so that nothing flickers.
-    pub fn draw(&mut self, live: &Live) -> io::Result<()> {
+    pub fn draw(&mut self, live: Live) -> io::Result<()> {
         let mut out = std::mem::take(&mut self.pending);
         if self.is_live {
-            let columns = self.look.width();
+            let live = self.fit(live);
+            if out.is_empty() && live == self.drawn {
+                return Ok(());
+            }
+            let (columns, (row, column)) = (self.look.width(), self.drawn.cursor);
             // A terminal that has become narrower has folded what we drew.
-            let rows_above: usize =
-                self.drawn_widths.iter().map(|width| width.div_ceil(columns).max(1)).sum();
-            let up = rows_above + self.drawn_cursor / columns;
-            let one_row = |line: &Line| {
-                style::wrap(line, columns - 1).first().map(|row| self.look.paint(row)).unwrap_or_default()
-            };
-            let up = if up > 0 { format!("\x1b[{up}A") } else { String::new() };
-            let rows = format!(
-                "{out}{}{}\n{}",
-                self.look.paint_all(&live.above),
-                one_row(&live.input),
-                one_row(&live.status)
-            );
-            out = format!("\r{up}\x1b[J{}\x1b[A\x1b[{}G", rows.replace('\n', "\r\n"), live.cursor + 1);
-            self.drawn_widths = live.above.iter().map(Line::width).collect();
-            self.drawn_cursor = live.cursor;
+            let folded = |line: &Line| line.width().div_ceil(columns).max(1);
+            let to_top = up(self.drawn.rows.iter().take(row).map(folded).sum::<usize>() + column / columns);
+            let rows = Vec::from_iter(live.rows.iter().map(|row| self.look.paint(row)));
+            let (text, (row, column)) = ((out + &rows.join("\n")).replace('\n', "\r\n"), live.cursor);
+            let to_cursor = format!("{}\x1b[{}G", up(rows.len().saturating_sub(row + 1)), column + 1);
+            // Not one erasure from the first row down: in the corner, tmux takes that for a clear, and keeps a copy.
+            let erase = "\x1b[K\x1b[2G\x1b[J\r";
+            out = format!("{BEGIN_FRAME}\r{to_top}{erase}{text}{to_cursor}{END_FRAME}");
+            self.drawn = live;
         }
         let mut stdout = io::stdout().lock();
         stdout.write_all(out.as_bytes()).and_then(|()| stdout.flush())
     }
+
+    /// A row that has scrolled off the top could not be erased.
+    fn fit(&self, Live { rows, cursor: (row, column) }: Live) -> Live {
+        let first = rows.len().saturating_sub(self.height).min(row);
+        let rows =
+            rows.iter().skip(first).take(self.height).map(|row| style::cut(row, self.look.width() - 1));
+        Live { rows: rows.collect(), cursor: (row - first, column) }
+    }
+}
+
+fn measure() -> (Look, usize) {
+    let rows = rustix::termios::tcgetwinsize(io::stdout()).map_or(0, |size| size.ws_row.into());
+    (Look::of(io::stdout()), if rows == 0 { 24 } else { rows })
+}
+
+fn up(rows: usize) -> String {
+    if rows == 0 { String::new() } else { format!("\x1b[{rows}A") }
 }
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        let _ = self.draw(&Live::default());
+        let _ = self.draw(Live::default());
     }
 }

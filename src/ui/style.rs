@@ -19,6 +19,8 @@ use crate::text::Digest;
 pub const PLAIN: Style = Style::new();
 pub const DIM: Style = Style::new().dim();
 pub const BOLD: Style = Style::new().bold();
+pub const CODE: Style = Style::new().cyan();
+pub const THOUGHT: Style = Style::new().dim().italic();
 pub const GOOD: Style = Style::new().green();
 pub const NOTICE: Style = Style::new().yellow();
 pub const BAD: Style = Style::new().red();
@@ -118,6 +120,37 @@ pub fn wrap(line: &Line, columns: usize) -> Vec<Line<'static>> {
     }
     let join = |run: &[(char, Style)]| span(run.iter().map(|(c, _)| c).collect::<String>(), run[0].1);
     rows.iter().chain([&row]).map(|row| row.chunk_by(|a, b| a.1 == b.1).map(join).collect()).collect()
+}
+
+/// As much of a line as fits, without the space at its end.
+pub fn cut(line: &Line, columns: usize) -> Line<'static> {
+    let (mut spans, mut room) = (Vec::new(), columns);
+    for part in &line.spans {
+        let whole = text::printable(&part.content).replace('\t', "    ").replace('\n', " ");
+        let fits = |c: &char| room.checked_sub(c.width().unwrap_or(0)).map(|left| room = left).is_some();
+        let kept: String = whole.chars().take_while(fits).collect();
+        spans.push(span(&kept, line.style.patch(part.style)));
+        if kept.len() < whole.len() {
+            break;
+        }
+    }
+    while spans.pop_if(|last| last.content.trim().is_empty()).is_some() {}
+    spans.into()
+}
+
+/// A line across, with a title in it.
+pub fn rule(title: Line, columns: usize) -> Line<'static> {
+    let mut line = cut(&title, columns.saturating_sub(4));
+    line.spans.insert(0, span("─ ", DIM));
+    line.push_span(span(format!(" {}", "─".repeat(columns.saturating_sub(line.width() + 1))), DIM));
+    line
+}
+
+/// The last `count` rows that the lines take.
+pub fn last_rows(lines: &[Line], columns: usize, count: usize) -> Vec<Line<'static>> {
+    let recent = &lines[lines.len().saturating_sub(count)..];
+    let mut rows: Vec<_> = recent.iter().flat_map(|line| wrap(line, columns)).collect();
+    rows.split_off(rows.len().saturating_sub(count))
 }
 
 /// Aligns rows. The widest columns give way until the table fits, and an empty column takes no room.

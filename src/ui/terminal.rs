@@ -1,24 +1,23 @@
 //! The terminal's modes, which are put back however we leave, and its keys.
 
-use std::io;
-use std::io::IsTerminal;
+use std::io::{self, IsTerminal};
+use std::process::{Command, ExitStatus};
 use std::sync::Once;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
-use anyhow::Context;
-use anyhow::Result;
-use ratatui::crossterm::cursor;
-use ratatui::crossterm::event;
-use ratatui::crossterm::event::DisableBracketedPaste;
-use ratatui::crossterm::event::EnableBracketedPaste;
-use ratatui::crossterm::event::Event;
-use ratatui::crossterm::event::KeyEventKind;
-use ratatui::crossterm::execute;
-use ratatui::crossterm::terminal;
+use anyhow::{Context, Result};
+use ratatui::backend::CrosstermBackend;
+use ratatui::crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste, Event};
+use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
+use ratatui::crossterm::{cursor, execute, terminal};
 use tokio::sync::mpsc;
 
 use crate::config::variable;
+use crate::os::signal;
+
+pub type FullScreen = ratatui::Terminal<CrosstermBackend<io::Stdout>>;
 
 static IS_FULL_SCREEN: AtomicBool = AtomicBool::new(false);
 
@@ -26,8 +25,15 @@ pub fn is_interactive() -> bool {
     io::stdin().is_terminal() && io::stdout().is_terminal() && variable("TERM").as_deref() != Some("dumb")
 }
 
-/// Raw mode, for as long as this lives.
+pub fn is_control(event: &Event, letter: char) -> bool {
+    *event == Event::Key(KeyEvent::new(KeyCode::Char(letter), KeyModifiers::CONTROL))
+}
+
+/// Raw mode, for as long as this lives. A key is read only when one is wanted, so that between two
+/// the terminal can be lent.
 pub struct Terminal {
+    wants: std::sync::mpsc::Sender<()>,
+    is_reading: bool,
     events: mpsc::Receiver<Event>,
 }
 
@@ -41,31 +47,56 @@ impl Terminal {
                 report(panic);
             }));
         });
-        terminal::enable_raw_mode().context("cannot set up the terminal")?;
-        let (sender, events) = mpsc::channel(256);
-        let terminal = Self { events };
-        execute!(io::stdout(), EnableBracketedPaste)?;
+        let ((wants, wanted), (sender, events)) = (std::sync::mpsc::channel(), mpsc::channel(1));
+        let terminal = Self { wants, is_reading: false, events };
+        make_raw()?;
         std::thread::spawn(move || {
-            while let Ok(event) = event::read() {
-                if matches!(event, Event::Key(key) if key.kind == KeyEventKind::Release) {
-                    continue;
-                }
-                if sender.blocking_send(event).is_err() {
-                    break;
-                }
-            }
+            let is_release =
+                |event: &Event| matches!(event, Event::Key(key) if key.kind == KeyEventKind::Release);
+            let events = std::iter::from_fn(|| event::read().ok()).filter(|event| !is_release(event));
+            let _ = wanted.iter().zip(events).try_for_each(|((), event)| sender.blocking_send(event));
         });
         Ok(terminal)
     }
 
     /// `None` once the terminal is gone.
     pub async fn next(&mut self) -> Option<Event> {
-        self.events.recv().await
+        if !std::mem::replace(&mut self.is_reading, true) {
+            self.wants.send(()).ok()?;
+        }
+        let event = self.events.recv().await;
+        self.is_reading = false;
+        event
     }
 
-    pub fn set_full_screen(&self, is_on: bool) -> io::Result<()> {
-        set_full_screen(is_on)
+    /// Whether more has been typed than was read.
+    pub fn is_behind(&self) -> bool {
+        !self.is_reading && event::poll(Duration::ZERO).unwrap_or(false)
     }
+
+    /// Runs a program that needs the terminal for itself. Only straight after [`next`](Self::next) has given a key.
+    pub async fn lend(&mut self, mut command: Command) -> Result<ExitStatus> {
+        signal::ignore_interrupts(true);
+        restore();
+        let status = tokio::task::spawn_blocking(move || command.status()).await;
+        make_raw()?;
+        signal::ignore_interrupts(false);
+        Ok(status??)
+    }
+
+    pub fn enter_full_screen(&self) -> io::Result<FullScreen> {
+        set_full_screen(true)?;
+        ratatui::Terminal::new(CrosstermBackend::new(io::stdout()))
+    }
+
+    pub fn leave_full_screen(&self) -> io::Result<()> {
+        set_full_screen(false)
+    }
+}
+
+fn make_raw() -> Result<()> {
+    terminal::enable_raw_mode().context("cannot set up the terminal")?;
+    Ok(execute!(io::stdout(), EnableBracketedPaste)?)
 }
 
 fn set_full_screen(is_on: bool) -> io::Result<()> {

@@ -16,12 +16,22 @@ use crate::ui::style::Look;
 /// The names of the verbs that finish by themselves.
 pub struct Verbs(pub Vec<String>);
 
-/// Runs `team-lead ARGUMENTS`, and gives all that it printed.
-pub(super) fn start(team: &Team, arguments: Vec<String>, look: Look) -> JoinHandle<String> {
+pub(super) fn command(team: &Team, arguments: Vec<String>) -> Command {
     let mut command = Command::new("/proc/self/exe");
-    command.arg0("team-lead").envs(launch_environment()).stdin(Stdio::null());
+    command.arg0("team-lead").envs(launch_environment());
     team.select_in(&mut command);
     command.args(arguments);
+    command
+}
+
+pub(super) fn words(words: &[&str]) -> Vec<String> {
+    words.iter().map(|word| (*word).to_owned()).collect()
+}
+
+/// Runs `team-lead ARGUMENTS`, and gives all that it printed.
+pub(super) fn start(team: &Team, arguments: Vec<String>, look: Look) -> JoinHandle<String> {
+    let mut command = command(team, arguments);
+    command.stdin(Stdio::null());
     if let Some(columns) = look.columns {
         command.env("CLICOLOR_FORCE", "1").env("COLUMNS", columns.to_string());
     }

@@ -25,7 +25,10 @@ pub struct Capture {
     total: usize,
     path: Option<PathBuf>,
     file: Option<File>,
+    mirror: Option<Mirror>,
 }
+
+type Mirror = Box<dyn FnMut(&[u8]) + Send>;
 
 impl Capture {
     /// What is longer than `max_bytes` is also kept at `path`.
@@ -40,7 +43,13 @@ impl Capture {
             total: 0,
             path,
             file: None,
+            mirror: None,
         }
+    }
+
+    /// It gets all that comes from now on, without the secrets.
+    pub fn mirror(&mut self, mirror: impl FnMut(&[u8]) + Send + 'static) {
+        self.mirror = Some(Box::new(mirror));
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
@@ -61,6 +70,9 @@ impl Capture {
     }
 
     fn keep(&mut self, bytes: &[u8]) {
+        if let Some(mirror) = &mut self.mirror {
+            mirror(bytes);
+        }
         if self.total <= self.max_bytes && self.total + bytes.len() > self.max_bytes {
             self.file = self.path.as_deref().and_then(create);
             self.save(&[self.head.as_slice(), &self.tail].concat());
@@ -89,6 +101,12 @@ impl Capture {
             _ => format!("\n[… {left_out} bytes left out …]\n"),
         };
         String::from_utf8_lossy(&[&self.head, gap.as_bytes(), &self.tail, &self.unsure].concat()).into_owned()
+    }
+
+    /// The file with the whole output, if `text` lacks a part.
+    pub fn file_named_in(text: &str) -> Option<&Path> {
+        let gaps = text.lines().filter_map(|line| line.strip_prefix("[… ")?.strip_suffix(" …]"));
+        gaps.filter_map(|gap| Some(Path::new(gap.split_once(" in ")?.1))).next()
     }
 
     /// All of it, once nothing more will come.

@@ -1,11 +1,10 @@
 //! Hearing one request, and booking what the provider may bill for it, however it ends.
 
-use std::fs::File;
-use std::io::Write;
 use std::time::{Duration, Instant};
 
 use super::calling::{Caller, Streaming};
 use super::spending::Allowance;
+use crate::agent::arriving::ArrivingReply;
 use crate::member::Member;
 use crate::model::{Failure, FailureKind, Listener, Reply, Usage};
 use crate::store::ledger::{Cost, LedgerRecord};
@@ -39,8 +38,7 @@ pub(super) struct Meter<'a> {
     is_accepted: bool,
     has_thought: bool,
     has_answered: bool,
-    live: Streaming,
-    stream: Option<File>,
+    shown: Option<ArrivingReply>,
 }
 
 impl<'a> Meter<'a> {
@@ -64,8 +62,7 @@ impl<'a> Meter<'a> {
             is_accepted: false,
             has_thought: false,
             has_answered: false,
-            live,
-            stream: None,
+            shown: (live == Streaming::Shown).then(ArrivingReply::default),
         }
     }
 
@@ -154,18 +151,23 @@ impl Listener for Meter<'_> {
 
     fn thinking(&mut self) {
         self.has_thought = true;
+        self.thought("");
     }
 
     fn warn(&mut self, message: &str) {
         self.member.warn(message);
     }
 
+    fn thought(&mut self, text: &str) {
+        self.shown.iter_mut().for_each(|shown| shown.think(self.member, text));
+    }
+
     fn text(&mut self, text: &str) {
-        let member = self.member;
-        if !text.is_empty() && std::mem::replace(&mut self.live, Streaming::Hidden) == Streaming::Shown {
-            self.stream = member.open_stream();
-        }
-        self.stream.take_if(|file| file.write_all(text.as_bytes()).is_err());
+        self.shown.iter_mut().for_each(|shown| shown.say(self.member, text));
+    }
+
+    fn calling(&mut self) {
+        self.shown.iter_mut().for_each(|shown| shown.begin_call(self.member));
     }
 
     fn output(&mut self, bytes: usize) {

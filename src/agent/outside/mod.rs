@@ -12,7 +12,6 @@ mod flight;
 mod session;
 
 use std::cell::{Cell, RefCell};
-use std::io::Write;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
@@ -21,6 +20,7 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::arriving::ArrivingReply;
 use super::calls::{CallMemory, CallRunner};
 use super::runner::TurnRunner;
 use crate::config::{AgentProgram, ModelId, Permissions};
@@ -236,7 +236,7 @@ impl OutsideAgent<'_> {
             }
         };
         flight.excuse_pause();
-        let mut stream = None;
+        let mut shown = ArrivingReply::default();
         loop {
             let (deadline, why) =
                 flight.deadline(member.settings.stream_timeout.0, self.agent.prompt_timeout());
@@ -249,7 +249,7 @@ impl OutsideAgent<'_> {
             flight.last_heard = Instant::now();
             match incoming {
                 Incoming::Update(update) => {
-                    if self.take_update(flight, &update, &mut stream).await? {
+                    if self.take_update(flight, &update, &mut shown).await? {
                         return Ok(());
                     }
                 }
@@ -284,17 +284,17 @@ impl OutsideAgent<'_> {
         &self,
         flight: &mut Flight,
         update: &Value,
-        stream: &mut Option<std::fs::File>,
+        shown: &mut ArrivingReply,
     ) -> Result<bool> {
         match update["sessionUpdate"].as_str().unwrap_or_default() {
             "agent_message_chunk" => {
                 let text = update["content"]["text"].as_str().unwrap_or_default();
                 flight.hear(text);
-                let is_new = stream.is_none();
-                *stream = stream.take().or_else(|| self.member.open_stream());
-                stream.take_if(|file| {
-                    file.write_all(if is_new { &flight.text } else { text }.as_bytes()).is_err()
-                });
+                shown.say(self.member, if shown.has_text() { text } else { &flight.text });
+                Ok(false)
+            }
+            "agent_thought_chunk" => {
+                shown.think(self.member, update["content"]["text"].as_str().unwrap_or_default());
                 Ok(false)
             }
             "tool_call" | "tool_call_update" => {

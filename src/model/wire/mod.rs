@@ -138,6 +138,12 @@ impl Reading<'_> {
         if event["item"]["type"] == "reasoning" || event["content_block"]["type"] == "thinking" {
             self.listener.thinking();
         }
+        if let Some(thought) = thought_in(event) {
+            self.listener.thought(thought);
+        }
+        if begins_call(event) {
+            self.listener.calling();
+        }
         self.listener.output(bytes);
         self.output_bytes += bytes as u64;
         if self.request.max_bytes.is_some_and(|limit| self.output_bytes > limit) {
@@ -183,6 +189,25 @@ impl Reading<'_> {
 
 fn malformed(message: String) -> Failure {
     Failure::new(FailureKind::Malformed, message)
+}
+
+fn thought_in(event: &Value) -> Option<&str> {
+    let chat = &event["choices"][0]["delta"];
+    match string(&event["type"]) {
+        "response.reasoning_summary_text.delta" | "response.reasoning_text.delta" => event["delta"].as_str(),
+        "response.reasoning_summary_part.done" => Some("\n"),
+        _ => [&event["delta"]["thinking"], &chat["reasoning_content"], &chat["reasoning"]]
+            .into_iter()
+            .chain([&chat["content"][0]["thinking"][0]["text"]])
+            .map(string)
+            .find(|thought| !thought.is_empty()),
+    }
+}
+
+fn begins_call(event: &Value) -> bool {
+    event["content_block"]["type"] == "tool_use"
+        || event["item"]["type"] == "function_call"
+        || event["choices"][0]["delta"]["tool_calls"][0].is_object()
 }
 
 /// What the model generated, without labels, signatures, and reasoning that a gateway says twice.

@@ -2,91 +2,78 @@
 
 use ratatui::text::Line;
 
-use super::{Console, ConsoleEnd};
+use super::{Console, ConsoleEnd, attachments};
 use crate::config::project::Places;
 use crate::config::project::commands::Expansion;
 use crate::config::{Boss, Name, TEAM_LEAD, project};
 use crate::os::watch::Changes;
-use crate::store::approvals::ApprovalKind;
+use crate::store::approvals::{Approval, ApprovalKind};
 use crate::store::ids::RequestId;
-use crate::store::inbox;
-use crate::store::inbox::Attempt;
-use crate::store::inbox::message::{Message, MessageKind};
-use crate::team::view::MemberView;
-use crate::team::{asking, omissions};
+use crate::team::asking;
 use crate::text;
+use crate::ui::editor::Entered;
 use crate::ui::follow::Follower;
-use crate::ui::style::{BAD, BOLD, DIM, NOTICE, PLAIN, span};
-use crate::ui::{style, verbs};
+use crate::ui::style::{NOTICE, span};
+use crate::ui::terminal::Terminal;
+use crate::ui::verbs;
+use crate::workspace::Bounds;
 
-const OWN_COMMANDS: [(&str, &str); 7] = [
-    ("plan", "Have the lead's plan wait for your approval: /plan GOAL, /plan for the next one, or /plan off"),
-    ("team", "Show who is on the team and what each is doing"),
-    ("tasks", "Show the board"),
-    ("attach", "Follow another member"),
-    ("detach", "Leave, and let the team work on"),
-    ("quit", "Leave; in the lead's console, stop the team"),
-    ("help", "Show this"),
-];
+/// Those that are no verbs, or need the terminal.
+const OWN_COMMANDS: [&str; 10] =
+    ["plan", "team", "tasks", "attach", "clear", "top", "review", "detach", "quit", "help"];
+/// People have had their own commands of these names for longer than we have. `/plan` is a gate, and stays ours.
+const YIELDING: [&str; 8] =
+    ["/pr", "/review", "/top", "/clear", "/pause", "/resume", "/model", "/permissions"];
 
 impl Console<'_> {
-    fn commands(&self) -> impl Iterator<Item = &str> {
-        OWN_COMMANDS.into_iter().map(|(name, _)| name).chain(self.options.verbs.0.iter().map(String::as_str))
+    pub(super) fn commands(&self) -> impl Iterator<Item = &str> {
+        OWN_COMMANDS.into_iter().chain(self.options.verbs.0.iter().map(String::as_str))
     }
 
-    fn places(&self) -> Places {
+    pub(super) fn places(&self) -> Places {
         Places::of_this_process(self.view.team.root())
     }
 
     /// Says whether the line was one of the user's own commands.
-    fn send_own_command(&mut self, word: &str, line: &str) -> bool {
-        /// People have had their own commands of these names for longer than we have. `/plan` is a gate, and stays ours.
-        const YIELDING: [&str; 2] = ["/pr", "/review"];
+    fn send_own_command(&mut self, word: &str, line: &str, typed: &str) -> bool {
         let is_ours = !YIELDING.contains(&word)
             && self.commands().chain(["exit"]).any(|name| word.strip_prefix('/') == Some(name));
         match project::commands::expand(&self.places(), line).transpose() {
             None => return false,
             Some(_) if is_ours => {
-                let note = format!("{word} is a command of the console's. Yours is /project:{}.", &word[1..]);
-                self.screen.print([span(note, DIM).into()]);
+                self.note(format!("{word} is a command of the console's. Yours is /project:{}.", &word[1..]));
                 return false;
             }
             Some(Err(error)) => self.complain(error),
             Some(Ok(Expansion { goal, remarks })) => {
-                self.screen.print(remarks.into_iter().map(|remark| span(remark, DIM).into()));
-                self.follower.echoed.push(goal.trim().to_owned());
-                self.send(&self.follower.name.clone(), MessageKind::Message, &goal);
+                remarks.into_iter().for_each(|remark| self.note(remark));
+                if !self.is_live() {
+                    self.follower.echoed.push(goal.trim().to_owned());
+                }
+                self.send(&self.follower.name.clone(), &goal, typed);
             }
         }
         true
     }
 
-    pub(super) fn complete(&mut self) {
-        let mut commands = project::commands::names(&self.places());
-        commands.extend(self.commands().map(str::to_owned));
-        let commands = Vec::from_iter(commands);
-        let requests = self.view.approvals.state().open_for(Boss::User).map(|request| request.id.to_string());
-        let words: Vec<String> =
-            self.view.roster.names().map(|name| name.to_string()).chain(requests).collect();
-        let choices = self.editor.complete(&commands, &words);
-        if !choices.is_empty() {
-            self.screen.print([span(choices.join("  "), DIM).into()]);
-        }
-    }
-
-    pub(super) async fn obey(&mut self, line: &str) -> Option<ConsoleEnd> {
-        let line = line.trim();
+    /// `!` and `@path` count only in what was typed at a terminal. In a pipe or a folded paste they are text.
+    pub(super) async fn obey(
+        &mut self,
+        entered: &Entered,
+        terminal: Option<&mut Terminal>,
+    ) -> Option<ConsoleEnd> {
+        let (line, typed) = (entered.whole.trim(), entered.typed.as_str());
         if std::mem::take(&mut self.asks_to_stop) {
             return matches!(line.to_lowercase().as_str(), "y" | "yes").then_some(ConsoleEnd::StopTeam);
         }
         let (word, rest) =
             line.split_once(char::is_whitespace).map_or((line, ""), |(word, rest)| (word, rest.trim()));
-        if !self.options.read_only && self.send_own_command(word, line) {
+        if !self.options.read_only && self.send_own_command(word, line, typed) {
             return None;
         }
         // A line that starts with a path is a message, not a command.
         let command = word.strip_prefix('/').filter(|command| !command.contains(['/', '.']));
-        match (command, word.strip_prefix('@')) {
+        match (command, word.strip_prefix('@').filter(|_| !self.starts_with_file(typed))) {
             _ if line.is_empty() => {}
             _ if matches!(line, "q" | "exit" | "/quit" | "/exit") => return self.leave(),
             (Some("detach"), _) => return Some(ConsoleEnd::Detach),
@@ -97,34 +84,61 @@ impl Console<'_> {
             {
                 self.complain("this attachment is read-only");
             }
-            (Some("plan"), _) => self.plan(rest),
-            (Some(verb @ ("top" | "review")), _) => {
-                self.complain(format!("run `{TEAM_LEAD} {verb}` in another terminal"))
+            _ if typed.starts_with('!') => {
+                self.start_command(line[1..].trim()).unwrap_or_else(|error| self.complain(error))
             }
+            (Some("plan"), _) => self.plan(rest, typed),
+            (Some("clear"), _) => {
+                self.screen.clear();
+                self.run_verb(verbs::words(&["restart", self.follower.name.as_str(), "--fresh"])).await;
+            }
+            (Some(verb @ ("top" | "review")), _) => self.run_on_terminal(verb, rest, terminal).await,
             (Some("logs"), _) if rest.split(' ').any(is_follow_flag) => {
                 self.complain("to follow a member, use /attach NAME");
             }
+            (Some(verb @ ("undo" | "redo")), _) if rest.is_empty() => {
+                self.complain(format_args!("say which task: /{verb} N. /tasks lists them"));
+            }
             (Some(command), _) => self.start_verb(command, rest).await,
             (_, Some(name)) if rest.is_empty() => self.complain(format_args!("type a message after @{name}")),
-            (_, None) if let Some(id) = self.question_of_followed() => {
-                self.start_verb("answer", &format!("{id} -- {}", shlex::try_quote(line).unwrap_or_default()))
-                    .await
-            }
-            _ if matches!(line, "y" | "n")
-                && self.view.approvals.state().open_for(Boss::User).next().is_some() =>
-            {
-                self.complain("to answer a request, use /approve or /deny");
-            }
             (_, Some(name)) => match name.trim_end_matches([':', ',']).parse() {
-                Ok(name) => self.send(&name, MessageKind::Message, rest),
+                Ok(name) => self.send(&name, rest, typed),
+                Err(_) if self.is_live() => self.complain(format_args!("there is no member or file {name}")),
                 Err(problem) => self.complain(problem),
             },
-            _ => self.send(&self.follower.name.clone(), MessageKind::Message, line),
+            _ => self.answer_or_send(line, typed).await,
         }
         None
     }
 
-    /// What is typed to a member that waits for an answer is that answer.
+    /// A member's name wins over a file's, which `@./name` still reaches.
+    fn starts_with_file(&self, typed: &str) -> bool {
+        let root = self.view.team.root();
+        let first = attachments::mentions(root, typed).into_iter().next().filter(|_| typed.starts_with('@'));
+        first.is_some_and(|path| {
+            self.member_called(path).is_none() && Bounds::expand(root, path.as_ref()).exists()
+        })
+    }
+
+    async fn answer_or_send(&mut self, line: &str, typed: &str) {
+        if self.answer(line).await {
+            return;
+        }
+        let has_requests = self.view.approvals.state().open_for(Boss::User).next().is_some();
+        match self.question_of_followed() {
+            Some(id) if !self.is_live() => self.run_verb(verbs::words(&["answer", &id.0, "--", line])).await,
+            _ if matches!(line, "y" | "n") && has_requests && !self.is_live() => {
+                self.complain("to answer a request, use /approve or /deny");
+            }
+            _ if matches!(line, "y" | "n") && has_requests => {
+                self.requests.bring_back();
+                self.complain("that answered nothing, as no request was shown");
+            }
+            _ => self.send(&self.follower.name.clone(), line, typed),
+        }
+    }
+
+    /// What a script writes to a member that waits for an answer is that answer.
     fn question_of_followed(&self) -> Option<RequestId> {
         let mut open = self.view.approvals.state().open_for(Boss::User);
         let question = open
@@ -156,50 +170,14 @@ impl Console<'_> {
         None
     }
 
-    fn complain(&mut self, problem: impl std::fmt::Display) {
-        self.screen.print(format!("{problem:#}").lines().map(|line| span(line, BAD).into()));
-    }
-
-    pub(super) fn send(&mut self, to: &Name, kind: MessageKind, content: &str) {
-        let _ = self.view.refresh_roster();
-        let (team, roster) = (&self.view.team, &self.view.roster);
-        let sent = roster.check_member(to).and_then(|()| {
-            omissions::note_folder(team, to)?;
-            inbox::send(team, to, &Message::new(kind, &Name::user(), content), Attempt::First)
-        });
-        match sent.map(|()| MemberView::why_queued(team, roster, to)) {
-            Ok(Some(_))
-                if self.view.lead.process.is_none()
-                    && self.verb.is_none()
-                    && let Some(start) = self.options.home.clone() =>
-            {
-                self.verb = Some(verbs::start(team, start, self.screen.look));
-            }
-            Ok(Some(reason)) => {
-                self.screen.print([span(format!("Queued for {to}, {reason}."), NOTICE).into()])
-            }
-            Ok(None) if *to != self.follower.name => {
-                self.screen.print([span(format!("Sent to {to}."), DIM).into()])
-            }
-            Ok(None) => {}
-            Err(error) => self.complain(error),
-        }
-    }
-
-    fn plan(&mut self, goal: &str) {
+    fn plan(&mut self, goal: &str, typed: &str) {
         if let Err(error) = asking::require_plan_of_lead(&self.view.team, goal != "off") {
             return self.complain(error);
         }
         match goal {
-            "off" => {
-                self.screen.print([span("The lead needs no plan, unless the settings say so.", DIM).into()])
-            }
-            "" => self.screen.print([span(
-                "The lead changes and starts nothing until you approve a plan.",
-                DIM,
-            )
-            .into()]),
-            _ => self.send(&Name::lead(), MessageKind::Message, goal),
+            "off" => self.note("The lead needs no plan, unless the settings say so."),
+            "" => self.note("The lead changes and starts nothing until you approve a plan."),
+            _ => self.send(&Name::lead(), goal, typed),
         }
     }
 
@@ -208,7 +186,7 @@ impl Console<'_> {
             self.view
                 .roster
                 .check_member(&name)
-                .and_then(|()| Follower::new(&self.view.team, name, self.screen.look))
+                .and_then(|()| Follower::new(&self.view, name, self.audience, self.screen.look))
         };
         match name.trim_start_matches('@').parse().map_err(anyhow::Error::msg).and_then(follow) {
             Ok((follower, history)) => {
@@ -221,22 +199,15 @@ impl Console<'_> {
         }
     }
 
-    fn help(&mut self) {
-        let keys = [
-            ("@name text", "Mail that member"),
-            ("Ctrl-C", "Interrupt the turn"),
-            ("Alt-Enter", "Start a new line"),
-            ("Tab", "Complete a command or a name"),
-        ];
-        let commands = OWN_COMMANDS.into_iter().map(|(name, about)| (format!("/{name}"), about));
-        let rows = commands
-            .chain(keys.map(|(key, about)| (key.to_owned(), about)))
-            .map(|(name, about)| vec![span(name, BOLD), span(about, PLAIN)]);
-        let lines = style::table(&rows.collect::<Vec<_>>(), self.screen.look.columns);
-        let verbs = format!("As on the command line, each with --help: /{}", self.options.verbs.0.join(" /"));
-        let own = text::unless_blank(text::join(project::commands::names(&self.places()), " /"));
-        let own = own.map(|names| Line::raw(format!("Your own commands and skills: /{names}")));
-        self.screen.print(lines.into_iter().chain([Line::raw(verbs)]).chain(own));
+    async fn run_on_terminal(&mut self, verb: &str, rest: &str, terminal: Option<&mut Terminal>) {
+        let Some(terminal) = terminal else {
+            return self.complain(format_args!("run `{TEAM_LEAD} {verb}` in a terminal"));
+        };
+        let arguments = [verb].into_iter().chain(rest.split_whitespace()).map(str::to_owned).collect();
+        if let Err(error) = self.lend(terminal, verbs::command(&self.view.team, arguments)).await {
+            self.complain(error);
+        }
+        self.whereabouts.forget_look();
     }
 
     async fn start_verb(&mut self, command: &str, rest: &str) {
@@ -259,20 +230,38 @@ impl Console<'_> {
         };
         arguments.extend(words.unwrap_or_else(|| rest.split_whitespace().map(str::to_owned).collect()));
         let requests: Vec<_> = self.view.approvals.state().open_for(Boss::User).collect();
-        match (command, rest, &requests[..]) {
+        let meant = match requests[..] {
+            [only] => Some(only),
+            _ => self.requests.shown(),
+        };
+        // An id that is out of date is no reason, and must not refuse another request.
+        let first = rest.split_whitespace().next().unwrap_or_default();
+        let has_id = |request: &Approval| {
+            first == request.id.0
+                || (first.len() == request.id.0.len() && first.chars().all(|c| c.is_ascii_hexdigit()))
+        };
+        match (command, rest, meant) {
             ("compact" | "interrupt", "", _) => arguments.push(self.follower.name.to_string()),
             ("stop" | "kill" | "restart", "", _) if !self.follower.name.is_lead() => {
                 arguments.push(self.follower.name.to_string())
             }
-            ("approve" | "deny", "", [only]) | ("approve", "--always", [only]) => {
-                arguments.push(only.id.to_string())
-            }
-            ("answer", _, [only]) if !rest.is_empty() && !rest.starts_with(&only.id.0) => {
-                arguments = vec!["answer".into(), only.id.to_string(), "--".into(), rest.into()]
+            ("approve" | "deny", "", Some(meant)) | ("approve", "--always", Some(meant)) => {
+                arguments.push(meant.id.to_string())
             }
             ("approve" | "deny" | "answer", "", _) => arguments = vec!["approvals".into()],
+            ("answer", _, Some(meant)) if !rest.starts_with(&meant.id.0) && requests.len() == 1 => {
+                arguments = verbs::words(&[command, &meant.id.0, "--", rest]);
+            }
+            ("answer" | "deny", _, Some(meant)) if !has_id(meant) && rest != "--help" => {
+                arguments = verbs::words(&[command, &meant.id.0, "--", rest]);
+            }
             _ => {}
         }
+        self.run_verb(arguments).await;
+    }
+
+    /// One at a time, in the order in which they were typed.
+    pub(super) async fn run_verb(&mut self, arguments: Vec<String>) {
         if let Some(earlier) = self.verb.take() {
             self.screen.print_painted(&earlier.await.unwrap_or_default());
         }

@@ -33,6 +33,11 @@ impl Input<'_> {
         Self::Lines(lines)
     }
 
+    /// Drawing after each key would make a burst of them slow.
+    pub fn is_behind(&self) -> bool {
+        matches!(self, Self::Keys(terminal) if terminal.is_behind())
+    }
+
     pub async fn next(&mut self) -> Option<Typed> {
         match self {
             Self::Keys(terminal) => terminal.next().await.map(Typed::Key),

@@ -1,42 +1,53 @@
 //! The console: follows one member, and sends it what is typed. It owns nothing, so any number
 //! can be open, and closing one changes nothing.
 
+mod attachments;
 mod commands;
+mod completion;
+mod footer;
+mod help;
 mod input;
+mod keys;
+mod paging;
+mod requests;
+mod sending;
+mod shell_command;
+mod whereabouts;
 
 use std::time::Duration;
 
 use anyhow::Result;
-use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 use ratatui::text::Line;
 use tokio::task::JoinHandle;
 
-use crate::config::{Boss, Name, TEAM_LEAD};
+use crate::config::{Name, TEAM_LEAD};
 use crate::os::maybe;
 use crate::os::signal::StopSignal;
 use crate::os::watch::Changes;
-use crate::store::inbox::message::{Message, MessageKind};
+use crate::store::inbox::message::Message;
 use crate::store::{Team, inbox};
 use crate::team::settle::Settlement;
 use crate::team::view::{MemberView, TeamView};
 use crate::text;
-use crate::ui::console::input::{Input, Typed};
-use crate::ui::editor::Editor;
-use crate::ui::follow::Follower;
+use crate::ui::editor::{Editor, Entered};
+use crate::ui::follow::{Audience, Follower};
 use crate::ui::listing::Row;
-use crate::ui::screen::{Live, Screen};
-use crate::ui::style::{BOLD, DIM, NOTICE, PLAIN, span};
+use crate::ui::screen::Screen;
+use crate::ui::style::{BAD, DIM, PLAIN, span};
 use crate::ui::terminal::Terminal;
 use crate::ui::{Verbs, render, report, style, terminal};
+use footer::BoardStrip;
+use input::{Input, Typed};
+use requests::Requests;
+use shell_command::UsersCommand;
+use whereabouts::Whereabouts;
 
-const SPINNER: [char; 4] = ['◐', '◓', '◑', '◒'];
 const TICK: Duration = Duration::from_millis(250);
-const MAX_PARTIAL_ROWS: usize = 6;
 
 pub struct ConsoleOptions<'a> {
     pub name: Name,
-    /// Set in the lead's own console, where leaving stops the team: the command that starts a lead again.
-    pub home: Option<Vec<String>>,
+    /// Set in the lead's own console, where leaving stops the team. It gives the command that starts a lead again.
+    pub home: Option<&'a dyn Fn() -> Vec<String>>,
     pub read_only: bool,
     pub verbs: &'a Verbs,
 }
@@ -53,11 +64,19 @@ pub enum ConsoleEnd {
 
 struct Console<'a> {
     options: ConsoleOptions<'a>,
+    audience: Audience,
+    stop: StopSignal,
     view: TeamView,
     follower: Follower,
     screen: Screen,
     editor: Editor,
+    /// What the last Tab could not choose among.
+    choices: Vec<String>,
+    requests: Requests,
+    board: BoardStrip,
+    whereabouts: Whereabouts,
     verb: Option<JoinHandle<String>>,
+    command: Option<UsersCommand>,
     asks_to_stop: bool,
     has_lead: bool,
     ticks: usize,
@@ -92,15 +111,26 @@ impl<'a> Console<'a> {
     fn new(team: &Team, options: ConsoleOptions<'a>, is_live: bool) -> Result<Self> {
         let (view, screen) = (TeamView::watch(team)?, Screen::new(is_live));
         view.also_watch(team.ledger());
-        let (follower, history) = Follower::new(team, options.name.clone(), screen.look)?;
-        let editor = Editor::with_history(team.member_dir(&Name::user()).join("history.jsonl"));
+        let audience = match (is_live, options.read_only) {
+            (false, _) => Audience::Script,
+            (true, true) => Audience::Onlooker,
+            (true, false) => Audience::Console,
+        };
+        let (follower, history) = Follower::new(&view, options.name.clone(), audience, screen.look)?;
         let mut console = Self {
             options,
+            audience,
+            stop: StopSignal::listen()?,
             view,
             follower,
             screen,
-            editor,
+            editor: Editor::with_history(team.member_dir(&Name::user()).join("history.jsonl")),
+            choices: Vec::new(),
+            requests: Requests::default(),
+            board: BoardStrip::default(),
+            whereabouts: Whereabouts::default(),
             verb: None,
+            command: None,
             asks_to_stop: false,
             has_lead: false,
             ticks: 0,
@@ -114,28 +144,31 @@ impl<'a> Console<'a> {
 
     fn introduce(&mut self, history: Vec<Line<'static>>) {
         let Some(row) = self.row() else { return };
+        let status = if self.is_live() { row.in_words().0.to_string() } else { row.status.to_string() };
         let facts = [
             Some(format!("({})", text::one_line(&row.role, 40))).filter(|_| !row.name.is_lead()),
             row.pid.map(|pid| format!("pid {pid}")),
             Some(row.model).filter(|model| !model.is_empty()),
-            Some(row.status.to_string()),
+            Some(status),
             row.task.map(|task| format!("task {task}")),
         ];
         let facts = span(format!(" {}", text::join(facts.into_iter().flatten(), " · ")), PLAIN);
         let help = match (self.options.read_only, self.is_leads()) {
             (true, _) => "Read-only. Ctrl-D detaches.",
             (_, true) => "Type a goal, or @name and a message. /help lists commands; q stops the team.",
-            (_, false) => "What you type goes to it. Ctrl-C interrupts it; Ctrl-D detaches.",
+            (_, false) => "What you type goes to it. Esc interrupts it; Ctrl-D detaches.",
         };
-        self.screen.print(
-            [Line::from(vec![style::member(row.name.as_str()), facts]), span(help, DIM).into()]
-                .into_iter()
-                .chain(history),
-        );
+        self.screen
+            .print([Line::from(vec![style::member(row.name.as_str()), facts]), span(help, DIM).into()]);
+        self.screen.print(history);
     }
 
     fn row(&self) -> Option<Row> {
         self.view.member(&self.follower.name).map(|member| Row::new(&self.view, member))
+    }
+
+    fn is_live(&self) -> bool {
+        self.audience != Audience::Script
     }
 
     fn is_leads(&self) -> bool {
@@ -146,8 +179,22 @@ impl<'a> Console<'a> {
         self.view.members().filter(|member| member.is_active()).map(MemberView::name).collect()
     }
 
+    fn is_moving(&self) -> bool {
+        self.verb.is_some() || self.command.is_some() || self.view.members().any(MemberView::is_active)
+    }
+
+    fn note(&mut self, note: impl Into<String>) {
+        self.screen.print([span(note, DIM).into()]);
+    }
+
+    fn complain(&mut self, problem: impl std::fmt::Display) {
+        self.screen.print(format!("{problem:#}").lines().map(|line| span(line, BAD).into()));
+    }
+
     async fn serve(mut self, mut input: Input<'_>) -> Result<ConsoleEnd> {
-        let (stop, mut changes, mut has_ended) = (StopSignal::listen()?, Changes::Everything, false);
+        let (mut changes, mut has_ended) = (Changes::Everything, false);
+        let mut tick = tokio::time::interval(TICK);
+        tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
         loop {
             self.view.refresh(&changes)?;
             self.watch_lead();
@@ -157,28 +204,34 @@ impl<'a> Console<'a> {
             } else {
                 None
             };
-            self.show(if outcome.is_some() { &Changes::Everything } else { &changes })?;
+            self.take_in(if outcome.is_some() { &Changes::Everything } else { &changes })?;
+            if !input.is_behind() {
+                self.draw()?;
+            }
             if let Some(outcome) = outcome {
                 return Ok(ConsoleEnd::Settled { outcome, stops_team: self.asks_to_stop });
             }
             changes = Changes::default();
-            let is_live = matches!(input, Input::Keys(_));
-            let is_moving = self.verb.is_some() || self.view.members().any(MemberView::is_active);
-            let takes_input = !has_ended && (is_live || self.verb.is_none());
+            let takes_input = !has_ended && (self.is_live() || self.verb.is_none());
+            let (is_live, is_moving) = (self.is_live(), self.is_moving());
             let end = tokio::select! {
-                () = stop.requested() => Some(ConsoleEnd::Detach),
+                () = self.stop.requested() => Some(ConsoleEnd::Detach),
                 changed = self.view.changed() => { changes = changed; None }
-                () = tokio::time::sleep(TICK), if is_live && is_moving => { self.ticks += 1; None }
+                _ = tick.tick(), if is_live && is_moving => { self.ticks += 1; None }
                 output = maybe(self.verb.as_mut()) => {
                     self.verb = None;
                     self.screen.print_painted(&output?);
+                    self.whereabouts.forget_look();
                     None
                 }
-                typed = input.next(), if takes_input => match typed {
-                    Some(Typed::Key(event)) => self.press(&event).await,
-                    Some(Typed::Line(line)) => self.obey(&line).await,
-                    None if is_live => Some(ConsoleEnd::Detach),
-                    None => { has_ended = true; None }
+                ending = maybe(self.command.as_mut().map(UsersCommand::ended)) => { self.end_command(ending); None }
+                news = self.whereabouts.news() => { self.screen.print(news); None }
+                () = self.requests.key_stands() => { self.answer_with_key().await; None }
+                typed = input.next(), if takes_input => match (typed, &mut input) {
+                    (Some(Typed::Key(event)), Input::Keys(terminal)) => self.press(&event, terminal).await?,
+                    (Some(Typed::Line(line)), _) => self.obey(&Entered { typed: String::new(), whole: line }, None).await,
+                    _ if is_live => Some(ConsoleEnd::Detach),
+                    _ => { has_ended = true; None }
                 },
             };
             if let Some(end) = end {
@@ -199,15 +252,11 @@ impl<'a> Console<'a> {
             } else {
                 format!("`{TEAM_LEAD} up` starts a new one")
             };
-            self.screen.print([span(
-                format!("The lead has died; its teammates work on. {remedy}."),
-                style::BAD,
-            )
-            .into()]);
+            self.complain(format_args!("The lead has died; its teammates work on. {remedy}."));
         }
     }
 
-    fn show(&mut self, changes: &Changes) -> Result<()> {
+    fn take_in(&mut self, changes: &Changes) -> Result<()> {
         let (team, look) = (self.view.team.clone(), self.screen.look);
         self.screen.print(self.follower.advance(changes, look)?);
         if self.follower.name.is_lead()
@@ -216,8 +265,13 @@ impl<'a> Console<'a> {
         {
             let _ = inbox::read_as_user(&team, |message, at| self.show_mail(message, at));
         }
-        let live = self.live();
-        Ok(self.screen.draw(&live)?)
+        if self.audience == Audience::Console {
+            self.take_in_requests();
+            if self.follower.name.is_lead() {
+                self.whereabouts.keep_up(&team, self.view.members().any(MemberView::is_active));
+            }
+        }
+        Ok(())
     }
 
     /// It counts as read when this returns, so it has to be on the screen by then.
@@ -230,95 +284,11 @@ impl<'a> Console<'a> {
         } else {
             self.screen.print(render::whole_mail(message));
         }
-        let live = self.live();
-        Ok(self.screen.draw(&live)?)
+        self.draw()
     }
 
-    fn prompt(&self) -> Line<'static> {
-        if self.asks_to_stop {
-            return span("Stop the team? [y/N] ", NOTICE).into();
-        }
-        Line::from(vec![style::member(self.follower.name.as_str()), span("> ", BOLD)])
-    }
-
-    fn live(&self) -> Live {
-        let look = self.screen.look;
-        let mut above =
-            self.follower.partial(look).map(|line| style::wrap(&line, look.width() - 1)).unwrap_or_default();
-        above.drain(..above.len().saturating_sub(MAX_PARTIAL_ROWS));
-        let mut input = self.prompt();
-        let (typed, cursor) = self.editor.view(look.width().saturating_sub(input.width() + 1).max(2));
-        let cursor = input.width() + cursor;
-        input.push_span(span(typed, PLAIN));
-
-        let (working, account) = (self.working().len(), self.view.ledger.state());
-        let needs = self.view.approvals.state().open_for(Boss::User).count();
-        let mut status = Line::from(span(
-            if working > 0 || self.verb.is_some() {
-                format!("{} ", SPINNER[self.ticks % SPINNER.len()])
-            } else {
-                "  ".into()
-            },
-            DIM,
-        ));
-        let mut team = format!(" · {} spent", account.spent.price());
-        if !self.view.teammates.is_empty() && needs == 0 && look.width() >= 60 {
-            team += &format!(" · {working} of {} working", self.view.teammates.len() + 1);
-        }
-        if let Some(row) = self.row() {
-            let room =
-                look.width().saturating_sub(team.chars().count() + if needs > 0 { 30 } else { 13 }).max(10);
-            status.extend([
-                style::status(row.status),
-                span(
-                    if row.reason.is_empty() {
-                        row.reason
-                    } else {
-                        format!(": {}", text::one_line(&row.reason, room))
-                    },
-                    DIM,
-                ),
-            ]);
-        }
-        status.push_span(span(team, DIM));
-        status.extend((needs > 0).then(|| span(format!(" · {needs} for /approve"), NOTICE)));
-        Live { above, input, cursor, status }
-    }
-
-    async fn press(&mut self, event: &Event) -> Option<ConsoleEnd> {
-        let control =
-            |letter| *event == Event::Key(KeyEvent::new(KeyCode::Char(letter), KeyModifiers::CONTROL));
-        match event {
-            Event::Resize(..) => self.screen.resize(),
-            _ if control('c') && self.options.read_only => return Some(ConsoleEnd::Detach),
-            _ if control('c')
-                && !self.asks_to_stop
-                && self
-                    .view
-                    .member(&self.follower.name)
-                    .is_some_and(|member| member.is_running() && member.state().is_working()) =>
-            {
-                self.send(&self.follower.name.clone(), MessageKind::Interrupt, "");
-            }
-            _ if control('c') => {
-                self.asks_to_stop = false;
-                self.editor.clear();
-            }
-            _ if control('d') && self.editor.is_empty() => return self.leave(),
-            _ if control('l') => self.screen.clear(),
-            Event::Key(KeyEvent { code: KeyCode::Tab, .. }) => self.complete(),
-            _ => {
-                let line = self.editor.handle(event)?;
-                let mut lines = line.lines().map(|line| Line::from(span(line, BOLD)));
-                self.screen.print(
-                    [self.prompt().into_iter().chain(lines.next().unwrap_or_default()).collect()]
-                        .into_iter()
-                        .chain(lines.take(200)),
-                );
-                self.follower.echoed.push(line.trim().to_owned());
-                return self.obey(&line).await;
-            }
-        }
-        None
+    fn draw(&mut self) -> Result<()> {
+        let live = if self.is_live() { self.footer() } else { Default::default() };
+        Ok(self.screen.draw(live)?)
     }
 }

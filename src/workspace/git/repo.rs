@@ -239,6 +239,14 @@ impl Repo {
         self.git.patch_of_work(&commit, &self.branches.main_ref).await
     }
 
+    /// The user's edits and new files, from the repository's root.
+    pub async fn uncommitted_files(&self) -> Result<Vec<String>> {
+        let git = self.git.clone().with("GIT_OPTIONAL_LOCKS", "0");
+        let entries =
+            git.paths(&["status", "--porcelain", "-z", "--no-renames", "--untracked-files=normal"]).await?;
+        Ok(entries.iter().filter_map(|entry| Some(entry.to_string_lossy().get(3..)?.to_owned())).collect())
+    }
+
     /// The files that merging the team's branch would change for the user.
     pub async fn unmerged_files(&self) -> Result<Vec<PathBuf>> {
         let changed = async |range: String| self.git.paths(&["diff", "--name-only", "-z", &range]).await;

@@ -1,0 +1,94 @@
+//! `@path` in a message: the file goes with it.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::config::{self, Name};
+use crate::os::fs;
+use crate::store::Team;
+use crate::store::inbox::message::Message;
+use crate::team::attaching;
+use crate::text;
+use crate::workspace::Bounds;
+
+/// A model can read a larger file in parts.
+const MAX_TEXT_BYTES: u64 = 256 << 10;
+
+/// Each `@path` or `@"a path"` at the start of a word. Punctuation after it is left off unless the name has it.
+pub fn mentions<'a>(root: &Path, typed: &'a str) -> Vec<&'a str> {
+    let mut paths = Vec::new();
+    for (at, _) in typed.match_indices('@') {
+        if !typed[..at].chars().next_back().is_none_or(|before| before.is_whitespace() || before == '(') {
+            continue;
+        }
+        let rest = &typed[at + 1..];
+        let mut path = match rest.strip_prefix('"') {
+            Some(quoted) => quoted.split('"').next(),
+            None => rest.split(char::is_whitespace).next(),
+        }
+        .unwrap_or_default();
+        while !Bounds::expand(root, path.as_ref()).exists()
+            && let Some(shorter) = path.strip_suffix(['.', ',', ';', ':', '?', '!', ')'])
+        {
+            path = shorter;
+        }
+        if !path.is_empty() && !paths.contains(&path) {
+            paths.push(path);
+        }
+    }
+    paths
+}
+
+/// Adds the file to the message, and says so. A word that names no file is only a word.
+pub fn attach(team: &Team, reader: &Name, mention: &str, message: &mut Message) -> Result<Option<String>> {
+    let path = Bounds::expand(team.root(), mention.as_ref());
+    let Ok(metadata) = path.metadata() else {
+        return Ok(mention
+            .contains(['/', '.'])
+            .then(|| format!("There is no file {mention}, so that goes as text.")));
+    };
+    if metadata.is_dir() {
+        return Ok(None);
+    }
+    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+    if matches!(extension.to_str(), Some("png" | "jpg" | "jpeg" | "gif" | "webp")) {
+        let (image, note) = attaching::store_image(team, reader, &path)?;
+        message.images.push(image);
+        return Ok(Some(format!(
+            "Attached {mention}{}.",
+            note.map(|note| format!(", but {note}")).unwrap_or_default()
+        )));
+    }
+    ensure!(metadata.len() <= MAX_TEXT_BYTES, "it is larger than 256 KiB");
+    let content = fs::decode(&fs::read_bytes(&path, fs::MIB)?.context("it is gone")?)?;
+    ensure!(!content.contains('\0'), "it is neither text nor an image");
+    let content = config::known_keys(team.root()).redact(&content);
+    message.content += &format!("\n\n{mention}:\n{}", fenced(&content));
+    Ok(Some(format!("Attached {mention} ({}).", text::count(content.lines().count(), "line"))))
+}
+
+/// In a fence that nothing in it can close.
+pub fn fenced(text: &str) -> String {
+    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest.max(2) + 1);
+    format!("{fence}\n{}\n{fence}", text.trim_end_matches('\n'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mention_ends_where_its_file_name_does() {
+        let root = tempfile::tempdir().unwrap();
+        std::fs::write(root.path().join("odd!"), "").unwrap();
+        let typed = "@a.rs, (@b/c.md) me@example.org @\"d e.txt\" @odd!? @ @a.rs.";
+        assert_eq!(mentions(root.path(), typed), ["a.rs", "b/c.md", "d e.txt", "odd!"]);
+    }
+
+    #[test]
+    fn no_text_closes_its_fence() {
+        assert_eq!(fenced("```\n````\n"), "`````\n```\n````\n`````");
+    }
+}

@@ -1,0 +1,154 @@
+//! What waits for the user's answer: shown above the input, one at a time, and answered there.
+
+use std::time::Duration;
+
+use ratatui::text::Line;
+use tokio::time::Instant;
+
+use super::Console;
+use crate::config::Boss;
+use crate::os::maybe;
+use crate::store::approvals::{Approval, ApprovalKind};
+use crate::store::ids::RequestId;
+use crate::team::view::TeamView;
+use crate::text;
+use crate::ui::style::{self, DIM, Look, NOTICE, span};
+use crate::ui::{request, verbs};
+
+/// A key answers only if no other follows it this soon, since it may begin a word.
+const KEY_SILENCE: Duration = Duration::from_millis(600);
+
+#[derive(Default)]
+pub struct Requests {
+    shown: Option<Approval>,
+    /// The body of `shown`, and the width that it was wrapped for.
+    rows: Option<(usize, Vec<Line<'static>>)>,
+    /// The bell has rung for these.
+    known: Vec<RequestId>,
+    /// Left for later, or answered a moment ago.
+    put_off: Vec<RequestId>,
+    key_stands_at: Option<Instant>,
+}
+
+impl Requests {
+    pub fn shown(&self) -> Option<&Approval> {
+        self.shown.as_ref()
+    }
+
+    pub fn put_off(&mut self) -> Option<Approval> {
+        self.put_off.extend(self.shown().map(|request| request.id.clone()));
+        self.shown.take()
+    }
+
+    pub fn bring_back(&mut self) {
+        self.put_off.clear();
+    }
+
+    /// Takes what the editor holds after each key.
+    pub fn note_typed(&mut self, typed: &str) {
+        let is_answer = self.shown().is_some_and(|request| match request.kind {
+            ApprovalKind::Question => {
+                let has_numbers = request.options.iter().any(|option| option.starts_with(char::is_numeric));
+                !has_numbers
+                    && typed.parse().is_ok_and(|number| (1..=request.options.len()).contains(&number))
+            }
+            _ => typed == "y" || (typed == "A" && request::always(request).is_some()),
+        });
+        self.key_stands_at = is_answer.then(|| Instant::now() + KEY_SILENCE);
+    }
+
+    pub async fn key_stands(&self) {
+        maybe(self.key_stands_at.map(tokio::time::sleep_until)).await
+    }
+
+    /// From its top, with at most `most` rows of its text.
+    pub fn card(&mut self, view: &TeamView, look: Look, most: usize) -> Option<Vec<Line<'static>>> {
+        let (request, columns) = (self.shown.as_ref()?, look.width() - 1);
+        self.rows.take_if(|(made_for, _)| *made_for != columns);
+        let (_, body) = self.rows.get_or_insert_with(|| {
+            let lines = request::body(request, view.team.root(), look);
+            (columns, lines.iter().flat_map(|line| style::wrap(line, columns)).collect())
+        });
+        let mut card = vec![style::rule(request::heading(request), columns)];
+        card.extend(body.iter().take(most).cloned());
+        if body.len() > most {
+            let more = text::count(body.len() - most, "more row");
+            card.push(span(format!("… {more}; Ctrl-O shows all"), NOTICE).into());
+        }
+        let keys = match request.kind {
+            ApprovalKind::Question if request.options.is_empty() => "Type your answer",
+            ApprovalKind::Question => "A number, or your own words",
+            _ => "y yes · n [REASON] Enter no",
+        };
+        let always = request::always(request).map(|grants| format!(" · A always allow {grants}"));
+        let keys = format!("{keys}{} · Esc later", always.unwrap_or_default());
+        card.extend(style::wrap(&span(keys, NOTICE).into(), columns));
+        Some(card)
+    }
+}
+
+/// The verb that `line` stands for, if it is an answer to `request`.
+fn answering(request: &Approval, line: &str) -> Option<Vec<String>> {
+    let id = request.id.0.as_str();
+    if request.kind == ApprovalKind::Question {
+        return Some(verbs::words(&["answer", id, "--", line]));
+    }
+    let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+    Some(verbs::words(&match (word.to_lowercase().as_str(), rest.trim()) {
+        ("y" | "yes", "") => vec!["approve", id],
+        ("a" | "always", "") => vec!["approve", id, "--always"],
+        // Without its first word, "no need to" would say the opposite.
+        ("no", reason) if !reason.is_empty() => vec!["deny", id, "--", line],
+        ("n" | "no" | "no," | "no:" | "no.", reason) => vec!["deny", id, "--", reason],
+        _ => return None,
+    }))
+}
+
+impl Console<'_> {
+    /// A request comes up only over an empty input, so that nothing typed before it can answer it.
+    pub(super) fn take_in_requests(&mut self) {
+        let (queue, requests) = (self.view.approvals.state(), &mut self.requests);
+        let open = Vec::from_iter(queue.open_for(Boss::User).map(|request| request.id.clone()));
+        if open.iter().any(|id| !requests.known.contains(id)) {
+            self.screen.ring();
+        }
+        requests.put_off.retain(|id| open.contains(id));
+        if let Some(gone) = requests.shown.take_if(|shown| !open.contains(&shown.id)) {
+            requests.key_stands_at = None;
+            let note = format!("{} no longer waits for: {}", gone.member, gone.title());
+            self.screen.print([span(note, DIM).into()]);
+        }
+        requests.known = open;
+        if requests.shown.is_none() && self.editor.is_empty() && !self.asks_to_stop {
+            let waiting =
+                queue.open_for(Boss::User).filter(|request| !requests.put_off.contains(&request.id));
+            requests.shown = waiting.min_by_key(|request| request.member != self.follower.name).cloned();
+            requests.rows = None;
+        }
+    }
+
+    pub(super) async fn answer_with_key(&mut self) {
+        self.requests.key_stands_at = None;
+        if self.answer(&self.editor.typed()).await {
+            self.editor.clear();
+        }
+    }
+
+    /// Says whether the line was an answer to the request that is shown.
+    pub(super) async fn answer(&mut self, line: &str) -> bool {
+        let Some(request) = self.requests.shown() else { return false };
+        let Some(verb) = answering(request, line) else { return false };
+        if verb.ends_with(&["--always".into()]) && request::always(request).is_none() {
+            self.complain("this one can only be allowed once: y, or n and a reason");
+            return true;
+        }
+        // The verb's own words say what became of a call. A plan or a question is worth reading again.
+        if matches!(request.kind, ApprovalKind::Plan | ApprovalKind::Question) {
+            let body = request::body(request, self.view.team.root(), self.screen.look);
+            self.screen.print([request::heading(request)].into_iter().chain(body));
+        }
+        self.requests.put_off();
+        self.run_verb(verb).await;
+        true
+    }
+}
