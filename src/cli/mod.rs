@@ -70,7 +70,7 @@ use crate::{os, text};
 
 /// Run a team of coding agents as ordinary Unix processes.
 ///
-/// With no command, opens the lead's console, and starts the lead unless it runs.
+/// With no command, opens a console on the lead, and starts the team if need be.
 #[derive(Parser)]
 #[command(
     name = "team-lead",
@@ -95,10 +95,10 @@ enum Verb {
     /// Work on a goal in the foreground until the team settles
     #[command(after_help = "Example:\n  team-lead run --budget 5 --timeout 1h \"fix the failing tests\"")]
     Run(run::Run),
-    /// Be the lead, with no console
+    /// Be the lead process, with no console
     #[command(after_help = "Example:\n  team-lead up --detach")]
     Up(up::Up),
-    /// Stop every member and the lead; the next start resumes them
+    /// Stop all of the team's processes; the next start resumes them
     #[command(after_help = "Example:\n  team-lead down")]
     Down,
     /// Have every member stand still after its present step

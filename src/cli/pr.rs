@@ -51,7 +51,7 @@ impl PullRequest {
         super::merge::warn_of_unlanded(&shipment).await?;
         if let unpushed @ 1.. = repo.unpushed_commits().await? {
             text::warn(format_args!(
-                "warning: the work is built on {} of yours that no remote has, and that go with it",
+                "warning: the work is built on {} of yours that no remote has, which the push takes along",
                 text::count(unpushed, "commit")
             ));
         }

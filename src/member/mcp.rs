@@ -1,4 +1,4 @@
-//! Tools from MCP servers. A server starts when a member first needs it, and dies with the member.
+//! Tools from MCP servers. A server starts when its tools are listed or called, and dies with the member.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, HashMap};

@@ -190,6 +190,7 @@ fn tool_call(tool: &str, arguments: &Value, room: usize) -> Vec<Line<'static>> {
             format!("{} ({})", text("path"), text::count(text("content").lines().count(), "line"))
         }
         ("edit_file", _) => text("path").to_owned(),
+        ("ask_user", _) => text("question").to_owned(),
         ("task_create", _) => text("subject").to_owned(),
         (_, Some(arguments)) => text::join(
             arguments

@@ -25,10 +25,10 @@ pub struct Capture {
     total: usize,
     path: Option<PathBuf>,
     file: Option<File>,
-    mirror: Option<Mirror>,
+    mirror: Option<OutputSink>,
 }
 
-type Mirror = Box<dyn FnMut(&[u8]) + Send>;
+type OutputSink = Box<dyn FnMut(&[u8]) + Send>;
 
 impl Capture {
     /// What is longer than `max_bytes` is also kept at `path`.

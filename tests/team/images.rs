@@ -10,7 +10,7 @@ const HEADERS: [(&str, &[u8]); 4] = [
     ("gif", b"GIF89a\xb0\x04\x84\x03\0\0\0;"),
     ("webp", b"RIFF\x16\0\0\0WEBPVP8X\n\0\0\0\0\0\0\0\xaf\x04\0\x83\x03\0"),
 ];
-const PNG: &[u8] = HEADERS[0].1;
+pub const PNG: &[u8] = HEADERS[0].1;
 
 fn read(path: &str) -> Reply {
     call("read_file", json!({"path": path}))

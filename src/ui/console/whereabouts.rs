@@ -13,14 +13,14 @@ use crate::team::vanished::first_few;
 use crate::team::worktrees::Worktrees;
 use crate::ui::style::{DIM, NOTICE, span};
 
-type Lines = Vec<Line<'static>>;
+type Sentences = Vec<Line<'static>>;
 
 /// It asks git, so it looks only when work begins or ends, and never holds up a key.
 #[derive(Default)]
 pub struct Whereabouts {
     was_busy: Option<bool>,
-    looking: Option<Pin<Box<dyn Future<Output = Lines>>>>,
-    said: Lines,
+    looking: Option<Pin<Box<dyn Future<Output = Sentences>>>>,
+    said: Sentences,
 }
 
 impl Whereabouts {
@@ -36,7 +36,7 @@ impl Whereabouts {
     }
 
     /// What is not as it was last said.
-    pub async fn news(&mut self) -> Lines {
+    pub async fn news(&mut self) -> Sentences {
         let now = maybe(self.looking.as_mut()).await;
         self.looking = None;
         let before = std::mem::replace(&mut self.said, now.clone());
@@ -44,7 +44,7 @@ impl Whereabouts {
     }
 }
 
-async fn look(team: Team) -> Lines {
+async fn look(team: Team) -> Sentences {
     let mode = SettingsInForce::read(&team).ok().flatten().map(|in_force| in_force.settings.workspace);
     let mut said = Vec::new();
     if mode == Some(WorkspaceMode::Shared) {

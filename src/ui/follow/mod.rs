@@ -18,6 +18,7 @@ use crate::team::view::TeamView;
 use crate::text;
 use crate::ui::render;
 use crate::ui::style::{BAD, DIM, Look, THOUGHT, span};
+use crate::workspace::Capture;
 use arriving::Arriving;
 use clutter::Clutter;
 
@@ -190,7 +191,7 @@ impl Follower {
                 match is_error {
                     false if !is_command => Vec::new(),
                     _ => self
-                        .note_on(skipped)
+                        .note_on(skipped, content)
                         .into_iter()
                         .chain(if *is_error { lines } else { tail })
                         .collect(),
@@ -201,9 +202,11 @@ impl Follower {
     }
 
     /// Goes above a tail.
-    pub fn note_on(&self, skipped: usize) -> Option<Line<'static>> {
+    pub fn note_on(&self, skipped: usize, output: &str) -> Option<Line<'static>> {
         let key = if self.audience == Audience::Top { "" } else { "; Ctrl-O shows all" };
-        (skipped > 0).then(|| span(format!("  ⋮ {} above{key}", text::count(skipped, "line")), DIM).into())
+        let is_part = Capture::file_named_in(output).is_some();
+        let what = if is_part { "more".into() } else { text::count(skipped, "line") };
+        (skipped > 0).then(|| span(format!("  ⋮ {what} above{key}"), DIM).into())
     }
 }
 

@@ -1,99 +1,17 @@
 //! The console and `top` in a real pseudo-terminal, read from the rendered screen.
 
-use std::fs::File;
-use std::io::{Read, Write};
-use std::process::Child;
-use std::sync::{Arc, Mutex};
+mod input;
+mod output;
+mod requests;
+mod terminal;
+mod top;
 
-use nix::fcntl::{OFlag, open};
-use nix::sys::termios::{LocalFlags, tcgetattr};
-use rustix::termios::{Winsize, tcsetwinsize};
+use terminal::Terminal;
 
 use crate::prelude::*;
 
-struct Terminal {
-    master: File,
-    slave: File,
-    screen: Arc<Mutex<vt100::Parser>>,
-    child: Option<Child>,
-}
-
-impl Terminal {
-    fn open(project: &Project, arguments: &str) -> Self {
-        let flags = OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
-        let master = nix::pty::posix_openpt(flags).unwrap();
-        nix::pty::grantpt(&master).and_then(|()| nix::pty::unlockpt(&master)).unwrap();
-        let slave = File::from(
-            open(nix::pty::ptsname_r(&master).unwrap().as_str(), flags, nix::sys::stat::Mode::empty())
-                .unwrap(),
-        );
-        let screen = Arc::new(Mutex::new(vt100::Parser::new(24, 80, 1000)));
-        let mut terminal = Self {
-            master: std::os::fd::OwnedFd::from(master).into(),
-            slave,
-            screen: screen.clone(),
-            child: None,
-        };
-        terminal.resize(24, 80);
-        let mut command =
-            project.program("setsid", &format!("--ctty {} {arguments}", env!("CARGO_BIN_EXE_team-lead")));
-        let side = || terminal.slave.try_clone().unwrap();
-        terminal.child =
-            Some(command.env("TERM", "xterm").stdin(side()).stdout(side()).stderr(side()).spawn().unwrap());
-        let mut reader = terminal.master.try_clone().unwrap();
-        let mut buffer = [0; 4096];
-        std::thread::spawn(move || {
-            while let Ok(length @ 1..) = reader.read(&mut buffer) {
-                screen.lock().unwrap().process(&buffer[..length]);
-            }
-        });
-        terminal
-    }
-
-    fn resize(&self, rows: u16, columns: u16) {
-        self.screen.lock().unwrap().screen_mut().set_size(rows, columns);
-        tcsetwinsize(&self.master, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 })
-            .unwrap();
-    }
-
-    fn type_in(&self, keys: &str) -> &Self {
-        (&self.master).write_all(keys.as_bytes()).unwrap();
-        self
-    }
-
-    fn text(&self) -> String {
-        self.screen.lock().unwrap().screen().contents()
-    }
-
-    #[track_caller]
-    fn shows(&self, needle: &str) -> &Self {
-        await_that(&format!("the screen shows {needle:?}"), || self.text().contains(needle));
-        self
-    }
-
-    fn cursor_row(&self) -> String {
-        let parser = self.screen.lock().unwrap();
-        parser.screen().rows(0, 200).nth(parser.screen().cursor_position().0.into()).unwrap()
-    }
-
-    #[track_caller]
-    fn exits_with(&mut self, code: i32) {
-        assert_eq!(finish(self.child.take().unwrap()).code, code);
-        assert!(
-            tcgetattr(&self.master).unwrap().local_flags.contains(LocalFlags::ECHO | LocalFlags::ICANON),
-            "the terminal was left raw"
-        );
-        await_that("the screen is put back", || !self.screen.lock().unwrap().screen().alternate_screen());
-    }
-}
-
-impl Drop for Terminal {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("the screen:\n{}", self.text());
-        }
-    }
-}
+/// Alone, so that it is not taken for the start of a sequence: wait for its effect before the next key.
+const ESC: &str = "\x1b";
 
 #[test]
 fn a_half_typed_line_survives_fifty_messages_and_a_resize() {
@@ -205,48 +123,6 @@ fn the_console_offers_trust_restarts_a_dead_lead_and_a_hangup_leaves_the_team_ru
 }
 
 #[test]
-fn top_approves_messages_and_stops() {
-    let project =
-        Project::new(|request| steps(request.replies(), [bash("echo approved > proof"), complete(1)]))
-            .settings("permissions = 'ask'");
-    project.ok("task add first");
-    project.ok("task add second --after 1 --for nobody");
-    project.ok("spawn alice");
-    let mut top = Terminal::open(&project, "top");
-    top.shows("1 needs you")
-        .shows("blocked by #1")
-        .type_in("a")
-        .shows("run: echo approved > proof")
-        .type_in("y")
-        .shows("1 of 2 done");
-    assert_eq!(project.read("proof"), "approved\n");
-    top.type_in("\x1b[B").shows("›  alice").type_in("mhello\r").shows("user: hello");
-    top.type_in("\r")
-        .shows("alice>")
-        .type_in("\x04")
-        .shows("ACTIVITY")
-        .type_in("s")
-        .shows("stop alice?")
-        .type_in("y")
-        .shows("shutdown")
-        .type_in("q");
-    top.exits_with(0);
-}
-
-#[test]
-fn top_restarts_and_kills() {
-    let project = Project::new(worker);
-    project.ok("spawn alice");
-    let first = project.pid("alice");
-    let top = Terminal::open(&project, "top");
-    top.shows("alice").type_in("\x1b[B").shows("›  alice").type_in("r").shows("restart alice?").type_in("y");
-    await_that("the first process is gone", || !is_alive(first));
-    let second = project.pid("alice");
-    top.type_in("k").shows("kill alice?").type_in("y");
-    await_that("the second is gone", || !is_alive(second));
-}
-
-#[test]
 fn no_color_makes_a_terminal_plain() {
     let has_colour = |project: &Project| {
         let terminal = Terminal::open(project, "status");
@@ -260,18 +136,6 @@ fn no_color_makes_a_terminal_plain() {
     project.ok("spawn alice");
     assert!(has_colour(&project));
     assert!(!has_colour(&project.env("NO_COLOR", "1")));
-}
-
-#[test]
-fn top_scrolls_through_two_hundred_members_at_80_by_24() {
-    let project = Project::new(worker);
-    project.write(".team/config.json", json!({"members": (0..200).map(|n| json!({"name": format!("m{n}"), "status": "shutdown"})).collect::<Vec<_>>()}).to_string());
-    Terminal::open(&project, "top")
-        .shows("0 of 201 working")
-        .type_in("\x1b[F")
-        .shows("›  m199")
-        .shows("q quit")
-        .shows("ACTIVITY");
 }
 
 #[test]
