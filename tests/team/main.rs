@@ -23,6 +23,7 @@ mod keys;
 mod layers;
 mod lifecycle;
 mod mail;
+mod manual;
 mod morning;
 mod moves;
 mod notices;
