@@ -1,6 +1,5 @@
 //! The commands that take over the terminal: the lead's console, `attach` and `top`.
 
-use std::cell::RefCell;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -13,7 +12,6 @@ use crate::lead::{background, stopping};
 use crate::os::signal;
 use crate::store::Team;
 use crate::store::roster::Roster;
-use crate::store::steering::Steering;
 use crate::ui::console;
 use crate::ui::console::ConsoleEnd;
 use crate::{lead, text};
@@ -38,13 +36,8 @@ pub async fn home(team: &Team, options: LeadOptions) -> Result<Code> {
     let started = background::ensure_lead(team, &options).await?;
 
     catch_signals()?;
-    // What `/model` and `/permissions` chose holds for each lead that this console starts.
-    let options = RefCell::new(options);
-    let start_of_lead = || {
-        let mut options = options.borrow_mut();
-        options.flags = Steering::read(team).unwrap_or_default().switch.over(options.flags.clone());
-        [vec!["up".into(), "--detach".into()], options.arguments()].concat()
-    };
+    let start_of_lead =
+        || [vec!["up".into(), "--detach".into()], options.as_switched(team).arguments()].concat();
     let options = console::ConsoleOptions {
         name: Name::lead(),
         home: Some(&start_of_lead),

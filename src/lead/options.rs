@@ -61,6 +61,16 @@ impl LeadOptions {
         Ok(resumed)
     }
 
+    /// For a console that starts a lead process again: with the model that the last one had, and its
+    /// permissions if they were narrower.
+    pub fn as_switched(&self, team: &Team) -> Self {
+        let last =
+            SettingsInForce::read(team).ok().flatten().map(|in_force| in_force.flags).unwrap_or_default();
+        let own = config::load_untrusted(team.root(), &self.flags).map(|loaded| loaded.settings.permissions);
+        let permissions = last.permissions.filter(|mode| own.is_ok_and(|own| *mode < own));
+        Self { flags: Flags { permissions, worktrees: false, ..last }, budget: None }.or(self.clone())
+    }
+
     /// Format 1 kept the flags only under the project's path, so a move has lost them.
     fn without_last_flags(&self, team: &Team) -> Result<Self> {
         let view = TeamView::read(team)?;

@@ -134,7 +134,7 @@ impl Member {
         &self,
         action: &ActionId,
         real: &Path,
-        change: impl FnOnce() -> String,
+        mut change: impl FnMut() -> String,
     ) -> Result<()> {
         let permissions = self.permissions()?;
         if permissions == Permissions::ReadOnly {
@@ -145,8 +145,14 @@ impl Member {
             return Err(refusal);
         }
         if self.awaits_permission() || (permissions == Permissions::Ask && !self.has_grant(&Grant::Edits)?) {
-            self.ask_user(action, format!("write {}\n{}", real.display(), change()), vec![Grant::Edits])
-                .await?;
+            let mut detail = || format!("write {}\n{}", real.display(), change());
+            // The patch depends on the file, which may change before a restart or before the verdict.
+            let id = RequestId::from(&action.part(Digest::of(real.as_os_str().as_encoded_bytes())));
+            let approved = self.await_approval(id, detail(), vec![Grant::Edits]).await?;
+            anyhow::ensure!(
+                changed_lines(&approved).eq(changed_lines(&self.shell.keys.redact(&detail()))),
+                "the file changed while you waited, so this is not the edit that the user approved. Read it, and try again"
+            );
         }
         Ok(())
     }
@@ -178,14 +184,19 @@ impl Member {
         }
     }
 
-    /// Waits for the user's verdict, at no cost. After a restart it finds its request still there.
     async fn ask_user(&self, action: &ActionId, detail: String, grants: Vec<Grant>) -> Result<()> {
+        self.await_approval(RequestId::from(&action.part(Digest::of(&detail))), detail, grants)
+            .await
+            .map(drop)
+    }
+
+    /// Waits for the user's verdict, at no cost, and gives what they approved. After a restart it finds its request still there.
+    async fn await_approval(&self, id: RequestId, detail: String, grants: Vec<Grant>) -> Result<String> {
         // Cutting it short would have the user approve what they cannot see.
         anyhow::ensure!(
             detail.len() <= 256 << 10,
             "that is too long to show to the user for approval; do it in smaller steps"
         );
-        let id = RequestId::from(&action.part(Digest::of(&detail)));
         let watch = Watch::new([self.team.approvals()]);
         let approval = Approval {
             id: id.clone(),
@@ -207,9 +218,16 @@ impl Member {
             queue.refresh()?;
         }
         self.record(&Record::note([Effect::Resume])).await?;
-        match queue.state().find(&id).and_then(|request| request.verdict.as_ref()) {
-            Some(verdict) if verdict.approve => self.sync(),
-            verdict => bail!("the user denied this. {}", verdict.map_or("", |verdict| &verdict.feedback)),
+        let request = queue.state().find(&id).unwrap_or(&approval);
+        match &request.verdict {
+            Some(verdict) if verdict.approve => self.sync().map(|()| request.detail.clone()),
+            verdict => {
+                bail!("the user denied this. {}", verdict.as_ref().map_or("", |verdict| &verdict.feedback))
+            }
         }
     }
+}
+
+fn changed_lines(patch: &str) -> impl Iterator<Item = &str> {
+    patch.lines().filter(|line| line.starts_with(['+', '-']))
 }

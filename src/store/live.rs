@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -64,7 +65,7 @@ impl LiveWriter {
     }
 }
 
-/// A new file, so that a reader of the old one can tell, and no link is followed.
+/// A new file, so that a reader of the old one can tell, and a link in its place is not written through.
 fn create(path: &Path, header: &str) -> io::Result<File> {
     if fs::if_present(std::fs::remove_file(path))?.is_none() {
         fs::if_exists_already(std::fs::create_dir(path.parent().unwrap_or(path)))?;
@@ -85,21 +86,22 @@ impl Drop for LiveWriter {
 pub struct LiveText {
     /// While it is open, no other file gets its inode.
     file: File,
-    journal_len: u64,
+    pub journal_len: u64,
     pub title: String,
     pub bytes: Vec<u8>,
 }
 
 impl LiveText {
-    /// `None` unless it was begun when the journal had this length.
-    pub fn open(path: &Path, journal_len: u64) -> Option<Self> {
+    /// `None` unless it was begun when the journal had one of these lengths.
+    pub fn open(path: &Path, lengths: Range<u64>) -> Option<Self> {
         let file = fs::open_regular(path).ok()?;
-        let mut text = Self { file, journal_len, title: String::new(), bytes: Vec::new() };
+        let mut text = Self { file, journal_len: 0, title: String::new(), bytes: Vec::new() };
         text.read_on();
         let header: Vec<u8> = text.bytes.drain(..=memchr::memchr(b'\n', &text.bytes)?).collect();
         let header = str::from_utf8(&header).ok()?.trim_end();
         let (length, title) = header.split_once(' ').unwrap_or((header, ""));
-        (length.parse() == Ok(journal_len)).then(|| Self { title: title.to_owned(), ..text })
+        let journal_len = length.parse().ok().filter(|length| lengths.contains(length))?;
+        Some(Self { journal_len, title: title.to_owned(), ..text })
     }
 
     /// Whether it is still what `path` has, and still counts.

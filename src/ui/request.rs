@@ -1,13 +1,49 @@
 //! A request to the user, as the console and `top` show it.
 
 use std::path::Path;
+use std::time::Duration;
 
 use ratatui::text::Line;
+use tokio::time::Instant;
 
 use super::style::{self, BOLD, Look, NOTICE, span};
 use super::{markdown, patch};
+use crate::os::maybe;
 use crate::store::approvals::{Approval, ApprovalKind};
 use crate::text;
+
+/// A key that comes sooner was meant for something else.
+const TIME_TO_SEE: Duration = Duration::from_millis(400);
+
+/// A request takes no answer until it has been on the screen for a moment, and then its keys appear.
+#[derive(Default)]
+pub enum Sight {
+    #[default]
+    NotDrawn,
+    DrawnAt(Instant),
+    Seen,
+}
+
+impl Sight {
+    pub fn is_seen(&self) -> bool {
+        matches!(self, Self::Seen)
+    }
+
+    /// With each drawing. Says whether that is to have the keys.
+    pub fn draw(&mut self) -> bool {
+        match self {
+            Self::NotDrawn => *self = Self::DrawnAt(Instant::now()),
+            Self::DrawnAt(time) if time.elapsed() >= TIME_TO_SEE => *self = Self::Seen,
+            _ => {}
+        }
+        self.is_seen()
+    }
+
+    pub async fn needs_drawing(&self) {
+        let due = if let Self::DrawnAt(time) = self { Some(*time + TIME_TO_SEE) } else { None };
+        maybe(due.map(tokio::time::sleep_until)).await
+    }
+}
 
 pub fn heading(request: &Approval) -> Line<'static> {
     let wish = match request.kind {

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use ratatui::text::Line;
 
+use crate::text;
 use crate::ui::style::{self, Look};
 
 /// A terminal that knows these shows what is between them at once. Others ignore them.
@@ -56,9 +57,21 @@ impl Screen {
         }
     }
 
-    /// For the output of our own commands, which is disarmed and coloured already.
-    pub fn print_painted(&mut self, text: &str) {
-        self.pending += text;
+    /// For the output of our own commands. They write to a pipe, where a patch is left raw, so only colours pass.
+    pub fn print_painted(&mut self, painted: &str) {
+        if !self.is_live {
+            return self.pending += painted;
+        }
+        for (index, part) in painted.split("\x1b[").enumerate() {
+            let is_colour =
+                part.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';').starts_with('m');
+            self.pending += match index {
+                0 => "",
+                _ if is_colour && self.look.has_colour => "\x1b[",
+                _ => "␛[",
+            };
+            self.pending += &text::printable(part);
+        }
     }
 
     /// Writes the finished lines and redraws the live rows, in one write so that nothing flickers.

@@ -29,6 +29,11 @@ pub fn is_control(event: &Event, letter: char) -> bool {
     *event == Event::Key(KeyEvent::new(KeyCode::Char(letter), KeyModifiers::CONTROL))
 }
 
+/// Without Ctrl or Alt.
+pub fn plain_key(event: &Event) -> Option<KeyCode> {
+    event.as_key_event().filter(|key| (key.modifiers - KeyModifiers::SHIFT).is_empty()).map(|key| key.code)
+}
+
 /// Raw mode, for as long as this lives. A key is read only when one is wanted, so that between two
 /// the terminal can be lent.
 pub struct Terminal {

@@ -217,3 +217,24 @@ fn work_that_paused_for_the_budget_goes_on_with_its_flags_even_without_the_state
     has(&project.fails(0, "run --budget 5"), "Going on with --permissions=read-only");
     assert!(!project.root.join("written").exists());
 }
+
+#[test]
+fn an_edit_is_made_only_as_it_was_approved_and_its_verdict_outlasts_a_change() {
+    let all =
+        call("edit_file", json!({"path": "file", "old_text": "a", "new_text": "b", "replace_all": true}));
+    for (verdict, heard) in [("approve", "changed while you waited"), ("deny", "my reason")] {
+        let project = scripted([all.clone()]).settings("permissions = 'ask'");
+        project.write("file", "a\n");
+        project.ok("spawn alice --prompt go");
+        project.settle_with(3);
+        let id = text(&project.json("approvals")[0]["id"]).to_owned();
+        project.ok("down");
+        project.write("file", "a\nanother\n");
+        project.ok("up --detach");
+        project.settle_with(3);
+        project.ok(&format!("{verdict} {id} my reason"));
+        project.settle();
+        has(&project.told("alice")[0], heard);
+        assert_eq!(project.read("file"), "a\nanother\n");
+    }
+}

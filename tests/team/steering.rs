@@ -137,3 +137,21 @@ fn wider_permissions_end_the_asking() {
     project.settle();
     assert_eq!(project.read("file"), "x");
 }
+
+#[test]
+fn an_adopted_member_gives_up_a_switch_with_the_lead_that_made_it() {
+    let project = scripted([bash("touch ~/escaped")]);
+    project.ok("spawn alice");
+    project.ok("permissions full");
+    project.ok("send alice first");
+    project.settle();
+    std::fs::remove_file(project.dir.join("home/escaped")).unwrap();
+    let (lead, alice) = (project.pid("lead"), project.pid("alice"));
+    signal(lead, SIGKILL);
+    await_that("it is gone", || !is_alive(lead));
+    project.ok("up --detach");
+    project.ok("send alice second");
+    project.settle();
+    assert_eq!(project.pid("alice"), alice);
+    assert!(!project.dir.join("home/escaped").exists());
+}

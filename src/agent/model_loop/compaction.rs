@@ -1,11 +1,12 @@
 //! Replacing a conversation with a summary. What must not be lost is rebuilt from the files, so
 //! the worst that a useless summary can do is lose detail. The journal keeps everything.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::calling::{Attempted, Streaming};
 use super::{ModelLoop, history};
 use crate::agent::facts::Recap;
+use crate::member::Postponed;
 use crate::model::{Conversation, FailureKind, Item};
 use crate::os::signal;
 use crate::prompt::{Prompt, Tag, system};
@@ -131,6 +132,7 @@ impl ModelLoop<'_> {
             }
             loop {
                 match self.ask(&conversation, Streaming::Hidden).await? {
+                    Attempted::TryAgain if self.member.is_steered() => bail!(Postponed),
                     Attempted::TryAgain => {}
                     Attempted::Reply(reply, _) if !reply.text.trim().is_empty() => return Ok(reply.text),
                     Attempted::Failed(failure) => match failure.kind {

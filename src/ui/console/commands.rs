@@ -66,6 +66,10 @@ impl Console<'_> {
         if std::mem::take(&mut self.asks_to_stop) {
             return matches!(line.to_lowercase().as_str(), "y" | "yes").then_some(ConsoleEnd::StopTeam);
         }
+        if entered.starts_with_paste && !self.options.read_only {
+            self.answer_or_send(line, typed).await;
+            return None;
+        }
         let (word, rest) =
             line.split_once(char::is_whitespace).map_or((line, ""), |(word, rest)| (word, rest.trim()));
         if !self.options.read_only && self.send_own_command(word, line, typed) {
@@ -244,6 +248,11 @@ impl Console<'_> {
             ("compact" | "interrupt", "", _) => arguments.push(self.follower.name.to_string()),
             ("stop" | "kill" | "restart", "", _) if !self.follower.name.is_lead() => {
                 arguments.push(self.follower.name.to_string())
+            }
+            ("approve", "" | "--always", Some(meant))
+                if self.is_live() && !self.requests.has_shown(&meant.id) =>
+            {
+                return self.complain("that approved nothing, as no request was shown");
             }
             ("approve" | "deny", "", Some(meant)) | ("approve", "--always", Some(meant)) => {
                 arguments.push(meant.id.to_string())

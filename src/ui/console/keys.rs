@@ -3,7 +3,7 @@
 use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result, ensure};
-use ratatui::crossterm::event::{Event, KeyCode, KeyModifiers};
+use ratatui::crossterm::event::{Event, KeyCode};
 use ratatui::text::Line;
 
 use super::{Console, ConsoleEnd};
@@ -12,7 +12,7 @@ use crate::os::fs;
 use crate::store::inbox::message::{MAX_CONTENT_BYTES, Message, MessageKind};
 use crate::ui::screen::Live;
 use crate::ui::style::{BOLD, span};
-use crate::ui::terminal::{Terminal, is_control};
+use crate::ui::terminal::{Terminal, is_control, plain_key};
 
 const MAX_ECHOED_LINES: usize = 200;
 
@@ -26,6 +26,9 @@ impl Console<'_> {
         let control = |letter| is_control(event, letter);
         self.choices.clear();
         self.requests.note_typed("");
+        if !event.is_resize() && !control('o') {
+            self.requests.give_way();
+        }
         match key {
             _ if event.is_resize() => self.screen.resize(),
             _ if self.editor.is_searching() => return Ok(self.edit(event, terminal).await),
@@ -58,8 +61,7 @@ impl Console<'_> {
         let was_empty = self.editor.is_empty();
         let Some(entered) = self.editor.handle(event) else {
             // Not what is pasted, recalled or left over from a longer line.
-            let key = event.as_key_event().filter(|key| (key.modifiers - KeyModifiers::SHIFT).is_empty());
-            if was_empty && key.is_some_and(|key| key.code.as_char().is_some()) {
+            if was_empty && plain_key(event).is_some_and(|key| key.as_char().is_some()) {
                 self.requests.note_typed(&self.editor.typed());
             }
             return None;

@@ -24,7 +24,7 @@ use crate::config::{Name, TEAM_LEAD};
 use crate::os::maybe;
 use crate::os::signal::StopSignal;
 use crate::os::watch::Changes;
-use crate::store::inbox::message::Message;
+use crate::store::inbox::message::{Message, MessageKind};
 use crate::store::{Team, inbox};
 use crate::team::settle::Settlement;
 use crate::team::view::{MemberView, TeamView};
@@ -42,6 +42,7 @@ use requests::Requests;
 use shell_command::UsersCommand;
 use whereabouts::Whereabouts;
 
+const FRAME: Duration = Duration::from_millis(25);
 const TICK: Duration = Duration::from_millis(250);
 
 pub struct ConsoleOptions<'a> {
@@ -72,6 +73,8 @@ struct Console<'a> {
     editor: Editor,
     /// What the last Tab could not choose among.
     choices: Vec<String>,
+    /// Their answers are shown whole.
+    mailed: Vec<Name>,
     requests: Requests,
     board: BoardStrip,
     whereabouts: Whereabouts,
@@ -126,6 +129,7 @@ impl<'a> Console<'a> {
             screen,
             editor: Editor::with_history(team.member_dir(&Name::user()).join("history.jsonl")),
             choices: Vec::new(),
+            mailed: Vec::new(),
             requests: Requests::default(),
             board: BoardStrip::default(),
             whereabouts: Whereabouts::default(),
@@ -216,7 +220,8 @@ impl<'a> Console<'a> {
             let (is_live, is_moving) = (self.is_live(), self.is_moving());
             let end = tokio::select! {
                 () = self.stop.requested() => Some(ConsoleEnd::Detach),
-                changed = self.view.changed() => { changes = changed; None }
+                changed = self.view.changed() => { changes = self.gather(changed).await; None }
+                () = self.requests.needs_drawing() => None,
                 _ = tick.tick(), if is_live && is_moving => { self.ticks += 1; None }
                 output = maybe(self.verb.as_mut()) => {
                     self.verb = None;
@@ -229,7 +234,7 @@ impl<'a> Console<'a> {
                 () = self.requests.key_stands() => { self.answer_with_key().await; None }
                 typed = input.next(), if takes_input => match (typed, &mut input) {
                     (Some(Typed::Key(event)), Input::Keys(terminal)) => self.press(&event, terminal).await?,
-                    (Some(Typed::Line(line)), _) => self.obey(&Entered { typed: String::new(), whole: line }, None).await,
+                    (Some(Typed::Line(line)), _) => self.obey(&Entered { whole: line, ..Entered::default() }, None).await,
                     _ if is_live => Some(ConsoleEnd::Detach),
                     _ => { has_ended = true; None }
                 },
@@ -238,6 +243,14 @@ impl<'a> Console<'a> {
                 return Ok(end);
             }
         }
+    }
+
+    /// So that a talkative command cannot make us busy too.
+    async fn gather(&self, changes: Changes) -> Changes {
+        if self.is_live() {
+            tokio::time::sleep(FRAME).await;
+        }
+        changes
     }
 
     /// A lead that is killed leaves no event behind.
@@ -278,9 +291,15 @@ impl<'a> Console<'a> {
     fn show_mail(&mut self, message: &Message, at: u64) -> Result<()> {
         // What the lead says, and what needs a person, is shown as it happens.
         let has_an_event = message.is_leads_answer() || message.is_notice() || message.is_plan_request();
+        let is_report = message.kind == MessageKind::Result && !message.is_leads_answer();
         if has_an_event && at >= self.follower.first_new_mail {
             let look = self.screen.look;
             self.screen.print(self.follower.advance(&Changes::Everything, look)?);
+        } else if self.is_live() && is_report && !self.mailed.iter().any(|name| name.as_str() == message.from)
+        {
+            let line = format!("· {} reports: {}", message.from, message.content);
+            self.note(text::one_line(&line, self.screen.look.width()));
+            self.follower.keep(format!("{} reports", message.from), message.content.clone());
         } else {
             self.screen.print(render::whole_mail(message));
         }

@@ -5,13 +5,14 @@ use std::time::Duration;
 use ratatui::text::Line;
 use tokio::time::Instant;
 
-use super::Console;
+use super::{Console, attachments};
 use crate::config::Boss;
 use crate::os::maybe;
 use crate::store::approvals::{Approval, ApprovalKind};
 use crate::store::ids::RequestId;
 use crate::team::view::TeamView;
 use crate::text;
+use crate::ui::request::Sight;
 use crate::ui::style::{self, DIM, Look, NOTICE, span};
 use crate::ui::{request, verbs};
 
@@ -28,6 +29,7 @@ pub struct Requests {
     /// Left for later, or answered a moment ago.
     put_off: Vec<RequestId>,
     key_stands_at: Option<Instant>,
+    sight: Sight,
 }
 
 impl Requests {
@@ -42,6 +44,15 @@ impl Requests {
 
     pub fn bring_back(&mut self) {
         self.put_off.clear();
+    }
+
+    /// Before anything is typed. A request that is not in sight yet gives way, and comes back after.
+    pub fn give_way(&mut self) {
+        self.shown.take_if(|_| !self.sight.is_seen());
+    }
+
+    pub fn has_shown(&self, id: &RequestId) -> bool {
+        self.put_off.contains(id) || self.shown().is_some_and(|shown| shown.id == *id)
     }
 
     /// Takes what the editor holds after each key.
@@ -59,6 +70,10 @@ impl Requests {
 
     pub async fn key_stands(&self) {
         maybe(self.key_stands_at.map(tokio::time::sleep_until)).await
+    }
+
+    pub async fn needs_drawing(&self) {
+        maybe(self.shown.as_ref().map(|_| self.sight.needs_drawing())).await
     }
 
     /// From its top, with at most `most` rows of its text.
@@ -82,6 +97,7 @@ impl Requests {
         };
         let always = request::always(request).map(|grants| format!(" · A always allow {grants}"));
         let keys = format!("{keys}{} · Esc later", always.unwrap_or_default());
+        let keys = if self.sight.draw() { keys } else { String::new() };
         card.extend(style::wrap(&span(keys, NOTICE).into(), columns));
         Some(card)
     }
@@ -123,7 +139,7 @@ impl Console<'_> {
             let waiting =
                 queue.open_for(Boss::User).filter(|request| !requests.put_off.contains(&request.id));
             requests.shown = waiting.min_by_key(|request| request.member != self.follower.name).cloned();
-            requests.rows = None;
+            (requests.rows, requests.sight) = Default::default();
         }
     }
 
@@ -146,6 +162,9 @@ impl Console<'_> {
         if matches!(request.kind, ApprovalKind::Plan | ApprovalKind::Question) {
             let body = request::body(request, self.view.team.root(), self.screen.look);
             self.screen.print([request::heading(request)].into_iter().chain(body));
+        }
+        if !attachments::mentions(self.view.team.root(), line).is_empty() {
+            self.note("No file goes with an answer, only its name.");
         }
         self.requests.put_off();
         self.run_verb(verb).await;

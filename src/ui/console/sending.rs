@@ -64,6 +64,9 @@ impl Console<'_> {
         self.view.roster.check_member(to)?;
         omissions::note_folder(&self.view.team, to)?;
         inbox::send(&self.view.team, to, message, Attempt::First)?;
+        if !self.mailed.contains(to) {
+            self.mailed.push(to.clone());
+        }
         if self.is_live() && *to == self.follower.name && message.kind == MessageKind::Message {
             self.follower.echoed.push(message.content.trim().to_owned());
         }

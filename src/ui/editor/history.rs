@@ -32,12 +32,12 @@ impl TypedHistory {
         Self { entries: entries.collect(), file: Some(path), recalled: None }
     }
 
-    /// `typed` has the pastes folded, which mean nothing to a later console.
+    /// `typed` has the pastes folded, which a later console would lack. Unfolded, it would take them for typed.
     pub fn add(&mut self, typed: &str, whole: &str) {
         if typed.trim().is_empty() || self.entries.last().is_some_and(|last| last == typed) {
             return;
         }
-        if let Some(path) = self.file.as_ref().filter(|_| whole.len() < MAX_BYTES / 8) {
+        if let Some(path) = self.file.as_ref().filter(|_| typed == whole && whole.len() < MAX_BYTES / 8) {
             let _ = lines::locked(path, |file| file.write(&lines::encode(&whole)?, Durability::Cached));
         }
         self.entries.push(typed.to_owned());

@@ -30,10 +30,12 @@ pub struct Editor {
 }
 
 /// What Enter gives.
+#[derive(Default)]
 pub struct Entered {
     /// With its pastes folded.
     pub typed: String,
     pub whole: String,
+    pub starts_with_paste: bool,
 }
 
 impl Default for Editor {
@@ -73,7 +75,16 @@ impl Editor {
 
     pub fn set(&mut self, new: &str) {
         let fits = new.len() <= MAX_UNFOLDED_BYTES && text::printable(new) == new;
-        let new = if fits { new.to_owned() } else { self.pastes.fold(self.pastes.unfold(new)) };
+        // The first word stays in sight, since it may say where the rest is to go.
+        let word = new
+            .find(' ')
+            .filter(|end| new.starts_with(['@', '/']) && text::one_line(&new[..*end], 80) == new[..*end]);
+        let (start, rest) = new.split_at(word.map_or(0, |end| end + 1));
+        let new = if fits {
+            new.to_owned()
+        } else {
+            start.to_owned() + &self.pastes.fold(self.pastes.unfold(rest))
+        };
         self.area.set_lines(new.split('\n').map(str::to_owned).collect(), (usize::MAX, usize::MAX));
     }
 
@@ -124,7 +135,9 @@ impl Editor {
     }
 
     fn enter(&mut self) -> Entered {
-        let entered = Entered { typed: self.typed(), whole: self.whole() };
+        let typed = self.typed();
+        let starts_with_paste = self.pastes.find(typed.trim_start()).any(|(label, _)| label.start == 0);
+        let entered = Entered { typed, whole: self.whole(), starts_with_paste };
         self.history.add(&entered.typed, &entered.whole);
         self.clear();
         entered

@@ -1,5 +1,7 @@
 //! What the followed member is in the middle of: a thought, a reply or a command.
 
+use std::ops::Range;
+
 use ratatui::text::Line;
 
 use crate::config::Name;
@@ -44,7 +46,7 @@ impl Arriving {
                 return false;
             }
             // A reply or a thought stays until the record that ends it.
-            let new = LiveText::open(&path, journal_len);
+            let new = LiveText::open(&path, journal_len..journal_len + 1);
             let is_replaced = new.is_some() || part == LivePart::Step;
             if is_replaced {
                 *known = new;
@@ -59,13 +61,20 @@ impl Arriving {
         self.is_thought_taken &= !renew(LivePart::Thought, &mut self.thought);
     }
 
-    /// Gives the thought once, when it is over.
-    pub fn take_thought(&mut self, has_ended: bool) -> Option<String> {
+    /// A short thought may come and go between two looks.
+    pub fn catch_up_on_thought(&mut self, team: &Team, name: &Name, journal_lens: Range<u64>) {
+        if self.thought.is_none() {
+            self.thought = LiveText::open(&LivePart::Thought.path(team, name), journal_lens);
+        }
+    }
+
+    /// Gives the thought once, when it is over, with the journal's length at its start.
+    pub fn take_thought(&mut self, has_ended: bool) -> Option<(u64, String)> {
         let is_over = has_ended || self.reply.is_some() || self.step.is_some();
         let thought = self.thought.as_mut().filter(|_| is_over && !self.is_thought_taken)?;
         thought.read_on();
         self.is_thought_taken = true;
-        crate::text::unless_blank(text_of(Some(thought)).to_owned())
+        Some((thought.journal_len, crate::text::unless_blank(text_of(Some(thought)).to_owned())?))
     }
 
     pub fn finished_lines(&mut self, look: Look) -> Vec<Line<'static>> {

@@ -51,6 +51,8 @@ pub struct Follower {
     feed: Feed,
     clutter: Clutter,
     pub arriving: Arriving,
+    /// A thought that began at a shorter journal has been shown, or is history.
+    thoughts_from: u64,
     /// The last call, in a line.
     pub call: String,
     /// The latest comes last.
@@ -78,6 +80,7 @@ impl Follower {
         feed.add_journal(team, &name, History::Recent);
         let history = feed.last(HISTORY_EVENTS, |event| concerns(&name, event))?;
         let mut follower = Self {
+            thoughts_from: lines::len(&team.journal(&name)),
             name,
             team: team.clone(),
             audience,
@@ -139,6 +142,10 @@ impl Follower {
             return self.show(event, look);
         }
         let mut arriving = std::mem::take(&mut self.arriving);
+        if matches!(event.what, EventKind::Text { .. } | EventKind::ToolCall { .. }) {
+            let until = lines::len(&self.team.journal(&self.name));
+            arriving.catch_up_on_thought(&self.team, &self.name, self.thoughts_from..until);
+        }
         let thought = Vec::from_iter(self.show_thought(arriving.take_thought(true), look));
         match &event.what {
             EventKind::Text { text } => {
@@ -149,8 +156,9 @@ impl Follower {
         }
     }
 
-    fn show_thought(&mut self, thought: Option<String>, look: Look) -> Option<Line<'static>> {
-        let thought = thought.filter(|_| self.audience != Audience::Script)?;
+    fn show_thought(&mut self, thought: Option<(u64, String)>, look: Look) -> Option<Line<'static>> {
+        let (began_at, thought) = thought.filter(|_| self.audience != Audience::Script)?;
+        self.thoughts_from = began_at + 1;
         let line = span(format!("∴ {}", text::one_line(&thought, look.width() - 3)), THOUGHT);
         self.keep("a thought".into(), thought);
         Some(line.into())

@@ -17,6 +17,9 @@ impl Top {
         let notice = self.notice.lines().filter(|line| !line.trim().is_empty());
         let notice = notice.flat_map(|line| style::wrap(&span(line, NOTICE).into(), columns));
         let mut rows = Vec::from_iter(notice.take(NOTICE_ROWS));
+        if let Mode::Decide { sight, .. } = &mut self.mode {
+            sight.draw();
+        }
         let keys = match &mut self.mode {
             Mode::Type { prompt, editor, .. } => {
                 let input = editor.view(span(prompt.clone(), NOTICE).into(), columns.max(20) - 1, INPUT_ROWS);
@@ -28,6 +31,7 @@ impl Top {
             Mode::Confirm { question, .. } => span(format!("{question} [y/N]"), NOTICE),
             Mode::Read { task: Some(_), .. } => span(format!("{PAGER_KEYS}  x reject  u undo  q back"), DIM),
             Mode::Read { task: None, .. } => span(format!("{PAGER_KEYS}  q back"), DIM),
+            Mode::Decide { sight, .. } if !sight.is_seen() => span("", DIM),
             Mode::Decide { request, .. } if request.kind == ApprovalKind::Question => {
                 span(format!("enter answer  n decline  {PAGER_KEYS}  esc later"), NOTICE)
             }

@@ -10,8 +10,9 @@ use crate::store::approvals::{Approval, ApprovalKind};
 use crate::store::task::TaskId;
 use crate::ui::editor::Editor;
 use crate::ui::pager::Pager;
+use crate::ui::request::Sight;
 use crate::ui::style::{Look, NOTICE, span};
-use crate::ui::terminal::is_control;
+use crate::ui::terminal::{self, is_control};
 use crate::ui::{listing, request, verbs};
 
 const PLAIN_OUTPUT: Look = Look { has_colour: false, columns: None };
@@ -43,7 +44,7 @@ impl Top {
         let key = match is_control(event, 'c') || is_control(event, 'd') {
             true if matches!(self.mode, Mode::Browse) => return Ok(Next::Quit),
             true => Some(KeyCode::Esc),
-            false => event.as_key_event().map(|key| key.code),
+            false => terminal::plain_key(event),
         };
         self.mode = match (std::mem::replace(&mut self.mode, Mode::Browse), key) {
             (Mode::Browse, Some(key)) => return self.browse(key),
@@ -56,12 +57,14 @@ impl Top {
             },
             (Mode::Confirm { verb, .. }, Some(KeyCode::Char('y'))) => self.start(verb),
             (Mode::Confirm { .. }, Some(_)) => Mode::Browse,
-            (Mode::Decide { request, pager }, Some(key)) => self.decide(request, pager, key),
+            (Mode::Decide { request, pager, sight: Sight::Seen }, Some(key)) => {
+                self.decide(request, pager, key)
+            }
             (Mode::Read { mut pager, task }, Some(key)) => {
                 pager.scroll(key);
                 task.and_then(|id| Mode::for_task(key, id)).unwrap_or(Mode::Read { pager, task })
             }
-            (mode, None) => mode,
+            (mode, _) => mode,
         };
         Ok(Next::Stay)
     }
@@ -86,7 +89,7 @@ impl Top {
             KeyCode::Char('n') => Mode::typing("no, because (optional)> ".into(), &["deny", id], Some(pager)),
             _ => {
                 pager.scroll(key);
-                Mode::Decide { request, pager }
+                Mode::Decide { request, pager, sight: Sight::Seen }
             }
         }
     }
@@ -145,7 +148,7 @@ impl Top {
         if let Some(request) = open.min_by_key(|request| request.member != self.follower.name) {
             let body = request::body(request, self.view.team.root(), Look::of(std::io::stdout()));
             let pager = Pager::new(request::heading(request), body);
-            self.mode = Mode::Decide { request: Box::new(request.clone()), pager };
+            self.mode = Mode::Decide { request: Box::new(request.clone()), pager, sight: Sight::NotDrawn };
         } else if self.needs.is_empty() {
             self.notice = "Nothing needs you.".into();
         } else {

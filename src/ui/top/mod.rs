@@ -14,6 +14,7 @@ use tokio::task::{JoinHandle, JoinSet};
 use super::editor::Editor;
 use super::follow::{Audience, Follower};
 use super::pager::Pager;
+use super::request::Sight;
 use super::style::{BOLD, Look, span};
 use super::terminal::Terminal;
 use super::{Verbs, console, listing, patch, terminal};
@@ -71,6 +72,7 @@ enum Mode {
     },
     Decide {
         request: Box<Approval>,
+        sight: Sight,
         pager: Pager,
     },
     /// A task's diff, or all that needs the user.
@@ -104,7 +106,9 @@ pub async fn run(team: &Team, verbs: &Verbs) -> Result<()> {
 impl Top {
     fn new(team: &Team) -> Result<Self> {
         let view = TeamView::watch(team)?;
-        for path in [team.ledger(), LandingQueue::path(team), alerts::path(team), team.inbox(&Name::user())] {
+        for path in
+            [team.ledger(), LandingQueue::path(team), alerts::path(team), team.member_dir(&Name::user())]
+        {
             view.also_watch(path);
         }
         let look = Look::of(std::io::stdout());
@@ -136,8 +140,10 @@ impl Top {
                 screen.draw(|frame| self.draw(frame))?;
             }
             let is_moving = self.view.members().any(|member| member.is_active());
+            let sight = if let Mode::Decide { sight, .. } = &self.mode { Some(sight) } else { None };
             tokio::select! {
                 () = stop.requested() => break Next::Quit,
+                () = maybe(sight.map(Sight::needs_drawing)) => {}
                 Some(output) = self.commands.join_next() => (self.notice, changes) = (output?, Changes::Everything),
                 output = maybe(self.diff.as_mut().map(|(_, diff)| diff)) => self.show_diff(&output?),
                 () = tokio::time::sleep(Duration::from_secs(1)), if is_moving => {}
@@ -160,7 +166,7 @@ impl Top {
 
     async fn refresh(&mut self, changes: &Changes) -> Result<()> {
         let (team, was_quiet) = (self.view.team.clone(), self.view.is_quiet());
-        self.view.refresh(changes)?;
+        let has_changed = self.view.refresh(changes)?;
         for name in std::mem::take(&mut self.view.touched) {
             let count = self.view.member(&name).map_or(0, |member| listing::count_unread(&self.view, member));
             self.unread.insert(name, count);
@@ -177,7 +183,11 @@ impl Top {
         if changes.touches(&alerts::path(&team)) || was_quiet != self.view.is_quiet() {
             self.alerts = worktrees::standing_alerts(&team).await?;
         }
-        self.needs = self.view.needs(&self.alerts);
+        let has_mail_moved = changes.touches(&team.inbox(&Name::user()))
+            || changes.touches_entry_of(&team.member_dir(&Name::user()));
+        if has_changed || has_mail_moved || changes.touches(&alerts::path(&team)) {
+            self.needs = self.view.needs(&self.alerts);
+        }
         if let Mode::Decide { request, .. } = &self.mode
             && !self.view.approvals.state().is_open(&request.id)
         {

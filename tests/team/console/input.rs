@@ -163,3 +163,25 @@ fn work_is_read_reviewed_and_undone_from_the_console() {
     terminal.type_in("/undo 1\r").shows("Undid task #1");
     assert!(!project.root.join("made").exists());
 }
+
+#[test]
+fn a_long_paste_is_a_message_however_it_starts() {
+    let project = Project::new(worker);
+    let terminal = console(&project);
+    for start in ["@dataclass", "/* a comment */", "/quit"] {
+        let pasted = format!("{start}\n1\n2\n3\n4\n5\n6");
+        terminal.type_in(&format!("\x1b[200~{pasted}\x1b[201~\r"));
+        await_input(&project, &pasted);
+    }
+    assert!(!project.root.join(".team/members/user/history.jsonl").exists());
+}
+
+#[test]
+fn a_console_does_not_start_a_lead_with_the_wider_permissions_of_the_last() {
+    let project = Project::new(worker);
+    let terminal = console(&project);
+    project.ok("permissions full");
+    project.ok("down");
+    terminal.shows("shutdown").type_in("hello\r").shows("Started the lead");
+    has(&project.ok("permissions"), "are sandbox");
+}

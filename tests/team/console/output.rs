@@ -110,3 +110,14 @@ fn help_groups_the_verbs() {
     }
     has(&project.ok("undo --help"), "Usage: team-lead undo");
 }
+
+#[test]
+fn a_members_escapes_stay_text_in_a_diff_without_colour() {
+    let project = Project::new(alice([write("made", "\x1b[8mhidden \x1b]0;title\x07\n").then(complete(1))]));
+    let project = project.in_git().env("NO_COLOR", "1");
+    let terminal = Terminal::open(&project, "");
+    terminal.shows("lead>");
+    project.begin("Make it");
+    terminal.shows("· alice reports: ").type_in("/diff\r").shows("+␛[8mhidden ␛]0;title␇");
+    lacks(&terminal.text(), "✉");
+}

@@ -42,7 +42,7 @@ lead>
     assert_eq!(terminal.bells(), 1);
     terminal
         .type_in("y")
-        .shows("run: touch proof")
+        .shows("run: touch proof\ny yes")
         .type_in("A")
         .shows("Allowed from now on: commands that start");
     project.await_file("file");
@@ -109,4 +109,29 @@ fn a_long_plan_is_read_from_its_top() {
     terminal.type_in("\x0f").shows("rows 1–22 of").type_in("G").shows("Step 100.").type_in("q");
     terminal.shows("y yes").type_in("yes\r").shows("Approved for lead");
     assert_eq!(project.json("approvals"), json!([]));
+}
+
+#[test]
+fn nothing_approves_a_request_that_has_not_been_in_sight() {
+    let project = Project::new(|request| match request.member.as_str() {
+        "lead" => say("done"),
+        name => steps(request.replies(), [bash(&format!("touch {name}"))]),
+    });
+    let project = project.settings("permissions = 'ask'");
+    let terminal = Terminal::open(&project, "");
+    terminal.shows("lead>").type_in("/approve").shows("lead> /approve");
+    project.ok("spawn alice --prompt go");
+    terminal
+        .shows("1 needs you")
+        .type_in("\r")
+        .shows("that approved nothing")
+        .shows("run: touch alice\ny yes");
+    project.ok("spawn bob --prompt go");
+    terminal
+        .shows("2 need you")
+        .type_in("y\ry\r")
+        .shows("that answered nothing")
+        .shows("run: touch bob\ny yes");
+    await_that("alice's has run", || project.root.join("alice").exists());
+    assert!(!project.root.join("bob").exists());
 }

@@ -14,10 +14,11 @@ fn top_approves_messages_and_stops() {
     let mut top = Terminal::open(&project, "top");
     top.shows("1 needs you")
         .shows("blocked by #1")
-        .type_in("a")
+        .type_in("today")
         .shows("run: echo approved > proof")
-        .type_in("y")
-        .shows("1 of 2 done");
+        .shows("y yes");
+    assert!(!project.root.join("proof").exists());
+    top.type_in("y").shows("1 of 2 done");
     assert_eq!(project.read("proof"), "approved\n");
     top.type_in("\x1b[B").shows("›  alice").type_in("mhello\r").shows("user: hello");
     top.type_in("\r")
@@ -117,6 +118,12 @@ team default · 0 of 3 working · $* spent · 2 need you (a)
 ↑↓ select  tab tasks  enter attach  m message  s stop  k kill  r restart  q quit",
     );
     top.resize(30, 130);
-    top.shows("MEM").type_in("a").shows("alice asks you").type_in("\r").shows("answer>").type_in("8080\r");
+    top.shows("MEM")
+        .type_in("a")
+        .shows("alice asks you")
+        .shows("enter answer")
+        .type_in("\r")
+        .shows("answer>")
+        .type_in("8080\r");
     await_that("she hears it", || project.told("alice").contains(&"The user answers: 8080".into()));
 }
