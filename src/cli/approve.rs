@@ -70,7 +70,7 @@ impl Answer {
             "{} for {}: {}",
             if approve { "Approved" } else { "Denied" },
             request.member,
-            text::one_line(&request.detail, 60)
+            text::one_line(&request.title(), 60)
         ))
     }
 }

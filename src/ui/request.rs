@@ -7,7 +7,7 @@ use ratatui::text::Line;
 use tokio::time::Instant;
 
 use super::style::{self, BOLD, Look, NOTICE, span};
-use super::{markdown, patch};
+use super::{markdown, patch, verbs};
 use crate::os::maybe;
 use crate::store::approvals::{Approval, ApprovalKind};
 use crate::text;
@@ -71,4 +71,28 @@ pub fn body(request: &Approval, root: &Path, look: Look) -> Vec<Line<'static>> {
 /// What "always" would allow, if that is an answer to it.
 pub fn always(request: &Approval) -> Option<String> {
     text::unless_blank(text::join(&request.grants, ", ")).filter(|_| request.kind == ApprovalKind::Tool)
+}
+
+/// The verb that `line` stands for, if it is an answer to `request`.
+pub fn answering(request: &Approval, line: &str) -> Option<Vec<String>> {
+    let id = request.id.0.as_str();
+    if request.kind == ApprovalKind::Question {
+        return Some(verbs::words(&["answer", id, "--", line]));
+    }
+    match line.to_lowercase().as_str() {
+        "y" | "yes" => Some(verbs::words(&["approve", id])),
+        "a" | "always" if line != "a" => Some(verbs::words(&["approve", id, "--always"])),
+        _ => Some(verbs::words(&["deny", id, "--", reason_in(line)?])),
+    }
+}
+
+/// `None` unless the line is a no.
+pub fn reason_in(line: &str) -> Option<&str> {
+    let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+    match word.to_lowercase().as_str() {
+        // Without its first word, "no need to" would say the opposite.
+        "no" if !rest.is_empty() => Some(line),
+        "n" | "no" | "no," | "no:" | "no." => Some(rest.trim()),
+        _ => None,
+    }
 }

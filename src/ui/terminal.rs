@@ -39,6 +39,8 @@ pub fn plain_key(event: &Event) -> Option<KeyCode> {
 pub struct Terminal {
     wants: std::sync::mpsc::Sender<()>,
     is_reading: bool,
+    /// The keys so far were typed before the terminal was raw, when Enter gives Ctrl-J.
+    is_typed_ahead: bool,
     events: mpsc::Receiver<Event>,
 }
 
@@ -53,7 +55,7 @@ impl Terminal {
             }));
         });
         let ((wants, wanted), (sender, events)) = (std::sync::mpsc::channel(), mpsc::channel(1));
-        let terminal = Self { wants, is_reading: false, events };
+        let terminal = Self { wants, is_reading: false, is_typed_ahead: true, events };
         make_raw()?;
         std::thread::spawn(move || {
             let is_release =
@@ -66,12 +68,19 @@ impl Terminal {
 
     /// `None` once the terminal is gone.
     pub async fn next(&mut self) -> Option<Event> {
+        self.is_typed_ahead &= self.is_reading || self.is_behind();
         if !std::mem::replace(&mut self.is_reading, true) {
             self.wants.send(()).ok()?;
         }
         let event = self.events.recv().await;
         self.is_reading = false;
-        event
+        event.map(|event| {
+            if self.is_typed_ahead && is_control(&event, 'j') {
+                Event::Key(KeyCode::Enter.into())
+            } else {
+                event
+            }
+        })
     }
 
     /// Whether more has been typed than was read.
@@ -85,6 +94,7 @@ impl Terminal {
         restore();
         let status = tokio::task::spawn_blocking(move || command.status()).await;
         make_raw()?;
+        self.is_typed_ahead = true;
         signal::ignore_interrupts(false);
         Ok(status??)
     }

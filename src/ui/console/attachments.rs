@@ -15,23 +15,29 @@ use crate::workspace::Bounds;
 /// A model can read a larger file in parts.
 const MAX_TEXT_BYTES: u64 = 256 << 10;
 
-/// Each `@path` or `@"a path"` at the start of a word. Punctuation after it is left off unless the name has it.
-pub fn mentions<'a>(root: &Path, typed: &'a str) -> Vec<&'a str> {
+/// Each `@path` at the start of a word, with its spaces quoted or escaped. Punctuation or a line's number
+/// after it is left off, unless the name has it.
+pub fn mentions(root: &Path, typed: &str) -> Vec<String> {
     let mut paths = Vec::new();
     for (at, _) in typed.match_indices('@') {
         if !typed[..at].chars().next_back().is_none_or(|before| before.is_whitespace() || before == '(') {
             continue;
         }
         let rest = &typed[at + 1..];
-        let mut path = match rest.strip_prefix('"') {
-            Some(quoted) => quoted.split('"').next(),
-            None => rest.split(char::is_whitespace).next(),
-        }
-        .unwrap_or_default();
-        while !Bounds::expand(root, path.as_ref()).exists()
-            && let Some(shorter) = path.strip_suffix(['.', ',', ';', ':', '?', '!', ')'])
-        {
-            path = shorter;
+        let is_end = |(at, c): &(usize, char)| c.is_whitespace() && !rest[..*at].ends_with('\\');
+        let mut path = match rest.chars().next() {
+            Some(quote @ ('"' | '\'')) => rest[1..].split(quote).next().unwrap_or_default().to_owned(),
+            _ => {
+                rest[..rest.char_indices().find(is_end).map_or(rest.len(), |(at, _)| at)].replace("\\ ", " ")
+            }
+        };
+        while !Bounds::expand(root, path.as_ref()).exists() {
+            let unnumbered =
+                path.trim_end_matches(|c: char| c.is_ascii_digit() || c == '-').strip_suffix(':');
+            let Some(shorter) = unnumbered.or(path.strip_suffix(['.', ',', ';', '?', '!', ')'])) else {
+                break;
+            };
+            path.truncate(shorter.len());
         }
         if !path.is_empty() && !paths.contains(&path) {
             paths.push(path);
@@ -49,7 +55,7 @@ pub fn attach(team: &Team, reader: &Name, mention: &str, message: &mut Message) 
             .then(|| format!("There is no file {mention}, so that goes as text.")));
     };
     if metadata.is_dir() {
-        return Ok(None);
+        return Ok(Some(format!("{mention} is a folder, so only its name goes.")));
     }
     let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
     if matches!(extension.to_str(), Some("png" | "jpg" | "jpeg" | "gif" | "webp")) {
@@ -83,8 +89,8 @@ mod tests {
     fn a_mention_ends_where_its_file_name_does() {
         let root = tempfile::tempdir().unwrap();
         std::fs::write(root.path().join("odd!"), "").unwrap();
-        let typed = "@a.rs, (@b/c.md) me@example.org @\"d e.txt\" @odd!? @ @a.rs.";
-        assert_eq!(mentions(root.path(), typed), ["a.rs", "b/c.md", "d e.txt", "odd!"]);
+        let typed = "@a.rs, (@b/c.md) me@example.org @\"d e.txt\" @odd!? @ @a.rs. @f\\ g @'h i' @j.rs:2-5:";
+        assert_eq!(mentions(root.path(), typed), ["a.rs", "b/c.md", "d e.txt", "odd!", "f g", "h i", "j.rs"]);
     }
 
     #[test]

@@ -64,7 +64,11 @@ impl Console<'_> {
     ) -> Option<ConsoleEnd> {
         let (line, typed) = (entered.whole.trim(), entered.typed.as_str());
         if std::mem::take(&mut self.asks_to_stop) {
-            return matches!(line.to_lowercase().as_str(), "y" | "yes").then_some(ConsoleEnd::StopTeam);
+            let answer = line.to_lowercase();
+            if self.is_live() && !matches!(answer.as_str(), "y" | "yes" | "n" | "no" | "") {
+                self.note("That was taken for a no, and not sent. ↑ brings it back.");
+            }
+            return matches!(answer.as_str(), "y" | "yes").then_some(ConsoleEnd::StopTeam);
         }
         if entered.starts_with_paste && !self.options.read_only {
             self.answer_or_send(line, typed).await;
@@ -79,7 +83,8 @@ impl Console<'_> {
         let command = word.strip_prefix('/').filter(|command| !command.contains(['/', '.']));
         match (command, word.strip_prefix('@').filter(|_| !self.starts_with_file(typed))) {
             _ if line.is_empty() => {}
-            _ if matches!(line, "q" | "exit" | "/quit" | "/exit") => return self.leave(),
+            _ if matches!(line, "/quit" | "/exit") => return self.leave(),
+            _ if matches!(line, "q" | "exit") && self.requests.shown().is_none() => return self.leave(),
             (Some("detach"), _) => return Some(ConsoleEnd::Detach),
             (Some("help"), _) => self.help(),
             (Some("attach"), _) => self.attach(rest),
@@ -120,7 +125,7 @@ impl Console<'_> {
         let root = self.view.team.root();
         let first = attachments::mentions(root, typed).into_iter().next().filter(|_| typed.starts_with('@'));
         first.is_some_and(|path| {
-            self.member_called(path).is_none() && Bounds::expand(root, path.as_ref()).exists()
+            self.member_called(&path).is_none() && Bounds::expand(root, path.as_ref()).exists()
         })
     }
 
@@ -266,7 +271,11 @@ impl Console<'_> {
             }
             _ => {}
         }
+        let answers_shown = self.requests.shown().is_some_and(|shown| arguments.contains(&shown.id.0));
         self.run_verb(arguments).await;
+        if answers_shown {
+            self.requests.await_verdict();
+        }
     }
 
     /// One at a time, in the order in which they were typed.

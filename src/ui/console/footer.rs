@@ -46,7 +46,9 @@ impl Console<'_> {
     pub(super) fn prompt(&self) -> Line<'static> {
         match self.requests.shown() {
             _ if self.asks_to_stop => span("Stop the team? [y/N] ", NOTICE).into(),
-            Some(request) if request.kind == ApprovalKind::Question => span("answer> ", NOTICE).into(),
+            Some(request) if request.kind == ApprovalKind::Question => {
+                span(format!("answer {}> ", request.member), NOTICE).into()
+            }
             _ => Line::from(vec![style::member(self.follower.name.as_str()), span("> ", BOLD)]),
         }
     }

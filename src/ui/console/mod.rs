@@ -224,7 +224,8 @@ impl<'a> Console<'a> {
                 () = self.requests.needs_drawing() => None,
                 _ = tick.tick(), if is_live && is_moving => { self.ticks += 1; None }
                 output = maybe(self.verb.as_mut()) => {
-                    self.verb = None;
+                    (self.verb, changes) = (None, Changes::Everything);
+                    self.requests.end_verb();
                     self.screen.print_painted(&output?);
                     self.whereabouts.forget_look();
                     None

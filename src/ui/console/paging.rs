@@ -83,9 +83,6 @@ impl Console<'_> {
         let file = Capture::file_named_in(&output).filter(is_ours);
         let whole = file.and_then(|path| fs::read_bytes(path, 32 * MIB).ok()?);
         let whole = whole.map_or(output, |bytes| String::from_utf8_lossy(&bytes).into_owned());
-        text::clip(&whole, MAX_PAGED_BYTES)
-            .lines()
-            .map(|line| Line::raw(render::as_left(line).to_owned()))
-            .collect()
+        text::clip(&whole, MAX_PAGED_BYTES).lines().map(|line| Line::raw(render::as_left(line))).collect()
     }
 }

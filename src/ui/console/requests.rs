@@ -12,9 +12,9 @@ use crate::store::approvals::{Approval, ApprovalKind};
 use crate::store::ids::RequestId;
 use crate::team::view::TeamView;
 use crate::text;
+use crate::ui::request;
 use crate::ui::request::Sight;
 use crate::ui::style::{self, DIM, Look, NOTICE, span};
-use crate::ui::{request, verbs};
 
 /// A key answers only if no other follows it this soon, since it may begin a word.
 const KEY_SILENCE: Duration = Duration::from_millis(600);
@@ -26,8 +26,9 @@ pub struct Requests {
     rows: Option<(usize, Vec<Line<'static>>)>,
     /// The bell has rung for these.
     known: Vec<RequestId>,
-    /// Left for later, or answered a moment ago.
     put_off: Vec<RequestId>,
+    /// The verb that runs is answering it.
+    answered: Option<RequestId>,
     key_stands_at: Option<Instant>,
     sight: Sight,
 }
@@ -40,6 +41,15 @@ impl Requests {
     pub fn put_off(&mut self) -> Option<Approval> {
         self.put_off.extend(self.shown().map(|request| request.id.clone()));
         self.shown.take()
+    }
+
+    pub fn await_verdict(&mut self) {
+        self.answered = self.shown.take().map(|request| request.id);
+    }
+
+    /// If the verb has failed, its request comes up again.
+    pub fn end_verb(&mut self) {
+        self.answered = None;
     }
 
     pub fn bring_back(&mut self) {
@@ -63,7 +73,7 @@ impl Requests {
                 !has_numbers
                     && typed.parse().is_ok_and(|number| (1..=request.options.len()).contains(&number))
             }
-            _ => typed == "y" || (typed == "A" && request::always(request).is_some()),
+            _ => typed == "y",
         });
         self.key_stands_at = is_answer.then(|| Instant::now() + KEY_SILENCE);
     }
@@ -93,31 +103,14 @@ impl Requests {
         let keys = match request.kind {
             ApprovalKind::Question if request.options.is_empty() => "Type your answer",
             ApprovalKind::Question => "A number, or your own words",
-            _ => "y yes · n [REASON] Enter no",
+            _ => "y yes · n [REASON] ↵ no",
         };
-        let always = request::always(request).map(|grants| format!(" · A always allow {grants}"));
+        let always = request::always(request).map(|grants| format!(" · A ↵ always allow {grants}"));
         let keys = format!("{keys}{} · Esc later", always.unwrap_or_default());
         let keys = if self.sight.draw() { keys } else { String::new() };
         card.extend(style::wrap(&span(keys, NOTICE).into(), columns));
         Some(card)
     }
-}
-
-/// The verb that `line` stands for, if it is an answer to `request`.
-fn answering(request: &Approval, line: &str) -> Option<Vec<String>> {
-    let id = request.id.0.as_str();
-    if request.kind == ApprovalKind::Question {
-        return Some(verbs::words(&["answer", id, "--", line]));
-    }
-    let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-    Some(verbs::words(&match (word.to_lowercase().as_str(), rest.trim()) {
-        ("y" | "yes", "") => vec!["approve", id],
-        ("a" | "always", "") => vec!["approve", id, "--always"],
-        // Without its first word, "no need to" would say the opposite.
-        ("no", reason) if !reason.is_empty() => vec!["deny", id, "--", line],
-        ("n" | "no" | "no," | "no:" | "no.", reason) => vec!["deny", id, "--", reason],
-        _ => return None,
-    }))
 }
 
 impl Console<'_> {
@@ -136,8 +129,8 @@ impl Console<'_> {
         }
         requests.known = open;
         if requests.shown.is_none() && self.editor.is_empty() && !self.asks_to_stop {
-            let waiting =
-                queue.open_for(Boss::User).filter(|request| !requests.put_off.contains(&request.id));
+            let is_held_back = |id| requests.put_off.contains(id) || requests.answered.as_ref() == Some(id);
+            let waiting = queue.open_for(Boss::User).filter(|request| !is_held_back(&request.id));
             requests.shown = waiting.min_by_key(|request| request.member != self.follower.name).cloned();
             (requests.rows, requests.sight) = Default::default();
         }
@@ -153,7 +146,10 @@ impl Console<'_> {
     /// Says whether the line was an answer to the request that is shown.
     pub(super) async fn answer(&mut self, line: &str) -> bool {
         let Some(request) = self.requests.shown() else { return false };
-        let Some(verb) = answering(request, line) else { return false };
+        let Some(verb) = request::answering(request, line) else {
+            self.note("That goes as a message. The request still waits.");
+            return false;
+        };
         if verb.ends_with(&["--always".into()]) && request::always(request).is_none() {
             self.complain("this one can only be allowed once: y, or n and a reason");
             return true;
@@ -166,8 +162,8 @@ impl Console<'_> {
         if !attachments::mentions(self.view.team.root(), line).is_empty() {
             self.note("No file goes with an answer, only its name.");
         }
-        self.requests.put_off();
         self.run_verb(verb).await;
+        self.requests.await_verdict();
         true
     }
 }

@@ -18,7 +18,7 @@ impl Console<'_> {
         let team = self.view.team.clone();
         let (mut message, mut notes) =
             (Message::new(MessageKind::Message, &Name::user(), content), Vec::new());
-        for mention in attachments::mentions(team.root(), typed) {
+        for mention in &attachments::mentions(team.root(), typed) {
             if self.member_called(mention).is_some() {
                 continue;
             }

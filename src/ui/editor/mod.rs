@@ -94,7 +94,13 @@ impl Editor {
         }
         self.keep_labels_whole();
         match event {
-            Event::Paste(pasted) => drop(self.area.insert_str(self.pastes.take(pasted))),
+            Event::Paste(pasted) => {
+                // Only a `!` that was typed starts a command. A Markdown image starts with one too.
+                if pasted.starts_with('!') && self.area.cursor() == (0, 0) {
+                    self.area.insert_char(' ');
+                }
+                self.area.insert_str(self.pastes.take(pasted));
+            }
             Event::Key(key) => return self.press(*key),
             _ => {}
         }
@@ -104,12 +110,13 @@ impl Editor {
     fn press(&mut self, key: KeyEvent) -> Option<Entered> {
         const CONTROL: KeyModifiers = KeyModifiers::CONTROL;
         match (key.code, key.modifiers) {
-            (KeyCode::Enter, KeyModifiers::ALT | KeyModifiers::SHIFT) => self.area.insert_newline(),
+            (KeyCode::Enter, KeyModifiers::ALT | KeyModifiers::SHIFT) | (KeyCode::Char('j'), CONTROL) => {
+                self.area.insert_newline()
+            }
             (KeyCode::Enter, _) if self.before_cursor().ends_with(" \\") => {
                 self.replace_before_cursor(2, "\n")
             }
-            // Ctrl-J is what Enter becomes when it is typed before the terminal is raw.
-            (KeyCode::Enter, _) | (KeyCode::Char('j'), CONTROL) => return Some(self.enter()),
+            (KeyCode::Enter, _) => return Some(self.enter()),
             (KeyCode::Up, _) | (KeyCode::Char('p'), CONTROL) => self.go(CursorMove::Up),
             (KeyCode::Down, _) | (KeyCode::Char('n'), CONTROL) => self.go(CursorMove::Down),
             (KeyCode::Char('r'), CONTROL) => self.search = Some(HistorySearch::default()),

@@ -52,6 +52,10 @@ impl Top {
                 Mode::Browse
             }
             (Mode::Type { prompt, verb, mut editor, behind }, _) => match editor.handle(event) {
+                Some(entered) if verb[0] == "deny" => {
+                    let reason = request::reason_in(entered.whole.trim()).unwrap_or(&entered.whole);
+                    self.start([verb, verbs::words(&["--", reason])].concat())
+                }
                 Some(entered) => self.start([verb, vec!["--".into(), entered.whole]].concat()),
                 None => Mode::Type { prompt, verb, editor, behind },
             },
@@ -86,7 +90,17 @@ impl Top {
             KeyCode::Char('A') if request::always(&request).is_some() => {
                 self.start(verbs::words(&["approve", id, "--always"]))
             }
-            KeyCode::Char('n') => Mode::typing("no, because (optional)> ".into(), &["deny", id], Some(pager)),
+            KeyCode::Char('n') => {
+                // The key stays, since it may begin "no need to".
+                let (mut editor, verb) = (Editor::default(), verbs::words(&["deny", id]));
+                editor.set("n");
+                Mode::Type {
+                    prompt: "no, with a reason if you like> ".into(),
+                    verb,
+                    editor,
+                    behind: Some(pager),
+                }
+            }
             _ => {
                 pager.scroll(key);
                 Mode::Decide { request, pager, sight: Sight::Seen }

@@ -128,10 +128,11 @@ impl Top {
                 .map_or(&*row.model, |(_, id)| id);
             let (status, reason) = row.in_words();
             table.push(vec![
-                span(
-                    if row.name == self.follower.name && self.selected_task.is_none() { "›" } else { "" },
-                    BOLD,
-                ),
+                match self.selected_task {
+                    _ if row.name != self.follower.name => span("", PLAIN),
+                    Some(_) => span("·", DIM),
+                    None => span("›", BOLD),
+                },
                 style::member(row.name.as_str()),
                 status,
                 or_dash(task),

@@ -21,9 +21,9 @@ fn a_long_paste_folds_lines_are_edited_and_history_is_searched() {
     let project = Project::new(worker);
     let terminal = console(&project);
     let pasted: String = (1..=300).map(|n| format!("!row {n} @team.toml\r")).collect();
-    terminal.type_in(&format!("\x1b[200~{pasted}\x1b[201~ first\x1b\rsecond\x1b[A\x05!")).ends_with(
+    terminal.type_in(&format!("\x1b[200~{pasted}\x1b[201~ first\nsecond\x1b[A\x05!")).ends_with(
         "
-lead> [paste 1: 300 lines] first!
+lead>  [paste 1: 300 lines] first!
       second
   idle · $0* spent",
     );
@@ -91,7 +91,10 @@ fn a_path_completes_and_attaches_and_a_name_still_mails() {
 fn a_command_of_the_users_shows_live_and_goes_with_the_next_message() {
     let project = Project::new(worker);
     let terminal = console(&project);
-    terminal.type_in("!echo $$ > pid; echo so $((1 + 1)) far; sleep 600\r").shows("│ so 2 far").type_in(ESC);
+    terminal
+        .type_in("!echo $$ > pid; printf '1%%\\r\\e[32mso 2\\e[0m far\\n'; sleep 600\r")
+        .shows("│ so 2 far")
+        .type_in(ESC);
     terminal.shows("[interrupted] lead gets this with your next message.");
     await_that("it is gone", || !is_alive(project.read("pid").trim().parse().unwrap()));
     terminal
@@ -102,7 +105,7 @@ fn a_command_of_the_users_shows_live_and_goes_with_the_next_message() {
     assert_eq!(project.server.count(), 0);
     terminal.type_in("q").shows("lead>").type_in("why?\r");
     let input = await_input(&project, "why?");
-    has(&input, "so 2 far");
+    has(&input, "(interrupted)");
     has(&input, "I ran this in the project (exit code 3):\n```\n$ seq 20000; exit 3\n1\n2\n");
 }
 
@@ -174,6 +177,8 @@ fn a_long_paste_is_a_message_however_it_starts() {
         await_input(&project, &pasted);
     }
     assert!(!project.root.join(".team/members/user/history.jsonl").exists());
+    terminal.type_in("\x1b[200~![shot](a.png)\x1b[201~\r");
+    await_input(&project, "![shot](a.png)");
 }
 
 #[test]

@@ -35,7 +35,7 @@ write file
    13   line 13
    14   line 14
    15   line 15
-y yes · n [REASON] Enter no · A always allow edits · Esc later
+y yes · n [REASON] ↵ no · A ↵ always allow edits · Esc later
 lead>
   waiting: *",
     );
@@ -43,7 +43,7 @@ lead>
     terminal
         .type_in("y")
         .shows("run: touch proof\ny yes")
-        .type_in("A")
+        .type_in("A\r")
         .shows("Allowed from now on: commands that start");
     project.await_file("file");
     project.settle();
@@ -58,7 +58,10 @@ fn a_no_carries_its_reason_whole() {
     await_result(&project, "use --force, don't");
     terminal.shows("run: touch two\ny yes").type_in("no need to\r");
     await_result(&project, "no need to");
-    terminal.shows("run: touch three\ny yes").type_in("/deny 0123abcd late\r").shows("0123abcd");
+    terminal
+        .shows("run: touch three\ny yes")
+        .type_in("/deny 0123abcd late\r")
+        .shows("no open request '0123abcd'");
     terminal.type_in("/deny it's -not- wanted\r");
     await_result(&project, "it's -not- wanted");
     assert!(["one", "two", "three"].iter().all(|name| !project.root.join(name).exists()));
@@ -88,10 +91,10 @@ Which colour?
 1. red
 2. green
 A number, or your own words · Esc later
-answer>
+answer lead>
   waiting: *",
     );
-    terminal.type_in("2");
+    terminal.type_in("7\r").shows("has no option 7").ends_with("A number, *\nanswer lead>\n*").type_in("2");
     await_result(&project, "The user answers: green");
     terminal.shows("And the other?\n1. red\n2. green\nA number").type_in("no, blue\r");
     await_result(&project, "The user answers: no, blue");
