@@ -3,15 +3,27 @@
 use anyhow::Result;
 
 use super::output;
+use crate::config::TEAM_LEAD;
 use crate::lead::tidying;
-use crate::os::fs;
+use crate::os::fs::{self, MIB};
 use crate::store::roster::Roster;
 use crate::store::{Team, member_lock};
 use crate::team::archive::Archive;
-use crate::team::{goals, vanished};
+use crate::team::{goals, purge, vanished};
 use crate::text;
 
-pub async fn run(team: &Team) -> Result<()> {
+#[derive(clap::Args)]
+pub struct Gc {
+    /// Then free the disk: delete the archive and the saved outputs of commands, for good
+    ///
+    /// The archive has finished tasks, read mail, and the conversations of members that were removed or
+    /// reset. `report` and `why` no longer know those tasks, and `undo` and `diff` no longer take them.
+    /// Your files, commits, branches, open tasks and present conversations stay.
+    #[arg(long)]
+    delete: bool,
+}
+
+pub async fn run(team: &Team, Gc { delete }: Gc) -> Result<()> {
     let Some(_place) = tidying::hold_stopped_team(team, "gc")? else {
         return output::say("There is no team here.");
     };
@@ -27,10 +39,22 @@ pub async fn run(team: &Team) -> Result<()> {
     }
     vanished::prune_snapshots(team)?;
     fs::remove_tree(&team.parcels_dir())?;
+    let (tasks_and_mail, mebibytes) = (
+        format!("{} and {}", text::count(tasks, "task"), text::count(messages, "message")),
+        purge::bytes(team) as f64 / MIB as f64,
+    );
+    if delete {
+        purge::delete(team)?;
+        return output::say(format_args!(
+            "Deleted {tasks_and_mail}, the earlier archive and the saved outputs of commands: {mebibytes:.1} MiB."
+        ));
+    }
     let place = if tasks + messages > 0 { format!(" to {}", archive.dir.display()) } else { String::new() };
-    output::say(format_args!(
-        "Archived {} and {}{place}.",
-        text::count(tasks, "task"),
-        text::count(messages, "message")
-    ))
+    output::say(format_args!("Archived {tasks_and_mail}{place}."))?;
+    if mebibytes >= 1.0 {
+        text::warn(format_args!(
+            "note: `{TEAM_LEAD} gc --delete` would free {mebibytes:.1} MiB; its --help says what is lost"
+        ));
+    }
+    Ok(())
 }

@@ -28,7 +28,11 @@ pub fn run(team: &Team, format: Format) -> Result<()> {
             span(goal.began.local("%F %H:%M"), PLAIN),
             span(text::span(duration), PLAIN),
             span(state.replace('_', " "), PLAIN),
-            listing::or_dash((!tasks.is_empty()).then(|| format!("{completed}/{}", tasks.len()))),
+            listing::or_dash(match goal.tasks.len() {
+                0 => None,
+                all if all > tasks.len() => Some(format!("?/{all}")),
+                all => Some(format!("{completed}/{all}")),
+            }),
             span(costs.total.price(), PLAIN),
             span(text::one_line(goal.title(), 100), PLAIN),
         ]);

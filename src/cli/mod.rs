@@ -240,8 +240,8 @@ enum Verb {
     #[command(after_help = "Example:\n  team-lead demo --keep")]
     Demo(demo::Demo),
     /// Archive the finished tasks and read mail of a stopped team
-    #[command(after_help = "Example:\n  team-lead down && team-lead gc")]
-    Gc,
+    #[command(after_help = "Examples:\n  team-lead down && team-lead gc\n  team-lead gc --delete")]
+    Gc(gc::Gc),
     /// Archive the members, their conversations and the board
     #[command(after_help = "Example:\n  team-lead down && team-lead reset")]
     Reset,
@@ -383,7 +383,7 @@ async fn dispatch(team: &Team, options: LeadOptions, verb: Option<Verb>) -> Resu
         Verb::Restore(restore) => restore.run(team),
         Verb::Init => init::run(team),
         Verb::Trust => trust::run(team),
-        Verb::Gc => gc::run(team).await,
+        Verb::Gc(gc) => gc::run(team, gc).await,
         Verb::Reset => reset::run(team).await,
         Verb::Completions { shell } => completions::run(shell),
     };

@@ -15,6 +15,7 @@ use crate::config::{Name, Span, TEAM_LEAD, TeamName, WorkspaceMode, invalid};
 use crate::lead::options::LeadOptions;
 use crate::lead::running;
 use crate::lead::running::{Assignment, GoalRun};
+use crate::lead::scope::ComingScope;
 use crate::os::clock::Timestamp;
 use crate::os::watch::Changes;
 use crate::store::events::EventKind;
@@ -22,11 +23,9 @@ use crate::store::feed::{Feed, History};
 use crate::store::inbox::message::{Message, MessageKind};
 use crate::store::task::{TaskId, TaskStatus};
 use crate::store::{Team, goal_log, inbox, lines};
-use crate::team::board_view::BoardView;
 use crate::team::changes::Unmerged;
 use crate::team::goals;
 use crate::team::report::Report;
-use crate::team::settle::Scope;
 use crate::team::view::TeamView;
 use crate::ui::report;
 use crate::ui::report::Length;
@@ -89,7 +88,7 @@ impl Run {
             progress.feed.add_journal(team, &name, History::None);
         }
         let first_new_mail = lines::len(&team.inbox(&Name::user()));
-        let scope = scope(team, goal.is_some(), since)?;
+        let scope = ComingScope::read(team, goal.is_some(), since)?;
 
         let options = self.options.or(options);
         let assignment = Assignment { goal: goal.as_deref(), needs_plan: self.plan };
@@ -97,11 +96,16 @@ impl Run {
         if is_new_team {
             text::warn(format_args!("Team: {}", team.name()));
         }
-        let waited = run.wait(&scope, deadline, |view, changes| progress.show(view, changes)).await;
+        let waited = async {
+            let scope = scope.finish()?;
+            let waited = run.wait(&scope, deadline, |view, changes| progress.show(view, changes)).await?;
+            anyhow::Ok((scope, waited))
+        };
+        let waited = waited.await;
         let workspace = run.workspace;
         run.finish()?;
         progress.show_last_warnings();
-        let (mut view, end) = waited?;
+        let (scope, (mut view, end)) = waited?;
         view.refresh(&Changes::Everything)?;
 
         let ending = WaitResult::from(end);
@@ -134,17 +138,6 @@ fn expand_command(team: &Team, goal: String) -> Result<String> {
     };
     expansion.remarks.iter().for_each(|remark| text::warn(format_args!("note: {remark}")));
     Ok(expansion.goal)
-}
-
-/// Before anybody works: tasks that are finished now are no business of this run.
-fn scope(team: &Team, has_goal: bool, began: Timestamp) -> Result<Scope> {
-    let is_over = |status: TaskStatus| !status.is_open() && (has_goal || status != TaskStatus::Failed);
-    let board = BoardView::read(team)?;
-    Ok(Scope {
-        old_tasks: board.summaries().filter(|(_, task)| is_over(task.status)).map(|(id, _)| id).collect(),
-        since: if has_goal { began } else { Timestamp::default() },
-        wants_answer: has_goal,
-    })
 }
 
 impl Progress {

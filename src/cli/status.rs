@@ -16,7 +16,7 @@ use crate::ui::listing;
 use crate::ui::listing::Row;
 
 pub async fn run(team: &Team, format: Format) -> Result<()> {
-    let (view, queue) = (TeamView::read(team)?, LandingQueue::read(team));
+    let (view, queue) = (TeamView::read_members(team)?, LandingQueue::read(team));
     let rows: Vec<Row> = view
         .members()
         .map(|member| Row {

@@ -7,6 +7,7 @@ mod doubts;
 pub mod options;
 mod runner_check;
 pub mod running;
+pub mod scope;
 pub mod shipment;
 pub mod stopping;
 pub mod switching;

@@ -1,6 +1,7 @@
 //! The folder of task files: its lock, its ids, and adding many tasks in one step.
 
 use std::collections::BTreeSet;
+use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -26,10 +27,19 @@ pub fn ids(team: &Team) -> Result<Vec<TaskId>> {
 }
 
 pub fn locked<T>(team: &Team, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    lock::with(&team.tasks_dir().join(".lock"), || {
+    lock::with(&lock_file(team), || {
         finish_import(team)?;
         work()
     })
+}
+
+/// No member changes a task until it is dropped. `None` if there is no board, or somebody else has it.
+pub fn hold_if_free(team: &Team) -> Option<File> {
+    lock_file(team).exists().then(|| lock::hold_if_free(&lock_file(team)).ok()?)?
+}
+
+fn lock_file(team: &Team) -> PathBuf {
+    team.tasks_dir().join(".lock")
 }
 
 /// Holds the highest id that was ever archived.
@@ -65,7 +75,7 @@ pub fn import(
             fs::if_present(std::fs::remove_dir_all(&draft))?;
             std::fs::create_dir(&draft)?;
             files.iter().try_for_each(|(name, bytes)| std::fs::write(draft.join(name), bytes))?;
-            nix::unistd::syncfs(std::fs::File::open(&draft)?)?;
+            nix::unistd::syncfs(File::open(&draft)?)?;
             // The commit. If we die after it, the next holder of the lock moves the files in.
             std::fs::rename(&draft, team.tasks_dir().join(".import"))
         };

@@ -109,6 +109,14 @@ impl ReadyList {
     }
 }
 
+/// The tasks in progress, if the supervisor has listed them since a task file was last added or replaced.
+pub fn held_if_current(team: &Team) -> Option<Vec<TaskId>> {
+    let written = |path: PathBuf| path.metadata().and_then(|meta| meta.modified()).ok();
+    let is_current = written(ListWriter::Lead.path(team))? >= written(team.tasks_dir())?;
+    let list = ReadyList::read(team, ListWriter::Lead).filter(|_| is_current)?;
+    Some(list.held.into_iter().map(|(_, id)| id).collect())
+}
+
 pub fn tasks_for(team: &Team, name: &Name) -> Listed {
     let Listed { mut held, mut held_by_others, mut ready } = Listed::default();
     for list in

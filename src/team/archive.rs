@@ -1,4 +1,4 @@
-//! Moving what is finished out of the way, into `.team/archive/`. Nothing is deleted.
+//! Moving what is finished out of the way, into `.team/archive/`. Only `gc --delete` deletes it.
 
 use std::collections::BTreeSet;
 use std::io::{Read, Seek, SeekFrom};

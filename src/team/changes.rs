@@ -19,7 +19,7 @@ use crate::team::worktrees::Worktrees;
 use crate::text;
 use crate::workspace::Shell;
 use crate::workspace::git::repo::Repo;
-use crate::workspace::snapshots::{FileEdits, GitReader, Snapshots};
+use crate::workspace::snapshots::{Author, FileEdit, FileEdits, GitReader, Snapshots};
 
 pub struct ChangeReader {
     pub snapshots: Snapshots,
@@ -127,16 +127,30 @@ impl ChangeReader {
         let mut edits = self.snapshots.edits_since(goal_log::open(team)?.state().reset_at);
         let archives = Archives::of(team);
         let tasks: BTreeSet<u32> = edits.values().flatten().filter_map(|edit| edit.author.task).collect();
-        let tasks = tasks.into_iter().filter_map(|id| archives.task(TaskId(id)).ok());
-        let standing: BTreeSet<String> =
-            tasks.filter(|task| task.undone_from.is_none()).map(|task| task.work().to_owned()).collect();
+        let tasks = Vec::from_iter(tasks.into_iter().filter_map(|id| archives.task(TaskId(id)).ok()));
+        let is_gone = |author: &Author| {
+            author.task.is_some_and(|id| tasks.binary_search_by_key(&id, |task| task.id.0).is_err())
+        };
+        let standing: BTreeSet<&str> =
+            tasks.iter().filter(|task| task.undone_from.is_none()).map(Task::work).collect();
         for edits in edits.values_mut() {
-            edits.retain(|edit| edit.author.task.is_none() || standing.contains(&edit.author.work));
+            edits.retain(|FileEdit { author, .. }| {
+                author.task.is_none() || standing.contains(&*author.work) || is_gone(author)
+            });
         }
         let shell = Shell::plain(Keys::default());
         let git = GitReader { shell: &shell, root: team.root(), confinement: Confinement::FullAccess };
         if let Some(head) = git.head().await {
             self.snapshots.drop_committed(&mut edits, &git.tree(&head).await);
+        }
+        // Nothing says any more whether those were undone.
+        if edits
+            .values_mut()
+            .map(|edits| edits.extract_if(.., |edit| is_gone(&edit.author)).count())
+            .sum::<usize>()
+            > 0
+        {
+            text::warn("note: this leaves out tasks whose files were deleted; `git diff` shows every change");
         }
         self.snapshots.patch(&edits)
     }

@@ -17,6 +17,7 @@ pub mod omissions;
 pub mod origin;
 pub mod pending_mail;
 pub mod profile;
+pub mod purge;
 pub mod report;
 pub mod reviews;
 pub mod rework;

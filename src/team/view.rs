@@ -19,6 +19,7 @@ use crate::store::ledger;
 use crate::store::ledger::Ledger;
 use crate::store::log::Log;
 use crate::store::member_lock;
+use crate::store::ready_list;
 use crate::store::roster::Roster;
 use crate::store::roster::RosterEntry;
 use crate::store::steering::Steering;
@@ -81,7 +82,16 @@ impl MemberView {
 impl TeamView {
     /// One look.
     pub fn read(team: &Team) -> Result<Self> {
-        Self::open(team, None)
+        Self::open(team, None, BoardView::read(team)?)
+    }
+
+    /// One look whose cost does not grow with the board, which may have only the tasks that members hold.
+    pub fn read_members(team: &Team) -> Result<Self> {
+        let Some(listed) = ready_list::held_if_current(team) else { return Self::read(team) };
+        let mut view = Self::open(team, None, BoardView::default())?;
+        let held = view.members().filter_map(|member| member.state().task_id()).chain(listed);
+        view.board.refresh(team, &Changes::Paths(held.map(|id| id.path(team)).collect()))?;
+        Ok(view)
     }
 
     /// A view that [`changed`](Self::changed) keeps fresh.
@@ -94,16 +104,18 @@ impl TeamView {
             team.approvals(),
             Steering::path(team),
         ];
-        Self::open(team, Some(Watch::new(targets)))
+        // Watched before it is read, so that no change falls between the two.
+        let watch = Watch::new(targets);
+        Self::open(team, Some(watch), BoardView::read(team)?)
     }
 
-    fn open(team: &Team, watch: Option<Watch>) -> Result<Self> {
+    fn open(team: &Team, watch: Option<Watch>, board: BoardView) -> Result<Self> {
         let mut view = Self {
             team: team.clone(),
             roster: Roster::read(team)?,
             lead: MemberView::read(team, RosterEntry::new(Name::lead(), "lead"))?,
             teammates: BTreeMap::new(),
-            board: BoardView::read(team)?,
+            board,
             approvals: approvals::open(team)?,
             ledger: ledger::open(team)?,
             is_paused: Steering::read(team)?.is_paused,

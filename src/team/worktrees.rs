@@ -93,8 +93,9 @@ impl Worktrees {
         let is_started = |(id, task): (TaskId, &TaskSummary)| {
             task.status.is_open() && Task::read(&self.team, id).is_ok_and(|task| task.work_id.is_some())
         };
-        let is_free = !BoardView::read(&self.team)?.summaries().any(is_started);
-        let is_new_work = has_goal || is_free;
+        // Seldom needed, and it reads the whole board.
+        let is_free = || Ok(!BoardView::read(&self.team)?.summaries().any(is_started));
+        let is_new_work = has_goal || is_free()?;
         if let Some(problem) = self.repo.team_branch_in_use().await?.filter(|_| is_new_work) {
             return Err(invalid(problem));
         }

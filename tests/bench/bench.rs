@@ -5,6 +5,7 @@ mod support;
 
 mod floor;
 mod footprint;
+mod growth;
 mod landing;
 mod latency;
 mod rig;
@@ -18,13 +19,14 @@ use rig::Figure;
 type Section = fn(&Path) -> Vec<Figure>;
 
 /// Each runs in memory, where a sync costs nothing, and if it says so on disk as well.
-const SECTIONS: [(&str, Section, bool); 12] = [
+const SECTIONS: [(&str, Section, bool); 13] = [
     ("sync", latency::sync, true),
     ("wake", latency::wake, true),
     ("tasks", latency::tasks, true),
     ("starts", latency::starts, true),
     ("commands", latency::commands, true),
     ("journal", latency::long_journal, true),
+    ("growth", growth::history, true),
     ("sandbox", sandbox::per_command, false),
     ("snapshots", snapshots::small_change, true),
     ("landing", landing::slots, false),

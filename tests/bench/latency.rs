@@ -128,7 +128,7 @@ fn bare_start(project: &Project) -> String {
 }
 
 /// How long a command takes to cause a request.
-fn time_command(rig: &Rig, arguments: &str) -> std::time::Duration {
+pub fn time_command(rig: &Rig, arguments: &str) -> std::time::Duration {
     let mut child = None;
     let took = rig.time(|| child = Some(rig.project.start(arguments)));
     assert_eq!(finish(child.unwrap()).code, 0);

@@ -274,3 +274,20 @@ fn the_demo_needs_no_key_and_recovers_from_its_kill() {
         0
     );
 }
+
+#[test]
+fn status_names_a_held_task_whether_or_not_the_supervisor_has_listed_it() {
+    let project = Project::new(|_| stall());
+    project.begin("first");
+    project.await_requests("alice", 1);
+    project.ok("spawn bob");
+    project.ok("down");
+    assert_eq!(project.member("alice")["task"], 1);
+    project.write(".tasks/task_2.json", r#"{"subject": "by hand", "status": "in_progress", "owner": "bob"}"#);
+    assert_eq!(project.member("bob")["task"], 2);
+    project.ok("up --detach");
+    project.await_requests("bob", 1);
+    project.ok("down");
+    project.write(".tasks/task_1.json", r#"{"subject": "first", "status": "completed"}"#);
+    assert_eq!(project.member("alice")["task"], Value::Null);
+}

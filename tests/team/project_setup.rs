@@ -247,3 +247,42 @@ fn a_missing_teammate_program_says_how_to_build_it() {
     );
     has(&finish(project.program(alone, "run go").spawn().unwrap()).stderr, "cargo build");
 }
+
+#[test]
+fn gc_deletes_only_when_asked_and_the_team_goes_on() {
+    for workspace in WORKSPACES {
+        let project = Project::new(|request| {
+            match request.task().filter(|_| request.news().contains("<auto-claimed>")) {
+                Some(id) => bash(&format!("seq 300000; echo line > file{id}")).then(complete(id)),
+                None => say("done"),
+            }
+        });
+        let project = project.in_workspace(workspace, "").in_git();
+        project.begin("first");
+        project.settle();
+        project.ok("down");
+        project.ok("task add second");
+        project.ok("send alice unread");
+        has(&project.run("gc").stderr, "gc --delete` would free 1.9 MiB");
+        has(&project.ok("diff 1"), "+line");
+        has(&project.ok("gc --delete"), "MiB");
+        assert!(
+            [".team/archive", ".team/members/alice/output"]
+                .iter()
+                .all(|path| !project.root.join(path).exists())
+        );
+        has(&project.fails(2, "undo 1"), "no task #1");
+        has(&project.ok("report"), "Gone:  1 task");
+        has(&project.ok("history"), "?/");
+        has(&project.ok("why file1:1"), "alice");
+        project.ok("run");
+        assert_eq!(project.server.last("alice").count("unread"), 1);
+        assert_eq!(project.ok("task add third"), "3\n");
+        let Output { stdout, stderr, .. } = project.run("diff --stat");
+        has(&stdout, "file2");
+        match workspace {
+            "shared" => has(&stderr, "leaves out tasks whose files were deleted"),
+            _ => has(&stdout, "file1"),
+        }
+    }
+}

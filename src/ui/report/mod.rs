@@ -132,6 +132,13 @@ pub fn lines(report: &Report, columns: usize, length: Length) -> Vec<Line<'stati
         let completed = report.with_status(|status| status == TaskStatus::Completed).len();
         fact("Tasks:", format!("{completed} of {} completed", report.tasks.len()), 1);
     }
+    if let gone @ 1.. = goal.tasks.len().saturating_sub(report.tasks.len()) {
+        fact(
+            "Gone:",
+            format!("{} whose files were deleted, and which nothing here counts", text::count(gone, "task")),
+            2,
+        );
+    }
     let (files, cost) = (report.files(), report.costs.total);
     let names = text::join(files.iter().take(20).map(|path| path.display()), ", ");
     fact("Files:", format!("{} changed{}{names}", files.len(), if files.is_empty() { "" } else { ": " }), 1);

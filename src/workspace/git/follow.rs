@@ -59,7 +59,7 @@ impl Repo {
 
     /// As work is given. The team takes up the branch that the user is on if it follows none that
     /// still exists, or if it `is_free` and all of its work is merged.
-    pub async fn choose_branch(&self, is_free: bool) -> Result<()> {
+    pub async fn choose_branch(&self, is_free: impl FnOnce() -> Result<bool>) -> Result<()> {
         let Some(head) = self.git.commit_id("HEAD").await? else {
             return Err(invalid(
                 "worktrees need a commit to start from. Run `git add -A && git commit -m start`",
@@ -79,7 +79,7 @@ impl Repo {
 
         let repo = self.lock_refs().await?;
         let now = repo.positions().await?;
-        let starts_anew = is_free && !is_on_ours && repo.is_all_merged(&now).await?;
+        let starts_anew = !is_on_ours && is_free()? && repo.is_all_merged(&now).await?;
         let is_gone = now.users.is_none() && followed.as_deref() != Some(DETACHED) && !is_on_ours;
         if let Some(tip) = now.tip.as_ref().filter(|_| starts_anew) {
             repo.remember(tip, &now).await?;

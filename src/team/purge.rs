@@ -1,0 +1,36 @@
+//! Freeing the disk. This is the only place that deletes what a team has recorded.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use crate::config::Name;
+use crate::os::fs;
+use crate::store::{Team, member_lock};
+
+/// The archive, and the long outputs of commands. None of it is work, or needed to go on.
+fn folders(team: &Team) -> Vec<PathBuf> {
+    let names = member_lock::names(team).into_iter().chain([Name::user()]);
+    names.map(|name| team.output_dir(&name)).chain([team.archive_dir()]).collect()
+}
+
+/// Only while the team is down. If we die halfway, what is left is as readable as it was.
+pub fn delete(team: &Team) -> Result<()> {
+    folders(team).iter().try_for_each(|folder| fs::remove_tree(folder))
+}
+
+/// What they take on the disk. No link is followed.
+pub fn bytes(team: &Team) -> u64 {
+    let (mut left, mut bytes) = (folders(team), 0);
+    while let Some(path) = left.pop() {
+        let Ok(meta) = path.symlink_metadata() else { continue };
+        bytes += meta.blocks() * 512;
+        left.extend(entries(&path).filter(|_| meta.is_dir()));
+    }
+    bytes
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
