@@ -9,6 +9,7 @@ mod brought_along;
 mod budget;
 mod chaos;
 mod checks;
+mod combinations;
 mod console;
 mod context;
 mod crashes;

@@ -8,7 +8,7 @@ mod landing;
 mod nothing_lost;
 mod queue;
 mod real_tools;
-mod runners;
+pub mod runners;
 mod submodules;
 mod user;
 

@@ -11,7 +11,7 @@ fn runner(node: &str, script: &str) -> String {
     )
 }
 
-fn working(node: &str) -> String {
+pub fn working(node: &str) -> String {
     runner(node, r#"echo Welcome; exec "$@""#)
 }
 
