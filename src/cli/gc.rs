@@ -16,9 +16,9 @@ use crate::text;
 pub struct Gc {
     /// Then free the disk: delete the archive and the saved outputs of commands, for good
     ///
-    /// The archive has finished tasks, read mail, and the conversations of members that were removed or
-    /// reset. `report` and `why` no longer know those tasks, and `undo` and `diff` no longer take them.
-    /// Your files, commits, branches, open tasks and present conversations stay.
+    /// The archive has finished tasks, read mail, and all that `remove` and `reset` have put there, even
+    /// open tasks and unread mail. `report`, `why`, `undo` and `diff` no longer know those tasks. Your
+    /// files, the team's branch, work that has not landed and what the team has now stay.
     #[arg(long)]
     delete: bool,
 }
@@ -39,18 +39,19 @@ pub async fn run(team: &Team, Gc { delete }: Gc) -> Result<()> {
     }
     vanished::prune_snapshots(team)?;
     fs::remove_tree(&team.parcels_dir())?;
-    let (tasks_and_mail, mebibytes) = (
-        format!("{} and {}", text::count(tasks, "task"), text::count(messages, "message")),
-        purge::bytes(team) as f64 / MIB as f64,
-    );
+    let place = if tasks + messages > 0 { format!(" to {}", archive.dir.display()) } else { String::new() };
+    output::say(format_args!(
+        "Archived {} and {}{place}.",
+        text::count(tasks, "task"),
+        text::count(messages, "message")
+    ))?;
+    let mebibytes = purge::bytes(team) as f64 / MIB as f64;
     if delete {
         purge::delete(team)?;
         return output::say(format_args!(
-            "Deleted {tasks_and_mail}, the earlier archive and the saved outputs of commands: {mebibytes:.1} MiB."
+            "Deleted the whole archive and the saved outputs of commands: {mebibytes:.1} MiB."
         ));
     }
-    let place = if tasks + messages > 0 { format!(" to {}", archive.dir.display()) } else { String::new() };
-    output::say(format_args!("Archived {tasks_and_mail}{place}."))?;
     if mebibytes >= 1.0 {
         text::warn(format_args!(
             "note: `{TEAM_LEAD} gc --delete` would free {mebibytes:.1} MiB; its --help says what is lost"

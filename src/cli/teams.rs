@@ -46,6 +46,15 @@ pub fn choose(dir: Option<&Path>, name: Option<TeamName>, verb: Option<&Verb>) -
                 team.name()
             )))
         }
+        _ if !is_named && !team.exists() => {
+            let others = text::join(team.all_in_project()?.iter().map(Team::name), ", ");
+            if !others.is_empty() {
+                text::warn(format_args!(
+                    "note: this is for the team `default`, which has not begun. `-t NAME` picks one of: {others}"
+                ));
+            }
+            Ok(team)
+        }
         _ => Ok(team),
     }
 }

@@ -109,6 +109,7 @@ fn describe(team: &Team, origin: &Origin) -> String {
     let subject = text::one_line(origin.subject.as_deref().unwrap_or_default(), 200);
     let task = match (origin.task, origin.status) {
         (Some(id), Some(status)) => format!("{id} {subject} ({status})"),
+        (Some(id), None) if origin.goal.is_some() => format!("{id} {subject} (its record is deleted)"),
         (Some(id), None) => format!("{id} {subject} (of a team that is not here)"),
         (None, _) => "none".into(),
     };

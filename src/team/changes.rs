@@ -150,7 +150,9 @@ impl ChangeReader {
             .sum::<usize>()
             > 0
         {
-            text::warn("note: this leaves out tasks whose files were deleted; `git diff` shows every change");
+            text::warn(
+                "note: this leaves out tasks whose records were deleted; `git status` lists every change",
+            );
         }
         self.snapshots.patch(&edits)
     }

@@ -220,8 +220,11 @@ impl<'a> FileHistory<'a> {
                 .and_then(|task| task.completed_at);
             time = own.map(|landing| landing.time).or(completed).unwrap_or(Timestamp(time.0 + 0.999));
         }
-        let is_known = task.is_some() || change.task.is_none();
-        let goal = goals::all(team)?.into_iter().rfind(|goal| is_known && goal.covers(time));
+        let goal = goals::all(team)?.into_iter().rfind(|goal| goal.covers(time));
+        let is_deleted =
+            |id| archives.task(id).is_err() && goal.as_ref().is_some_and(|goal| goal.tasks.contains(&id));
+        let is_known = task.is_some() || change.task.is_none_or(is_deleted);
+        let goal = goal.filter(|_| is_known);
         let since = task
             .as_ref()
             .and_then(|task| task.claimed_at)

@@ -104,6 +104,11 @@ impl Report {
         })
     }
 
+    /// How many of the goal's tasks have no record any more.
+    pub fn gone_tasks(&self) -> usize {
+        self.goal.tasks.len().saturating_sub(self.tasks.len())
+    }
+
     pub fn with_status(&self, is_wanted: impl Fn(TaskStatus) -> bool) -> Vec<&Task> {
         self.tasks.iter().filter(|task| is_wanted(task.status)).collect()
     }

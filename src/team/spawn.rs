@@ -46,15 +46,19 @@ pub fn spawn(
             Some(entry) if entry.spawn_id.as_ref() == Some(id) => {
                 return Ok((entry.clone(), entry.generation == 1));
             }
-            Some(_) if is_working(team, name)? => {
-                bail!("{name} is working. Send it a message, or wait until it is idle")
-            }
             None if *by == Boss::Lead => check_room(team, settings, roster)?,
             _ => {}
         }
         let old_terms = old.as_ref().map(|entry| profile::terms(team, settings, entry)).transpose()?;
         let terms = merge_terms(settings, request, old_terms.as_ref());
         let mut entry = old.clone().unwrap_or_else(|| RosterEntry::new(name.clone(), &terms.role));
+        let has_same_terms =
+            old_terms.clone().is_none_or(|old| Terms { by_user: terms.by_user, ..old } == terms);
+        // A lead creates tasks and spawns in one reply, and a member from an earlier goal claims one in between.
+        let is_harmless = *by == Boss::Lead && has_same_terms && entry.want == Want::Running;
+        if old.is_some() && !is_harmless && is_working(team, name)? {
+            bail!("{name} is working. Send it a message, or wait until it is idle");
+        }
         fs::create_private_dir(&team.member_dir(name))?;
         if terms.require_plan && old_terms.as_ref().is_some_and(|old| !old.require_plan) {
             asking::lapse(team, name)?;
@@ -66,7 +70,6 @@ pub fn spawn(
         }
         crash::point("spawn.prompted");
 
-        let has_same_terms = old_terms.is_none_or(|old| Terms { by_user: terms.by_user, ..old } == terms);
         if has_same_terms && entry.want == Want::Running {
             entry.ask_for();
         } else {

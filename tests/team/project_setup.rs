@@ -272,16 +272,18 @@ fn gc_deletes_only_when_asked_and_the_team_goes_on() {
                 .all(|path| !project.root.join(path).exists())
         );
         has(&project.fails(2, "undo 1"), "no task #1");
-        has(&project.ok("report"), "Gone:  1 task");
+        has(&project.ok("report"), "Gone:  the records of 1 task");
         has(&project.ok("history"), "?/");
-        has(&project.ok("why file1:1"), "alice");
+        lacks(&project.ok("report"), "0 changed");
+        assert_eq!(project.json("report")["gone_tasks"], 1);
+        has(&project.ok("why file1:1"), "(its record is deleted)");
         project.ok("run");
         assert_eq!(project.server.last("alice").count("unread"), 1);
         assert_eq!(project.ok("task add third"), "3\n");
         let Output { stdout, stderr, .. } = project.run("diff --stat");
         has(&stdout, "file2");
         match workspace {
-            "shared" => has(&stderr, "leaves out tasks whose files were deleted"),
+            "shared" => has(&stderr, "leaves out tasks whose records were deleted"),
             _ => has(&stdout, "file1"),
         }
     }

@@ -248,3 +248,20 @@ fn subagents_that_are_killed_side_by_side_go_on_and_run_no_command_twice() {
         .filter(|request| request.result().contains("outcome is unknown"));
     assert_eq!(resumed.count(), 3);
 }
+
+#[test]
+fn the_lead_may_spawn_a_member_that_is_at_work_on_the_same_terms() {
+    let spawn =
+        |plans| call("spawn_teammate", json!({"name": "alice", "role": "coder", "require_plan": plans}));
+    let project = Project::new(move |request| match request.member.as_str() {
+        "lead" => steps(request.step(), [spawn(false), spawn(true)]),
+        _ => stall(),
+    });
+    project.ok("spawn alice --role coder --prompt go");
+    project.await_requests("alice", 1);
+    let pid = project.pid("alice");
+    project.ok("send lead go");
+    project.await_requests("lead", 3);
+    crate::tools::assert_results(&project.server.last("lead").results(), &["Woke alice", "alice is working"]);
+    assert_eq!((project.pid("alice"), project.server.from("alice").len()), (pid, 1));
+}

@@ -132,16 +132,19 @@ pub fn lines(report: &Report, columns: usize, length: Length) -> Vec<Line<'stati
         let completed = report.with_status(|status| status == TaskStatus::Completed).len();
         fact("Tasks:", format!("{completed} of {} completed", report.tasks.len()), 1);
     }
-    if let gone @ 1.. = goal.tasks.len().saturating_sub(report.tasks.len()) {
-        fact(
-            "Gone:",
-            format!("{} whose files were deleted, and which nothing here counts", text::count(gone, "task")),
-            2,
-        );
+    let gone = report.gone_tasks();
+    if gone > 0 {
+        fact("Gone:", format!("the records of {}, which nothing here counts", text::count(gone, "task")), 2);
     }
     let (files, cost) = (report.files(), report.costs.total);
     let names = text::join(files.iter().take(20).map(|path| path.display()), ", ");
-    fact("Files:", format!("{} changed{}{names}", files.len(), if files.is_empty() { "" } else { ": " }), 1);
+    if gone == 0 || !files.is_empty() {
+        fact(
+            "Files:",
+            format!("{} changed{}{names}", files.len(), if files.is_empty() { "" } else { ": " }),
+            1,
+        );
+    }
     let [input, cached, output] =
         [cost.input_tokens, cost.cached_tokens, cost.output_tokens].map(short_count);
     fact(
@@ -200,6 +203,7 @@ pub fn json(report: &Report) -> Value {
     value["team"] = report.team.to_string().into();
     value["needs_user"] = json!(report.needs_user);
     value["files"] = report.files().iter().map(|path| path.to_string_lossy()).collect();
+    value["gone_tasks"] = report.gone_tasks().into();
     value["unmerged"] = json!(report.unmerged);
     value["members"] =
         report.costs.members.iter().map(|(name, cost)| json!({"name": name, "cost": cost})).collect();

@@ -9,6 +9,7 @@ use super::Git;
 use crate::config::{Name, TeamName};
 use crate::os::clock::Timestamp;
 use crate::text;
+use crate::workspace::git::branches::Branches;
 use crate::workspace::git::follow::Tip;
 use crate::workspace::git::repo::Repo;
 use crate::workspace::git::worktree::landing::Publication;
@@ -199,14 +200,16 @@ impl Repo {
 
     async fn overlap(&self, files: BTreeSet<PathBuf>, own: &[String]) -> Result<Overlap> {
         let range = format!("{}..{}", own.first().map_or("HEAD", String::as_str), self.branches.main_ref);
-        let format = "--format=%H %(trailers:key=Task,key=Member,separator=%x2C )%x09%s";
+        let format = "--format=%H %(trailers:key=Task,key=Member,separator=%x2C )%x09%(trailers:key=Team,valueonly,separator=%x2C)%x09%s";
         let paths: Vec<String> =
             files.iter().take(100).map(|path| path.to_string_lossy().into_owned()).collect();
         let mut listing = vec!["log", "-n20", "--no-merges", format, &range, "--"];
         listing.extend(paths.iter().map(String::as_str));
         let describe = |line: &str| {
             let (id, rest) = line.split_once(' ').filter(|(id, _)| !own.iter().any(|own| own == id))?;
-            let (who, subject) = rest.split_once('\t')?;
+            let (who, (team, subject)) =
+                rest.split_once('\t').and_then(|(who, rest)| Some((who, rest.split_once('\t')?)))?;
+            let team: TeamName = team.parse().unwrap_or_default();
             let who = match who
                 .replace("Task: ", "task #")
                 .replace(", Member: ", " by ")
@@ -214,6 +217,7 @@ impl Repo {
             {
                 _ if subject.starts_with("Undo task ") || subject.starts_with("Redo task ") => return None,
                 who if who.is_empty() => format!("your commit {id:.8}"),
+                who if Branches::of(&team).main != self.branches.main => format!("{who}, of the team {team}"),
                 who => who,
             };
             Some(format!("{who} ({})", text::one_line(subject, 60)))

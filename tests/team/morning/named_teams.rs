@@ -80,3 +80,23 @@ fn a_named_team_moves_with_its_project() {
     assert_eq!(list(&project.json("-t one history")).len(), 2);
     assert_eq!(project.git("show team/one/main:a"), "a\nb");
 }
+
+#[test]
+fn a_command_for_no_team_names_those_that_there_are() {
+    let project = Project::new(worker);
+    assert_eq!(project.run("approvals").stderr, "");
+    project.ok("-t docs task add chore");
+    for verb in ["approvals", "status", "wait", "down"] {
+        has(&project.run(verb).stderr, "`-t NAME` picks one of: docs");
+    }
+}
+
+#[test]
+fn an_undo_says_when_the_work_in_its_way_is_another_teams() {
+    let project = Project::new(obedient).in_workspace("worktree", "").in_git();
+    for (team, command) in [("one", "echo first > a"), ("two", "echo second > a")] {
+        project.ok(&format!("-t {team} run '{command}'"));
+        project.ok(&format!("-t {team} merge"));
+    }
+    has(&project.fails(1, "-t one undo 1"), "task #1 by alice, of the team two (");
+}
