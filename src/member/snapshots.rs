@@ -16,7 +16,7 @@ use crate::store::task::{Task, TaskStatus};
 use crate::store::{alerts, events};
 use crate::team::vanished;
 use crate::workspace::snapshots::{
-    Activity, Author, GitReader, Loss, OpenCommand, Overwrite, SnapshotWriter,
+    Activity, Author, GitReader, KnownHead, Loss, OpenCommand, Overwrite, SnapshotWriter,
 };
 
 /// The first snapshot of a large project takes seconds.
@@ -33,6 +33,7 @@ pub struct SnapshotMemory {
     /// Shared with each call of a subagent that is changing files now. Several may be.
     acting: Rc<()>,
     was_locked_out: Cell<bool>,
+    head: Cell<KnownHead>,
     /// Where in the journal the last goal that got a snapshot is.
     goal_at: Cell<Option<u64>>,
     /// What the model has yet to be told that its commands made vanish.
@@ -46,7 +47,7 @@ impl Member {
         self.with_snapshot(&format!("before {text}"), async |mut writer| {
             let head = match activity {
                 Activity::Write(_) => None,
-                _ => self.git_reader(self.team.root()).head().await,
+                _ => self.head().await,
             };
             if let Some(head) = head.clone().filter(|head| !writer.knows_tracked_ignored(head)) {
                 let paths = self.git_reader(self.team.root()).tracked_ignored().await;
@@ -213,7 +214,7 @@ impl Member {
                 }
             }
             if writer.runs_git(&command)
-                && let Some(head) = self.git_reader(self.team.root()).head().await
+                && let Some(head) = self.head().await
             {
                 writer.note_head(&head)?;
             }
@@ -271,6 +272,13 @@ impl Member {
                 Author { work: format!("{name}.{goal}"), name, task: None }
             }
         }
+    }
+
+    async fn head(&self) -> Option<String> {
+        let (root, mut known) = (self.team.root(), self.snapshots.head.take());
+        let head = known.get(root, || self.git_reader(root)).await;
+        self.snapshots.head.set(known);
+        head
     }
 
     pub fn git_reader<'a>(&'a self, root: &'a Path) -> GitReader<'a> {

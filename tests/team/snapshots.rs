@@ -342,3 +342,21 @@ fn newer_work_is_replaced_only_in_a_file_that_is_named() {
     project.ok(said.split_once("`team-lead ").unwrap().1.split('`').next().unwrap());
     assert_eq!(project.read("lib.txt"), "lib\nlater\n");
 }
+
+#[test]
+fn what_the_user_commits_between_two_commands_is_known_to_be_safe() {
+    for upkeep in ["status", "pack-refs --all", "switch -q --detach", "switch -qc other"] {
+        let project = Project::new(obey).in_git();
+        project.ok("spawn bob --prompt 'RUN true END'");
+        project.settle();
+        project.git(upkeep);
+        project.ok("send bob 'RUN : END'");
+        project.settle();
+        project.write("notes.txt", "safe\n");
+        project.commit("notes");
+        project.git(if upkeep.starts_with("pack") { upkeep } else { "status" });
+        project.write("draft.txt", "not safe\n");
+        project.ok("send bob 'RUN git rm -q notes.txt; git clean -qf END'");
+        has(&project.settle_with(3), ": draft.txt by the user.");
+    }
+}

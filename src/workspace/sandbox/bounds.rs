@@ -120,7 +120,7 @@ impl Bounds {
     fn isolation(&self, workspace: &Path) -> Option<Isolation> {
         let secrecy = self.secrecy.as_ref()?;
         let stand_in = |(path, text): (PathBuf, &str)| {
-            Some((path.canonicalize().ok().filter(|real| real.is_file())?, text.into()))
+            Some((path.is_file().then(|| path.canonicalize().ok())??, text.into()))
         };
         Some(Isolation {
             hidden: self.hidden_places(secrecy, workspace),
@@ -187,8 +187,10 @@ impl Bounds {
     /// allowed only if neither the project nor the team's files are under it.
     fn shared(&self, places: Vec<PathBuf>) -> Vec<PathBuf> {
         let guarded: Vec<PathBuf> = self.protected.iter().filter_map(|path| fs::resolve(path).ok()).collect();
-        let places = places.into_iter().filter_map(|place| place.canonicalize().ok());
-        places.filter(|place| !guarded.iter().any(|path| path.starts_with(place))).collect()
+        existing(places)
+            .into_iter()
+            .filter(|place| !guarded.iter().any(|path| path.starts_with(place)))
+            .collect()
     }
 
     /// Fails unless a file tool may write `real`, a path with no symlinks in it.
@@ -214,5 +216,6 @@ impl Bounds {
 }
 
 fn existing(paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
-    paths.into_iter().filter_map(|path| path.canonicalize().ok()).collect()
+    // Most are missing, which one system call tells. `canonicalize` makes one for each folder on the way.
+    paths.into_iter().filter(|path| path.exists()).filter_map(|path| path.canonicalize().ok()).collect()
 }

@@ -90,6 +90,21 @@ impl GitReader<'_> {
         Some(self.ask("rev-parse --quiet --verify HEAD").await?.trim().to_owned())
     }
 
+    /// Wherever `HEAD` and its branch are kept: loose, packed or in a reftable. Not all of them exist.
+    pub(super) async fn files_behind_head(&self) -> Option<Vec<PathBuf>> {
+        let said = self.ask("rev-parse --git-dir --git-common-dir --symbolic-full-name HEAD").await?;
+        let [own, common, branch] = <[&str; 3]>::try_from(Vec::from_iter(said.lines())).ok()?;
+        let (own, common, tables) = (self.root.join(own), self.root.join(common), "reftable/tables.list");
+        let files = [
+            own.join("HEAD"),
+            own.join(tables),
+            common.join(tables),
+            common.join(branch),
+            common.join("packed-refs"),
+        ];
+        files[0].exists().then(|| files.into())
+    }
+
     /// The branch, and then a line for each uncommitted file.
     pub async fn status(&self) -> Option<String> {
         self.ask("--no-optional-locks status --porcelain --branch").await
