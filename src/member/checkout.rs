@@ -16,7 +16,7 @@ use crate::store::task::Task;
 use crate::team::worktrees::Worktrees;
 use crate::workspace::git::follow::Tip;
 use crate::workspace::git::worktree::{OpenWorktree, Opening, Place, Worktree};
-use crate::workspace::{Bounds, CommandEnd, ShellCommand, editable};
+use crate::workspace::{Bounds, CommandEnd, Shell, ShellCommand, editable};
 
 #[derive(Default)]
 pub struct Checkout {
@@ -180,26 +180,10 @@ impl Member {
         open.link()?;
         if !open.is_set_up() {
             open.furnish(&self.settings.worktree.copy).await?;
-            if let Some(script) = &self.settings.worktree.setup {
-                let mut output = self.capture(&ActionId("setup".into()));
-                let confinement = &self.confinement(self.upkeep_permissions())?;
-                let hints = self.hints(confinement)?;
-                let command = ShellCommand {
-                    script,
-                    dir: &worktree.dir(),
-                    confinement,
-                    timeout: self.settings.check_timeout.0,
-                };
-                let end = open.shell().run(&command, |bytes| output.push(bytes)).await?;
-                if end != CommandEnd::Code(0) {
-                    let output = output.finish();
-                    return Err(invalid(format!(
-                        "worktree.setup `{script}` failed ({end}). Correct it in team.toml:\n{output}{}",
-                        hints.after(&output, end).for_model
-                    )));
-                }
+            if let Some(failure) = self.run_setup(open.shell(), &worktree.dir()).await? {
+                return Err(invalid(format!("{failure}\nCorrect it in team.toml")));
             }
-            open.finish_set_up().await?;
+            open.finish_set_up(self.settings.worktree.setup.is_some()).await?;
         }
         if !self.checkout.is_prepared.get() {
             let confinement = &self.bounds().confinement_of_git(self.upkeep_permissions());
@@ -210,6 +194,39 @@ impl Member {
             self.checkout.is_prepared.set(true);
         }
         Ok(())
+    }
+
+    /// So that no hook or check passes on the packages of other manifests. Runners see to that themselves.
+    /// Returns what `setup` said, if it failed.
+    pub(super) async fn set_up_again(
+        &self,
+        open: &mut OpenWorktree<'_>,
+        dir: &Path,
+    ) -> Result<Option<String>> {
+        let is_ours = self.settings.worktree.setup.is_some() && self.settings.runners.is_empty();
+        if !is_ours || !open.has_new_dependencies().await? {
+            return Ok(None);
+        }
+        open.begin_set_up_again()?;
+        let failure = self.run_setup(open.shell(), dir).await?;
+        open.finish_set_up(failure.is_none()).await.map(|()| failure)
+    }
+
+    async fn run_setup(&self, shell: &Shell, dir: &Path) -> Result<Option<String>> {
+        let Some(script) = &self.settings.worktree.setup else { return Ok(None) };
+        let mut output = self.capture(&ActionId("setup".into()));
+        let confinement = &self.confinement(self.upkeep_permissions())?;
+        let hints = self.hints(confinement)?;
+        let command = ShellCommand { script, dir, confinement, timeout: self.settings.check_timeout.0 };
+        let end = shell.run(&command, |bytes| output.push(bytes)).await?;
+        let output = output.finish();
+        let failure = || {
+            format!(
+                "worktree.setup `{script}` failed ({end}):\n{output}{}",
+                hints.after(&output, end).for_model
+            )
+        };
+        Ok((end != CommandEnd::Code(0)).then(failure))
     }
 
     /// Has commands find the member's code where the user's environment leads to the user's.

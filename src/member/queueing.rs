@@ -23,6 +23,8 @@ use crate::workspace::git::worktree::landing::Candidate;
 use crate::workspace::git::worktree::{OpenWorktree, Refusal, TipMoved, Worktree};
 
 /// The user's commits come into the team's branch without waiting for a check, which then counts for nothing.
+const COMBINED: &str = "\nThis ran on your work combined with what others have landed, which is now in your worktree. \
+    If they added a dependency, install it.";
 const MAX_TIP_MOVES: u32 = 8;
 
 /// How one candidate ends.
@@ -119,12 +121,12 @@ impl Queued<'_> {
                 let Some(onto) = open.stack_on(commit, pack.as_deref(), &tip).await? else {
                     return Ok(Bet::NotOn(commit.clone()));
                 };
-                let Ok(candidate) = open.prepare(&onto, &message).await? else {
+                let Ok(candidate) = self.prepare(open, &onto, &message).await? else {
                     return Ok(Bet::NotOn(onto.commit));
                 };
                 candidate
             }
-            Outlook::Front | Outlook::Wait => match open.prepare(&tip, &message).await? {
+            Outlook::Front | Outlook::Wait => match self.prepare(open, &tip, &message).await? {
                 Ok(candidate) => candidate,
                 Err(refusal) => {
                     return Ok(Bet::Decided(Err(NotLanded::Refused(self.explain(refusal).await))));
@@ -186,6 +188,34 @@ impl Queued<'_> {
             }
         }
         Ok(Bet::Decided(self.publish(open, &candidate, by).await?.map(|()| remark)))
+    }
+
+    async fn prepare(
+        &self,
+        open: &mut OpenWorktree<'_>,
+        onto: &Tip,
+        message: &str,
+    ) -> Result<Result<Candidate, Refusal>> {
+        let candidate = match open.combine(onto).await? {
+            Ok(candidate) => candidate,
+            refused => return Ok(refused),
+        };
+        let combined = if candidate.is_combined { COMBINED } else { "" };
+        if let Some(failure) = self.member.set_up_again(open, self.dir).await? {
+            return Ok(Err(Refusal::Check(format!(
+                "A manifest or lock file has changed, and then {failure}{combined}"
+            ))));
+        }
+        let hint = match self.landing.task {
+            Some(_) => "is the task's subject, which task_update changes, and then your result",
+            None => "starts with the subject of your own last commit, if you make one",
+        };
+        Ok(open.commit_candidate(candidate, message).await?.map_err(|refusal| match refusal {
+            Refusal::Check(complaint) => {
+                Refusal::Check(format!("{complaint}{combined}\nIf it objects to the message: that {hint}."))
+            }
+            other => other,
+        }))
     }
 
     /// Lets those behind build on it. `None` if they have to wait until it has landed.
@@ -256,38 +286,23 @@ impl Queued<'_> {
             return trial.doubt.map_or(Ok(remark), Err);
         };
         if candidate.is_combined {
-            remark += "\nThis ran on your work combined with what others have landed, which is now in your worktree.";
+            remark += COMBINED;
         }
         Err(Refusal::Check(complaint + &remark))
     }
 
-    /// Adds what the model needs to mend it.
+    /// Adds what the model needs to mend a conflict.
     async fn explain(&self, refusal: Refusal) -> Refusal {
-        let member = self.member;
-        match refusal {
-            Refusal::Check(complaint) => {
-                let hint = match self.landing.task {
-                    Some(_) => {
-                        "The message is the task's subject, which task_update changes, and then your result."
-                    }
-                    None => "The message starts with the subject of your own last commit, if you make one.",
-                };
-                Refusal::Check(format!("{complaint}\n{hint}"))
-            }
-            Refusal::Conflict(conflict) => {
-                let hunks = member
-                    .shell
-                    .keys
-                    .redact(&member.git_reader(self.dir).conflicts().await.unwrap_or_default());
-                let hunks = unless_blank(hunks).map(|hunks| {
-                    format!(
-                        "\nEditing is enough, with no git command:\n{}",
-                        text::clip(&hunks, member.max_output_bytes() / 2)
-                    )
-                });
-                Refusal::Conflict(conflict + &hunks.unwrap_or_default())
-            }
-        }
+        let (member, Refusal::Conflict(conflict)) = (self.member, &refusal) else { return refusal };
+        let hunks =
+            member.shell.keys.redact(&member.git_reader(self.dir).conflicts().await.unwrap_or_default());
+        let hunks = unless_blank(hunks).map(|hunks| {
+            format!(
+                "\nEditing is enough, with no git command:\n{}",
+                text::clip(&hunks, member.max_output_bytes() / 2)
+            )
+        });
+        Refusal::Conflict(format!("{conflict}{}", hunks.unwrap_or_default()))
     }
 
     async fn publish(

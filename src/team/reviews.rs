@@ -55,7 +55,14 @@ impl Submission<'_> {
         let Self { task, author, .. } = self;
         let mut parts = vec![format!("task {} by {author}: {}", task.id, text::one_line(&task.subject, 200))];
         parts.extend(unless_blank(text::clip(&task.description, 20_000).into_owned()));
-        parts.extend(task.notes.iter().rev().take(4).rev().map(|note| format!("Note: {note}")));
+        parts.extend(
+            task.notes
+                .iter()
+                .rev()
+                .take(4)
+                .rev()
+                .map(|note| format!("Earlier note: {}", text::clip(note, 600))),
+        );
         parts.push(format!("Result: {}", text::clip(self.result.unwrap_or("none"), 8000)));
         parts.push(format!(
             "Its checks have passed. The files are in {}. The change ({}):",

@@ -40,6 +40,14 @@ pub struct Parcel {
 }
 
 impl Git {
+    /// Changes when a manifest or a lock file in the index does.
+    pub(super) async fn dependencies(&self) -> Result<Digest> {
+        let patterns: Vec<String> =
+            toolchains::dependency_files().map(|name| format!(":(glob)**/{name}")).collect();
+        let listing = ["ls-files", "--stage", "--"].into_iter().chain(patterns.iter().map(String::as_str));
+        Ok(Digest::of(self.run(&listing.collect::<Vec<_>>()).await?))
+    }
+
     /// For a repository that no command can write, of the files in `top`. It is made if it is missing.
     pub(super) async fn verbatim(shell: &Shell, git_dir: &Path, top: &Path) -> Result<Self> {
         let git = Self::trusted(shell, top).with("GIT_DIR", git_dir).with("GIT_WORK_TREE", top);
@@ -93,10 +101,7 @@ impl Parcel {
         store.run_on_paths(&["update-index", "--add", "--remove", "--replace"], &present).await?;
         let tree = store.run(&["write-tree"]).await?;
 
-        let patterns: Vec<String> =
-            toolchains::dependency_files().map(|name| format!(":(glob)**/{name}")).collect();
-        let listing = ["ls-files", "--stage", "--"].into_iter().chain(patterns.iter().map(String::as_str));
-        let dependencies = Digest::of(store.run(&listing.collect::<Vec<_>>()).await?);
+        let dependencies = store.dependencies().await?;
         Ok(Self { store, tree, dependencies })
     }
 

@@ -16,6 +16,7 @@ use tokio::time::timeout;
 
 use super::protocol::{self, BEAT, FromRunner, MAX_LINE_BYTES, Order, PROTOCOL, SILENCE, ToRunner, VERSION};
 use crate::config::{Destination, Keys, RunnerSettings};
+use crate::os::keeper;
 use crate::os::process;
 use crate::os::sandbox::Confinement;
 use crate::text;
@@ -107,7 +108,9 @@ impl RemoteRun<'_> {
         if is_listening {
             let _ = timeout(LAST_WORDS, listening).await;
         }
-        end.map_err(|error| match text::one_line(said.borrow().trim(), 400) {
+        let said =
+            text::join(said.borrow().lines().filter(|line| !line.starts_with(keeper::ENDED_STRAYS)), " ");
+        end.map_err(|error| match text::one_line(&said, 400) {
             said if said.is_empty() || error.is::<protocol::SetupFailed>() => error,
             said if said.contains("unrecognized subcommand 'runner'") => {
                 anyhow!("the team-lead there is older than runners. Install version {VERSION} there")

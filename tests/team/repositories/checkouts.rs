@@ -183,3 +183,32 @@ fn each_member_has_a_small_slot_of_its_own() {
     assert_ne!(hers, his);
     assert!(hers.max(his) < 10);
 }
+
+#[test]
+fn a_check_runs_on_the_dependencies_that_have_landed() {
+    let setup = r#"worktree.setup = '! grep broken package.json && cp package.json installed'"#;
+    let settings = format!("{}\n{setup}", check("test ! -e needs || grep -q $(cat needs) installed"));
+    let project = repository(&settings, |request| match (claimed(request), request.result()) {
+        (Some(1), _) => bash(&format!("echo v1 > needs; {HOLD}")).then(complete(1)),
+        (Some(2), _) => bash("echo v2 > package.json").then(complete(2)),
+        (_, result) if result.contains("grep -q") => bash("echo broken >> package.json").then(complete(1)),
+        (_, result) if result.contains("worktree.setup") => {
+            bash("echo v2 | tee package.json > needs").then(complete(1))
+        }
+        _ => say("done"),
+    });
+    project.write("package.json", "v1\n");
+    project.commit("manifest");
+    project.begin("use the old version");
+    project.await_hold();
+    project.ok("task add upgrade --for bob");
+    project.ok("spawn bob");
+    await_that("the upgrade has landed", || project.task(2)["status"] == "completed");
+    project.end_hold();
+    project.settle();
+    let told = project.told("alice");
+    has(&told[1], "combined with what others have landed");
+    has(&told[3], "A manifest or lock file has changed, and then worktree.setup");
+    assert_eq!(project.git("show team/main:needs"), "v2");
+    lacks(&project.git("ls-tree --name-only team/main"), "installed");
+}

@@ -33,7 +33,20 @@ impl OpenWorktree<'_> {
         Ok(())
     }
 
-    pub async fn finish_set_up(&mut self) -> Result<()> {
+    /// Whether `setup` last ran on other manifests or lock files than these.
+    pub async fn has_new_dependencies(&self) -> Result<bool> {
+        Ok(self.state.dependencies != Some(self.git.dependencies().await?))
+    }
+
+    /// All work has to be committed. If we die before it is finished, the next opening runs `setup`.
+    pub fn begin_set_up_again(&mut self) -> Result<()> {
+        self.state.is_set_up = false;
+        self.write_state()
+    }
+
+    /// `has_run` is false if there is no `setup`, or it failed.
+    pub async fn finish_set_up(&mut self, has_run: bool) -> Result<()> {
+        self.state.dependencies = if has_run { Some(self.git.dependencies().await?) } else { None };
         self.note_leftovers().await?;
         self.state.furnished.clone_from(&self.state.leftovers);
         self.state.is_set_up = true;

@@ -99,8 +99,8 @@ impl OpenWorktree<'_> {
         Ok(unlanded.into_iter().find(|subject| !is_ours(subject)).map(str::to_owned))
     }
 
-    /// Combines committed work with `tip`, and makes one commit of it under the user's hooks.
-    pub async fn prepare(&mut self, tip: &Tip, message: &str) -> Result<Result<Candidate, Refusal>> {
+    /// Combines committed work with `tip`. The candidate has no commit yet.
+    pub async fn combine(&mut self, tip: &Tip) -> Result<Result<Candidate, Refusal>> {
         let before = match &self.state.stacked_from {
             Some(own) => own.clone(),
             None => self.git.head().await?,
@@ -111,10 +111,23 @@ impl OpenWorktree<'_> {
                 self.repo.branches.main
             ))));
         }
-        let mut head = self.head().await?;
-        let is_combined = head.commit != before;
-        let mut candidate =
-            Candidate { commit: None, onto: tip.clone(), files: Vec::new(), is_combined, stayed: Vec::new() };
+        let is_combined = self.head().await?.commit != before;
+        Ok(Ok(Candidate {
+            commit: None,
+            onto: tip.clone(),
+            files: Vec::new(),
+            is_combined,
+            stayed: Vec::new(),
+        }))
+    }
+
+    /// Makes one commit of what was combined, under the user's hooks.
+    pub async fn commit_candidate(
+        &mut self,
+        mut candidate: Candidate,
+        message: &str,
+    ) -> Result<Result<Candidate, Refusal>> {
+        let (mut head, tip) = (self.head().await?, &candidate.onto.clone());
         if self.files_between(&tip.commit, &head.commit).await?.is_empty() {
             return Ok(Ok(candidate));
         }

@@ -69,6 +69,8 @@ struct WorktreeState {
     #[serde(skip_serializing_if = "Option::is_none")]
     stacked_from: Option<String>,
     is_set_up: bool,
+    /// The manifests and lock files that `setup` last ran on.
+    dependencies: Option<Digest>,
     /// It had to be made again, and the member has not been told.
     was_lost: bool,
     /// The user's `.git`, by its path and by what it is.
