@@ -53,6 +53,7 @@ impl Spawn {
         if permissions == Some(Permissions::Strict) {
             profile::check_strict()?;
         }
+        let expects_work = member_lock::holder(team, &name).is_none();
         let in_force = lead_for(team, model.as_deref()).await?;
         let terms = Terms { role, model, permissions, require_plan, by_user: true, ..Terms::default() };
         let own = terms.over(in_force.settings.profile(&name, &terms.role));
@@ -61,8 +62,14 @@ impl Spawn {
             text::warn(format_args!("warning: {doubt}"));
         }
         let prompt = prompt.map(|prompt| Message::new(MessageKind::Message, &Name::user(), prompt));
-        let request =
-            spawn::SpawnRequest { name, by: Boss::User, id: ActionId::random(), asked: terms, prompt };
+        let request = spawn::SpawnRequest {
+            name,
+            by: Boss::User,
+            id: ActionId::random(),
+            asked: terms,
+            prompt,
+            expects_work,
+        };
         let (entry, is_new) = spawn::spawn(team, &in_force.settings, &request, Attempt::First)?;
         report(team, &entry, if is_new { "Spawned" } else { "Woke" }, START_PATIENCE).await
     }

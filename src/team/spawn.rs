@@ -23,6 +23,9 @@ pub struct SpawnRequest {
     /// What is asked for. An empty role, or no model, leaves an old member's as it was.
     pub asked: Terms,
     pub prompt: Option<Message>,
+    /// The member may have taken up work through this very request: the lead has created tasks in the
+    /// same reply, or `spawn` has started the team. If its terms stay, that is no reason to refuse.
+    pub expects_work: bool,
 }
 
 /// Returns the member's entry, and whether it is new.
@@ -54,8 +57,7 @@ pub fn spawn(
         let mut entry = old.clone().unwrap_or_else(|| RosterEntry::new(name.clone(), &terms.role));
         let has_same_terms =
             old_terms.clone().is_none_or(|old| Terms { by_user: terms.by_user, ..old } == terms);
-        // A lead creates tasks and spawns in one reply, and a member from an earlier goal claims one in between.
-        let is_harmless = *by == Boss::Lead && has_same_terms && entry.want == Want::Running;
+        let is_harmless = request.expects_work && has_same_terms && entry.want == Want::Running;
         if old.is_some() && !is_harmless && is_working(team, name)? {
             bail!("{name} is working. Send it a message, or wait until it is idle");
         }

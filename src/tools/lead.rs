@@ -86,7 +86,8 @@ impl SpawnTeammate {
             };
             bail!("only the user can choose a script or an outside agent as a model{remedy}");
         }
-        let request = SpawnRequest { name, by: Boss::Lead, id: id.clone(), asked, prompt: None };
+        let request =
+            SpawnRequest { name, by: Boss::Lead, id: id.clone(), asked, prompt: None, expects_work: true };
         Ok((request, self.prompt.and_then(text::unless_blank)))
     }
 }

@@ -55,8 +55,9 @@ impl Terminal {
             }));
         });
         let ((wants, wanted), (sender, events)) = (std::sync::mpsc::channel(), mpsc::channel(1));
-        let terminal = Self { wants, is_reading: false, is_typed_ahead: true, events };
+        let mut terminal = Self { wants, is_reading: false, is_typed_ahead: false, events };
         make_raw()?;
+        terminal.is_typed_ahead = terminal.is_behind();
         std::thread::spawn(move || {
             let is_release =
                 |event: &Event| matches!(event, Event::Key(key) if key.kind == KeyEventKind::Release);
@@ -94,7 +95,7 @@ impl Terminal {
         restore();
         let status = tokio::task::spawn_blocking(move || command.status()).await;
         make_raw()?;
-        self.is_typed_ahead = true;
+        self.is_typed_ahead = self.is_behind();
         signal::ignore_interrupts(false);
         Ok(status??)
     }

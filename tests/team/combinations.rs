@@ -95,7 +95,7 @@ impl Combination {
             assert_eq!(task["accepted_by"].as_str(), self.reviewer);
             assert_eq!(task["files"], json!([format!("file{id}")]));
         }
-        assert_eq!(project.events("task_created").len(), TASKS.len());
+        assert_eq!(list(&project.json("task list")).len(), TASKS.len());
         has(&project.ok("report"), "Tasks: 3 of 3 completed");
         assert_eq!(project.processes(), [0; 0]);
     }
