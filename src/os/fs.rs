@@ -1,5 +1,6 @@
 //! Reading files with a limit, and replacing them in one step.
 
+use std::ffi::OsStr;
 use std::fs::{File, OpenOptions};
 use std::io::{ErrorKind, Read};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
@@ -161,6 +162,14 @@ pub fn rewrite(path: &Path, bytes: &[u8]) -> Result<()> {
     })
 }
 
+const DRAFT_PREFIX: &str = ".new-";
+
+/// Whether it names a file that a write of ours has yet to rename, or that a killed one has left.
+pub fn is_draft(name: &OsStr) -> bool {
+    let digest = name.to_str().and_then(|name| name.strip_prefix(DRAFT_PREFIX));
+    digest.is_some_and(|digest| digest.len() == 16 && digest.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
 /// The first half of [`replace`]: all that a full disk can refuse is done, and nothing shows yet.
 pub struct Draft<'a> {
     path: &'a Path,
@@ -171,7 +180,8 @@ pub struct Draft<'a> {
 impl<'a> Draft<'a> {
     pub fn write(path: &'a Path, mut content: impl Read, durability: Durability) -> Result<Self> {
         // A fixed name, so that the next writer clears away what a killed one left.
-        let draft = path.with_file_name(format!(".new-{}", Digest::of(path.as_os_str().as_encoded_bytes())));
+        let draft =
+            path.with_file_name(format!("{DRAFT_PREFIX}{}", Digest::of(path.as_os_str().as_encoded_bytes())));
         let mut write = || {
             if_present(fs::remove_file(&draft))?;
             let mut file = File::create_new(&draft)?;

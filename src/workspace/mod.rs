@@ -29,7 +29,7 @@ pub fn walk(dir: &Path) -> impl Iterator<Item = ignore::DirEntry> + use<> {
 }
 
 fn is_ours(name: &std::ffi::OsStr) -> bool {
-    matches!(name.to_str(), Some(".git" | ".team" | ".tasks" | ".worktrees"))
+    matches!(name.to_str(), Some(".git" | ".team" | ".tasks" | ".worktrees")) || fs::is_draft(name)
 }
 
 fn walker(dir: &Path, left_out: Option<PathBuf>) -> ignore::WalkBuilder {

@@ -360,3 +360,14 @@ fn what_the_user_commits_between_two_commands_is_known_to_be_safe() {
         has(&project.settle_with(3), ": draft.txt by the user.");
     }
 }
+
+#[test]
+fn the_draft_of_a_write_is_nobodys_work() {
+    for workspace in WORKSPACES {
+        let project = Project::new(obey).in_workspace(workspace, "").in_git();
+        project.write(".new-0123456789abcdef", "another member is about to rename this");
+        add_task(&project, "bob", "rm -f .new-*; touch .new-aaaaaaaaaaaaaaaa .new-idea");
+        project.settle();
+        assert_eq!(project.task(1)["files"], json!([".new-idea"]));
+    }
+}

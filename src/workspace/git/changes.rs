@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 
 use super::{path_of, split_at_nul};
+use crate::os::fs;
 use crate::workspace::Git;
 
 const GITLINK_MODE: &[u8] = b"160000";
@@ -65,7 +66,8 @@ impl Git {
             "--no-renames",
         ];
         let status = self.run_with_input(&arguments, b"").await?;
-        Ok(split_at_nul(&status).filter_map(parse_status).collect())
+        let is_draft = |dirty: &DirtyPath| dirty.path.file_name().is_some_and(fs::is_draft);
+        Ok(split_at_nul(&status).filter_map(parse_status).filter(|dirty| !is_draft(dirty)).collect())
     }
 
     pub(super) async fn changed_paths(&self, from: &str, to: &str) -> Result<Vec<ChangedPath>> {
