@@ -4,6 +4,8 @@ use std::path::{Component, Path};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
 
 use super::endpoints::Redirect;
 use super::environment::{DotEnv, variable, xdg_dir};
@@ -55,14 +57,7 @@ pub fn load(root: &Path, flags: &Flags) -> Result<Loaded> {
 
 /// For looking at settings. Nothing may be run or sent with the result.
 pub fn load_untrusted(root: &Path, flags: &Flags) -> Result<Loaded> {
-    let user_file = xdg_dir("XDG_CONFIG_HOME", ".config").map(|dir| dir.join("config.toml"));
-    let mut table = match user_file {
-        Some(path) => read_toml(&path)?,
-        None => toml::Table::new(),
-    };
-    let users: Settings = table.clone().try_into().map_err(invalid)?;
-    merge(&mut table, read_toml(&root.join("team.toml"))?);
-    let mut settings: Settings = table.try_into().map_err(invalid)?;
+    let (users, mut settings) = read_files(root)?;
 
     // A repository can hide more than the user does, but not less.
     let also_hidden: Vec<_> =
@@ -102,7 +97,7 @@ pub fn load_untrusted(root: &Path, flags: &Flags) -> Result<Loaded> {
         if is_urgent { &mut sensitive } else { &mut sensitive_if_used }.extend(lines);
     }
     // The two OpenAI providers share their variables.
-    let mut seen = std::collections::BTreeSet::new();
+    let mut seen = std::collections::HashSet::new();
     sensitive.retain(|line| seen.insert(line.clone()));
     sensitive_if_used.retain(|line| seen.insert(line.clone()));
     settings.permissions = flags.permissions.unwrap_or(settings.permissions);
@@ -119,10 +114,22 @@ pub fn known_keys(root: &Path) -> Keys {
     load_untrusted(root, &Flags::default()).map(|loaded| loaded.keys).unwrap_or_default()
 }
 
-fn read_toml(path: &Path) -> Result<toml::Table> {
-    let text = fs::read_text(path, MIB).map_err(invalid)?.unwrap_or_default();
-    // Only the typed parse knows the line of a bad key or value.
-    let parsed = toml::from_str::<Settings>(&text).and_then(|_| toml::from_str(&text));
+/// The user's settings, and the project's laid over them.
+fn read_files(root: &Path) -> Result<(Settings, Settings)> {
+    let read = |path: &Path| fs::read_text(path, MIB).map(Option::unwrap_or_default).map_err(invalid);
+    let users_file = xdg_dir("XDG_CONFIG_HOME", ".config").map(|dir| dir.join("config.toml"));
+    let users_text = users_file.as_deref().map(read).transpose()?.unwrap_or_default();
+    let (users, mut table) = parse(&users_text, &users_file.unwrap_or_default())?;
+    let projects_file = root.join("team.toml");
+    let projects_text = read(&projects_file)?;
+    merge(table.get_mut(), parse(&projects_text, &projects_file)?.1.into_inner());
+    Ok((users, Settings::deserialize(toml::Deserializer::from(table)).map_err(invalid)?))
+}
+
+/// A file's own settings, and its keys for merging.
+fn parse<'a>(text: &'a str, path: &Path) -> Result<(Settings, Spanned<DeTable<'a>>)> {
+    let parsed = DeTable::parse(text)
+        .and_then(|table| Ok((Settings::deserialize(toml::Deserializer::from(table.clone()))?, table)));
     parsed.map_err(|error| {
         let line = error
             .span()
@@ -147,11 +154,11 @@ fn explain(message: &str) -> String {
     }
 }
 
-fn merge(base: &mut toml::Table, over: toml::Table) {
-    for (key, value) in over {
-        match (base.get_mut(&key), value) {
-            (Some(toml::Value::Table(base)), toml::Value::Table(over)) => merge(base, over),
-            (_, value) => {
+fn merge<'a>(base: &mut DeTable<'a>, over: DeTable<'a>) {
+    for (key, mut value) in over {
+        match (base.get_mut(&key).map(Spanned::get_mut), value.get_mut()) {
+            (Some(DeValue::Table(base)), DeValue::Table(over)) => merge(base, std::mem::take(over)),
+            _ => {
                 base.insert(key, value);
             }
         }
@@ -184,7 +191,7 @@ fn check(settings: &Settings) -> Result<(), String> {
     if let Some(path) = settings.hidden.iter().find(|path| path.to_string_lossy().contains(['*', '?'])) {
         return Err(format!("`hidden` takes files and folders, and no pattern such as {}", path.display()));
     }
-    let mut names = std::collections::BTreeSet::new();
+    let mut names = std::collections::HashSet::new();
     for member in &settings.members {
         let name = member.name.as_ref().ok_or("every [[members]] entry needs a name")?;
         if name.is_reserved() {
