@@ -52,7 +52,11 @@ fn patience() -> Duration {
 
 /// Runs `work` under an flock on `file`. It takes a closure so that nothing can await inside.
 pub fn with_file<T>(file: &File, path: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    locked(file, path, patience, |_guard| work())?
+    wait_and_hold(file, path, &patience)?;
+    let result = work();
+    // It fails only for a file that is not open.
+    let _ = file.unlock();
+    result
 }
 
 /// Runs `work` under the lock file `path`.
@@ -63,7 +67,7 @@ pub fn with<T>(path: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
 /// Takes a lock that lasts until the file is closed here and in every child that was given it.
 pub fn hold(path: &Path, patience: Duration) -> Result<File> {
     let file = open(path)?;
-    locked(&file, path, || patience, |guard| std::mem::forget(guard))?;
+    wait_and_hold(&file, path, &|| patience)?;
     Ok(file)
 }
 
@@ -96,23 +100,12 @@ fn pause_after(waited: Duration) -> Duration {
     (waited / 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).mul_f64(0.5 + fastrand::f64())
 }
 
-fn locked<T>(
-    file: &File,
-    path: &Path,
-    patience: impl Fn() -> Duration,
-    work: impl FnOnce(fd_lock::RwLockWriteGuard<&File>) -> T,
-) -> Result<T> {
-    let mut lock = fd_lock::RwLock::new(file);
+fn wait_and_hold(file: &File, path: &Path, patience: &dyn Fn() -> Duration) -> Result<()> {
     let (began, mut last_change) = (Instant::now(), None);
     let mut last_look = began;
     // Backing off, since the kernel's queue has no deadline and wakes every waiter whenever a
     // newcomer gets in first, so that a few hundred of them never drain.
-    loop {
-        match lock.try_write() {
-            Ok(guard) => return Ok(work(guard)),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-            Err(error) => return Err(error).with_context(|| format!("cannot lock {}", path.display())),
-        }
+    while !try_hold(file, path)? {
         let waited = began.elapsed();
         if last_change.is_none() || last_look.elapsed() >= patience() {
             let before = last_change.replace(changed_at(path));
@@ -123,6 +116,7 @@ fn locked<T>(
         }
         std::thread::sleep(pause_after(waited));
     }
+    Ok(())
 }
 
 /// Holders append to the file or rename others beside it. While they do, the lock is only busy.
