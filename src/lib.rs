@@ -5,6 +5,7 @@
 mod agent;
 mod cli;
 mod config;
+mod diff;
 mod lead;
 mod member;
 mod model;

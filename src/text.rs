@@ -6,8 +6,6 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde::Serialize;
-use sha2::Digest as _;
-use sha2::Sha256;
 use unicode_width::UnicodeWidthChar;
 use unicode_width::UnicodeWidthStr;
 
@@ -99,8 +97,8 @@ pub struct Digest(u64);
 
 impl Digest {
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
-        let hash = Sha256::digest(bytes);
-        Self(hash.iter().take(8).fold(0, |sum, byte| sum << 8 | u64::from(*byte)))
+        let hash = ring::digest::digest(&ring::digest::SHA256, bytes.as_ref());
+        Self(hash.as_ref().iter().take(8).fold(0, |sum, byte| sum << 8 | u64::from(*byte)))
     }
 
     /// Eight digits, for an id that people type.

@@ -320,6 +320,6 @@ fn passed_checks(
 fn same_line(one: &[u8], index: usize, other: &[u8]) -> Option<usize> {
     let [one, other] = [one, other].map(String::from_utf8_lossy);
     let [one, other] = [&one, &other].map(|text| text.lines().collect::<Vec<_>>());
-    let diff = similar::TextDiff::configure().timeout(Duration::from_secs(1)).diff_slices(&one, &other);
-    diff.iter_all_changes().find(|change| change.old_index() == Some(index))?.new_index()
+    let changes = crate::diff::changes(&one, &other, Duration::from_secs(1));
+    changes.iter().find(|change| change.old_index() == Some(index))?.new_index()
 }

@@ -174,8 +174,8 @@ fn closest(file: &str, wanted: &str) -> String {
 
 fn diff(old: &[u8], new: &[u8], context_lines: usize) -> String {
     let (old, new) = (String::from_utf8_lossy(old), String::from_utf8_lossy(new));
-    let diff = similar::TextDiff::configure().timeout(Duration::from_millis(20)).diff_lines(&*old, &*new);
-    diff.unified_diff().context_radius(context_lines).missing_newline_hint(false).to_string()
+    let hunks = crate::diff::unified(&old, &new, context_lines, Duration::from_millis(20));
+    hunks.replace(&format!("\n{}", crate::diff::NO_NEWLINE), "\n")
 }
 
 /// Why the member does not know what a file holds now.

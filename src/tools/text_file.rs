@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE};
-use similar::{ChangeTag, TextDiff};
+use similar::ChangeTag;
+
+use crate::diff;
 
 pub(super) const NOT_UTF8: &str = "it is not UTF-8, and its encoding is unknown";
 
@@ -61,12 +63,10 @@ impl TextFile {
         if crlf_lines == lines {
             return new.replace('\n', "\r\n");
         }
-        let (originals, shown) = (old.split_inclusive('\n').collect::<Vec<_>>(), old.replace("\r\n", "\n"));
-        let (shown, new): (Vec<_>, Vec<_>) =
-            (shown.split_inclusive('\n').collect(), new.split_inclusive('\n').collect());
+        let (originals, shown) = (diff::lines(&old), old.replace("\r\n", "\n"));
         let usual = if 2 * crlf_lines >= lines { "\r\n" } else { "\n" };
-        let diff = TextDiff::configure().timeout(Duration::from_secs(2)).diff_slices(&shown, &new);
-        let kept = diff.iter_all_changes().filter(|change| change.tag() != ChangeTag::Delete);
+        let changes = diff::changes(&diff::lines(&shown), &diff::lines(&new), Duration::from_secs(2));
+        let kept = changes.iter().filter(|change| change.tag() != ChangeTag::Delete);
         kept.map(|change| {
             change.old_index().map_or_else(|| change.value().replace('\n', usual), |at| originals[at].into())
         })

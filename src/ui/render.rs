@@ -8,6 +8,7 @@ use similar::ChangeTag;
 use super::style::{BAD, BOLD, DIM, GOOD, Look, NOTICE, PLAIN, span};
 use super::{markdown, style};
 use crate::config::{Name, TEAM_LEAD};
+use crate::diff;
 use crate::store::approvals::ApprovalKind;
 use crate::store::events::{Event, EventKind};
 use crate::store::inbox::message::{Message, MessageKind};
@@ -206,10 +207,9 @@ fn tool_call(tool: &str, arguments: &Value, room: usize) -> Vec<Line<'static>> {
     let mut lines =
         vec![Line::from(vec![span("▸ ", DIM), span(&tool, BOLD), span(format!(" {detail}"), DIM)])];
     if tool == "edit_file" {
-        let diff = similar::TextDiff::configure()
-            .timeout(std::time::Duration::from_millis(50))
-            .diff_lines(text("old_text"), text("new_text"));
-        let mut changes = diff.iter_all_changes().filter(|change| change.tag() != ChangeTag::Equal);
+        let (old, new) = (diff::lines(text("old_text")), diff::lines(text("new_text")));
+        let changes = diff::changes(&old, &new, std::time::Duration::from_millis(50));
+        let mut changes = changes.iter().filter(|change| change.tag() != ChangeTag::Equal);
         for change in changes.by_ref().take(MAX_DIFF_LINES) {
             let line = span(
                 format!("  {} {}", change.tag(), change.value().trim_end()),

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 const LAYERS: [&[&str]; 11] = [
-    &["text"],
+    &["text", "diff"],
     &["os"],
     &["config"],
     &["model", "workspace", "store"],

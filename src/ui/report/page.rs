@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use base64::Engine;
+use ring::digest::{SHA256, digest};
 use serde_json::Value;
-use sha2::Digest as _;
 
 use super::charts;
 use super::markup::{Markup, ToMarkup, markup};
@@ -128,7 +128,7 @@ pub async fn render(team: &Team, report: &Report) -> Result<String> {
         ),
         section("Outside the tasks", members),
     ];
-    let hash = base64::engine::general_purpose::STANDARD.encode(sha2::Sha256::digest(SCRIPT));
+    let hash = base64::engine::general_purpose::STANDARD.encode(digest(&SHA256, SCRIPT.as_bytes()));
     let page = markup!(
         "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\
          <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{}'\">\

@@ -66,13 +66,7 @@ impl Snapshots {
                 format!("{patch}index {old}..{new}\nBinary files {old_name} and {new_name} differ\n").into()
             );
         };
-        // As git splits them: a lone carriage return ends no line.
-        let [old, new] = [&old, &new].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
-        let diff = similar::TextDiff::configure()
-            .timeout(Duration::from_secs(1))
-            .newline_terminated(true)
-            .diff_slices(&old, &new);
-        let hunks = bytes_of(&diff.unified_diff().to_string());
+        let hunks = bytes_of(&crate::diff::unified(&old, &new, 3, Duration::from_secs(1)));
         if !hunks.is_empty() {
             patch += &format!("--- {old_name}\n+++ {new_name}\n");
         }

@@ -135,11 +135,10 @@ impl SnapshotWriter {
         let (Some(base), Some(ours), Some(theirs), false) = (base?, ours?, theirs?, is_link) else {
             return Ok(Merged::Conflict);
         };
-        let merged = similar::TextMerge::from_lines(&base, &ours, &theirs);
-        if merged.is_conflicted() {
+        let Some(merged) = crate::diff::both_changes(&base, &ours, &theirs) else {
             return Ok(Merged::Conflict);
-        }
-        let content = super::patch::bytes_of(&merged.to_string());
+        };
+        let content = super::patch::bytes_of(&merged);
         let version = FileVersion { hash: Digest::of(&content), bytes: content.len() as u64, mode };
         self.store.write_object(version, &content).map(|_| Merged::Clean(Some(version)))
     }
