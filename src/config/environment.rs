@@ -1,6 +1,6 @@
 //! The process's environment, and `.env`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex, PoisonError};
@@ -12,9 +12,8 @@ use crate::os::fs::{self, MIB};
 use crate::text::Digest;
 
 /// The environment as it was at launch, before any key in it was blanked.
-pub fn launch_environment() -> &'static BTreeMap<OsString, OsString> {
-    static AT_LAUNCH: LazyLock<BTreeMap<OsString, OsString>> =
-        LazyLock::new(|| std::env::vars_os().collect());
+pub fn launch_environment() -> &'static HashMap<OsString, OsString> {
+    static AT_LAUNCH: LazyLock<HashMap<OsString, OsString>> = LazyLock::new(|| std::env::vars_os().collect());
     &AT_LAUNCH
 }
 

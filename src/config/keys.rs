@@ -1,6 +1,6 @@
 //! What each provider is sent to let us in, and keeping it from everybody else.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, ensure};
 use reqwest::header::{HeaderName, HeaderValue};
@@ -13,7 +13,7 @@ use crate::os::memory;
 #[serde(default)]
 pub struct Keys {
     pub(super) by_provider: BTreeMap<String, Key>,
-    headers: BTreeMap<String, Vec<Header>>,
+    headers: HashMap<String, Vec<Header>>,
     /// Why a provider must not be called. That is an error only for those who ask for it.
     pub(super) obstacles: BTreeMap<String, String>,
     /// Every variable that may hold a key.
@@ -53,10 +53,8 @@ impl Keys {
 
     /// Says only which providers can be called, and so can be written down.
     pub fn without_secrets(&self) -> Self {
-        let blank = |(provider, key): (&String, &Key)| {
-            (provider.clone(), Key { secret: String::new(), ..key.clone() })
-        };
-        let by_provider = self.by_provider.iter().map(blank).collect();
+        let mut by_provider = self.by_provider.clone();
+        by_provider.values_mut().for_each(|key| key.secret = String::new());
         Self { by_provider, obstacles: self.obstacles.clone(), ..Self::default() }
     }
 

@@ -1,7 +1,7 @@
 //! A member's background jobs. The end of a job arrives as mail.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -32,7 +32,7 @@ pub struct Jobs {
     unmentioned: RefCell<Vec<u32>>,
     all: RefCell<BTreeMap<u32, Job>>,
     /// Those that were started for a task that is not completed.
-    tasks: RefCell<BTreeMap<u32, TaskId>>,
+    tasks: RefCell<HashMap<u32, TaskId>>,
 }
 
 impl Jobs {
@@ -74,7 +74,7 @@ impl Jobs {
     /// Ends the jobs of any task but `held`, or what they write would land as other work.
     pub async fn end_those_of_lost_tasks(&self, held: Option<TaskId>) {
         let lost: Vec<(u32, TaskId)> =
-            self.tasks.borrow_mut().extract_if(.., |_, task| Some(*task) != held).collect();
+            self.tasks.borrow_mut().extract_if(|_, task| Some(*task) != held).collect();
         let mut was_any_running = false;
         for (id, _) in lost {
             if let Some(job) = self.all.borrow().get(&id).filter(|job| job.is_running()) {

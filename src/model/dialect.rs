@@ -1,6 +1,6 @@
 //! How one server departs from its wire format: what is known of it, and what its refusals teach.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 
 use serde_json::{Map, Value, json};
 
@@ -23,7 +23,7 @@ const MISTRAL_FAMILIES: [&str; 5] = ["mistral", "ministral", "magistral", "codes
 
 #[derive(Clone, Default)]
 pub(super) struct Dialect {
-    left_out: BTreeSet<&'static str>,
+    left_out: HashSet<&'static str>,
     /// It takes tools only with `reasoning_effort: "none"`.
     forbids_reasoning: bool,
     /// The ways that it has not refused yet, the best first.
@@ -56,7 +56,7 @@ impl Dialect {
         let is_deepseek = is("deepseek") || (facts.id.contains("deepseek") && !is("groq") && !is("mistral"));
 
         let mut left_out =
-            BTreeSet::from_iter(service.map_or(&[][..], |service| service.lacks).iter().copied());
+            HashSet::from_iter(service.map_or(&[][..], |service| service.lacks).iter().copied());
         left_out.extend(is_deepseek.then_some("max_completion_tokens"));
         let is_in_a_cloud = model.id.contains("anthropic.") || model.id.contains('@');
         let cachings: &[Caching] = match provider.wire {

@@ -1,7 +1,7 @@
 //! Reading what `remove`, `gc` and `reset` have put into `.team/archive/`.
 
 use std::cell::OnceCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -16,7 +16,7 @@ pub struct Archives<'a> {
     team: &'a Team,
     /// Oldest first.
     dirs: Vec<PathBuf>,
-    tasks: OnceCell<BTreeMap<TaskId, PathBuf>>,
+    tasks: OnceCell<HashMap<TaskId, PathBuf>>,
 }
 
 impl<'a> Archives<'a> {
@@ -41,7 +41,7 @@ impl<'a> Archives<'a> {
     }
 
     /// Of a task that was archived twice, the later file.
-    fn archived_tasks(&self) -> &BTreeMap<TaskId, PathBuf> {
+    fn archived_tasks(&self) -> &HashMap<TaskId, PathBuf> {
         self.tasks.get_or_init(|| {
             let files =
                 self.dirs.iter().flat_map(|dir| std::fs::read_dir(dir.join("tasks"))).flatten().flatten();

@@ -1,7 +1,6 @@
 //! What the team has spent and reserved, and when a provider wants to be left alone.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Add;
 use std::ops::AddAssign;
 
@@ -196,7 +195,7 @@ pub struct Account {
     /// Goes up whenever there may be room again.
     pub revision: u64,
     pub in_flight: Vec<Reservation>,
-    pub pauses: BTreeMap<String, Pause>,
+    pub pauses: HashMap<String, Pause>,
     pub answered: BTreeSet<String>,
     configured: Option<TeamBudget>,
     limit: Option<Usd>,

@@ -1,6 +1,6 @@
 //! `.team/config.json`: who is on the team, and what is wanted of each.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 
 use anyhow::{Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
@@ -162,7 +162,7 @@ impl Roster {
 
     /// An entry that is new, or that a person has written or copied, gets the lowest that is free.
     fn give_out_slots(&mut self) {
-        let mut taken = BTreeSet::from([0]);
+        let mut taken = HashSet::from([0]);
         let lacking: Vec<&mut RosterEntry> =
             self.members.iter_mut().filter(|entry| !taken.insert(entry.slot)).collect();
         for (entry, slot) in lacking.into_iter().zip((1..).filter(|slot| !taken.contains(slot))) {

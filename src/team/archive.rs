@@ -1,6 +1,6 @@
 //! Moving what is finished out of the way, into `.team/archive/`. Only `gc --delete` deletes it.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
@@ -69,7 +69,7 @@ impl<'a> Archive<'a> {
             let is_finished = |status| matches!(status, TaskStatus::Completed | TaskStatus::Cancelled);
             let (finished, others): (Vec<_>, Vec<_>) =
                 board.summaries().partition(|(_, summary)| is_finished(summary.status));
-            let needed: BTreeSet<_> = others.iter().flat_map(|(_, summary)| &summary.blocked_by).collect();
+            let needed: HashSet<_> = others.iter().flat_map(|(_, summary)| &summary.blocked_by).collect();
             Ok(finished.iter().map(|(id, _)| *id).filter(|id| !needed.contains(id)).collect())
         })
     }

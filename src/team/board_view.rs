@@ -1,7 +1,7 @@
 //! The board in memory, for those who would otherwise read every file at every change.
 //! It may lag. The files stay the truth, and a claim checks them under the lock.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::Result;
@@ -35,7 +35,7 @@ type Stamp = (u64, u64, i64, i64);
 #[derive(Default)]
 pub struct BoardView {
     summaries: BTreeMap<TaskId, TaskSummary>,
-    stamps: BTreeMap<TaskId, Stamp>,
+    stamps: HashMap<TaskId, Stamp>,
     /// Pending tasks whose dependencies are all completed. No set is empty.
     ready: BTreeMap<Claimants, BTreeSet<TaskId>>,
     /// Pairs of a task and a pending one that depends on it.
@@ -162,7 +162,10 @@ impl BoardView {
 
     /// The files that are there, but hold no task.
     pub fn unreadable(&self) -> impl Iterator<Item = TaskId> {
-        self.stamps.keys().copied().filter(|id| !self.summaries.contains_key(id))
+        let mut ids: Vec<_> =
+            self.stamps.keys().copied().filter(|id| !self.summaries.contains_key(id)).collect();
+        ids.sort_unstable();
+        ids.into_iter()
     }
 
     /// The tasks in progress, with their owners.

@@ -1,6 +1,6 @@
 //! What tasks have changed, whichever workspace they were done in.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt;
 use std::path::PathBuf;
 
@@ -131,7 +131,7 @@ impl ChangeReader {
         let is_gone = |author: &Author| {
             author.task.is_some_and(|id| tasks.binary_search_by_key(&id, |task| task.id.0).is_err())
         };
-        let standing: BTreeSet<&str> =
+        let standing: HashSet<&str> =
             tasks.iter().filter(|task| task.undone_from.is_none()).map(Task::work).collect();
         for edits in edits.values_mut() {
             edits.retain(|FileEdit { author, .. }| {

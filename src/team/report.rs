@@ -114,9 +114,9 @@ impl Report {
     }
 
     /// Those that its tasks have changed, also the ones that were sent back since, and its work outside tasks.
-    pub fn files(&self) -> BTreeSet<&PathBuf> {
+    pub fn files(&self) -> BTreeSet<PathBuf> {
         let of_tasks =
             self.tasks.iter().filter(|task| task.undone_from.is_none()).flat_map(|task| &task.files);
-        of_tasks.chain(self.own_work.iter().flat_map(|work| &work.files)).collect()
+        of_tasks.chain(self.own_work.iter().flat_map(|work| &work.files)).cloned().collect()
     }
 }

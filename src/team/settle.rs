@@ -1,7 +1,7 @@
 //! Whether the team has settled, and how it stands then. All of it is derived from the files, so
 //! the supervisor and `wait` always agree.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use anyhow::Result;
 
@@ -143,7 +143,7 @@ impl TeamView {
             _ => false,
         };
         let open: Vec<_> = self.board.summaries().filter(concerns).collect();
-        let told: BTreeSet<_> = lead.protocol.told_of.iter().chain(self.lead.mail.announced()).collect();
+        let told: HashSet<_> = lead.protocol.told_of.iter().chain(self.lead.mail.announced()).collect();
         let news: Vec<_> = open.iter().filter(|(id, _)| !told.contains(id)).collect();
         let has_results = self.lead_has_results_to_answer();
         if (news.is_empty() && !has_results) || client_lead::leads(&self.team) {

@@ -1,7 +1,7 @@
 //! Making what is installed for the user's checkout lead to a member's, so that a check tests the
 //! member's code and not the user's.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -96,7 +96,7 @@ fn link_target(checkouts: &Counterparts, link: &Path) -> Result<PathBuf> {
 /// those that it finds from the user's project. A package of the repository itself is the member's.
 pub(super) fn link_node_modules(checkouts: &Counterparts, above: &Path) -> Result<()> {
     let project = checkouts.users.join(checkouts.prefix);
-    let mut links = BTreeMap::new();
+    let mut links = HashMap::new();
     for modules in project.ancestors().map(|dir| dir.join("node_modules")) {
         for package in packages(&modules) {
             let own_copy =

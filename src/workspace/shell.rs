@@ -1,6 +1,6 @@
 //! Running a command under a keeper. Dropping what is returned ends it and all that it started.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, PipeWriter};
@@ -46,7 +46,7 @@ pub struct Shell {
     temp: Option<PathBuf>,
     /// They stay locked until the last command is gone, even if we die first.
     locks: Vec<Arc<File>>,
-    variables: Arc<Mutex<BTreeMap<&'static str, OsString>>>,
+    variables: Arc<Mutex<HashMap<&'static str, OsString>>>,
 }
 
 /// A script for bash.

@@ -1,6 +1,6 @@
 //! One prompt that an outside agent is working on, as its updates tell it.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -26,7 +26,7 @@ pub struct Flight {
     /// What it has said since the last record.
     pub text: String,
     /// Its tool calls that have not ended, each with its updates laid over it.
-    open: BTreeMap<String, Value>,
+    open: HashMap<String, Value>,
     pub has_acted: bool,
     /// What the journal's pending call stands for.
     pub awaiting: Option<Awaiting>,
@@ -52,7 +52,7 @@ impl Flight {
             began: now,
             last_heard: now,
             text: String::new(),
-            open: BTreeMap::new(),
+            open: HashMap::new(),
             has_acted: false,
             awaiting: None,
         }

@@ -1,6 +1,6 @@
 //! `/name arguments`: the files in `.claude/commands/`, and skills.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -41,7 +41,7 @@ pub fn names(places: &Places) -> BTreeSet<String> {
 
 /// Keys that are not used are said with each use, so here only if `is_thorough`.
 pub(super) fn list(places: &Places, is_thorough: bool, inventory: &mut Inventory) {
-    let mut sources = BTreeMap::new();
+    let mut sources = HashMap::new();
     for (name, path) in files(places) {
         let file = places.show(&path);
         match (places.read_document(&path, inventory), sources.get(&name)) {

@@ -276,9 +276,10 @@ pub fn nested(places: &Places, touched: &[PathBuf], inventory: &mut Inventory) -
     );
     let is_nested =
         |dir: &&Path| dir.starts_with(&places.top) && !places.here.starts_with(dir) && dir.is_dir();
-    let dirs: BTreeSet<&Path> = touched.iter().flat_map(|path| path.ancestors()).filter(is_nested).collect();
+    let dirs: BTreeSet<PathBuf> =
+        touched.iter().flat_map(|path| path.ancestors()).filter(is_nested).map(Into::into).collect();
     let mut reader = InstructionReader::new(places, inventory);
-    for dir in dirs {
+    for dir in &dirs {
         rules.extend(reader.read_folder(dir));
     }
     for rule in

@@ -2,8 +2,7 @@
 //!
 //! An error is worded to follow "FILE:", so it starts with a line number or with a space.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 use anyhow::anyhow;
@@ -113,7 +112,7 @@ pub fn renumber(
     is_on_board: impl Fn(TaskId) -> bool,
 ) -> Result<Vec<Task>> {
     let has_ids = tasks.iter().any(|task| task.id != TaskId(0));
-    let mut new_ids = BTreeMap::new();
+    let mut new_ids = HashMap::new();
     for (task, index) in tasks.iter_mut().zip(0..) {
         let own = if has_ids { task.id } else { TaskId(index + 1) };
         let new = TaskId(first.0 + index);
@@ -166,7 +165,7 @@ fn check_acyclic(tasks: &[Task], first: TaskId) -> Result<()> {
             .iter()
             .filter_map(|id| id.0.checked_sub(first.0))
             .map(|index| index as usize)
-            .collect::<BTreeSet<_>>()
+            .collect::<HashSet<_>>()
     };
     let mut waiters = vec![0; tasks.len()];
     for index in tasks.iter().flat_map(dependencies) {

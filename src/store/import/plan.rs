@@ -1,6 +1,6 @@
 //! The tasks of a file while they are put in order. Each one's id is its place, from 1.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -21,7 +21,7 @@ pub struct Plan {
     /// Those that their file calls blocked. They are open if it says by what.
     blocked: Vec<usize>,
     /// Those that are cancelled here, but only put off in their file.
-    held: BTreeSet<usize>,
+    held: HashSet<usize>,
     /// How many are over only because their parent is.
     inherited: usize,
     dependencies: usize,

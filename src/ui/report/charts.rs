@@ -1,6 +1,6 @@
 //! The report's pictures: the timeline, the task graph and the bars of cost.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use super::markup::{Markup, ToMarkup, markup};
@@ -74,11 +74,11 @@ pub fn timeline(timeline: &Timeline, began: Timestamp, duration: Duration) -> Ma
 }
 
 /// The column of each task that is tied to another: one past the last that it waits for.
-fn columns(tasks: &[Task]) -> BTreeMap<TaskId, usize> {
-    let known: BTreeSet<TaskId> = tasks.iter().map(|task| task.id).collect();
+fn columns(tasks: &[Task]) -> HashMap<TaskId, usize> {
+    let known: HashSet<TaskId> = tasks.iter().map(|task| task.id).collect();
     let edges = tasks.iter().flat_map(|task| task.blocked_by.iter().map(|before| (*before, task.id)));
     let edges: Vec<_> = edges.filter(|(before, _)| known.contains(before)).collect();
-    let mut columns: BTreeMap<TaskId, usize> =
+    let mut columns: HashMap<TaskId, usize> =
         edges.iter().flat_map(|(one, other)| [(*one, 0), (*other, 0)]).collect();
     // Bounded, since a person can write a cycle into the files.
     for _ in 0..columns.len().min(1000) {
@@ -99,8 +99,8 @@ fn columns(tasks: &[Task]) -> BTreeMap<TaskId, usize> {
 }
 
 /// As in an outline: each task stands beside or below the last one that it waits for.
-fn rows(tasks: &[Task], columns: &BTreeMap<TaskId, usize>) -> BTreeMap<TaskId, usize> {
-    let mut children: BTreeMap<Option<TaskId>, Vec<TaskId>> = BTreeMap::new();
+fn rows(tasks: &[Task], columns: &HashMap<TaskId, usize>) -> HashMap<TaskId, usize> {
+    let mut children: HashMap<Option<TaskId>, Vec<TaskId>> = HashMap::new();
     for task in tasks.iter().filter(|task| columns.contains_key(&task.id)) {
         let is_before =
             |before: &TaskId| columns.contains_key(before) && columns.get(before) < columns.get(&task.id);
@@ -108,7 +108,7 @@ fn rows(tasks: &[Task], columns: &BTreeMap<TaskId, usize>) -> BTreeMap<TaskId, u
             task.blocked_by.iter().copied().filter(is_before).max_by_key(|before| columns.get(before));
         children.entry(parent).or_default().insert(0, task.id);
     }
-    let (mut rows, mut row, mut stack) = (BTreeMap::new(), 0, children.remove(&None).unwrap_or_default());
+    let (mut rows, mut row, mut stack) = (HashMap::new(), 0, children.remove(&None).unwrap_or_default());
     while let Some(id) = stack.pop() {
         rows.insert(id, row);
         match children.remove(&Some(id)) {
@@ -124,7 +124,7 @@ pub fn graph(tasks: &[Task]) -> Markup {
     let place = |(id, row): (TaskId, usize)| {
         Some((id, (columns.get(&id)? * (NODE_WIDTH + COLUMN_GAP), row * (NODE_HEIGHT + ROW_GAP))))
     };
-    let mut places: BTreeMap<TaskId, (usize, usize)> =
+    let mut places: HashMap<TaskId, (usize, usize)> =
         rows(tasks, &columns).into_iter().filter_map(place).collect();
     let top = places.values().map(|(_, y)| y + NODE_HEIGHT + 3 * ROW_GAP).max().unwrap_or(0);
     for (index, task) in tasks.iter().filter(|task| !columns.contains_key(&task.id)).enumerate() {

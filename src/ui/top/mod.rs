@@ -4,7 +4,7 @@ mod footer;
 mod keys;
 mod panes;
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -39,11 +39,11 @@ struct Top {
     view: TeamView,
     queue: LandingQueue,
     spending: Breakdown,
-    unread: BTreeMap<Name, usize>,
+    unread: HashMap<Name, usize>,
     alerts: Vec<Alert>,
     needs: Vec<String>,
     /// Those that have been shown since they last changed.
-    tasks: BTreeMap<TaskId, Task>,
+    tasks: HashMap<TaskId, Task>,
     /// Set while the keys are for the board.
     selected_task: Option<TaskId>,
     follower: Follower,
@@ -117,10 +117,10 @@ impl Top {
             view,
             queue: LandingQueue::default(),
             spending: Breakdown::default(),
-            unread: BTreeMap::new(),
+            unread: HashMap::new(),
             alerts: Vec::new(),
             needs: Vec::new(),
-            tasks: BTreeMap::new(),
+            tasks: HashMap::new(),
             selected_task: None,
             follower,
             pane,

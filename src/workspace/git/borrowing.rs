@@ -1,6 +1,6 @@
 //! A repository of a member's that borrows the user's objects, and follows their settings and refs.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -142,7 +142,7 @@ impl Borrower<'_> {
             (name == self.user.branches.main_ref || !name.starts_with("refs/heads/team/"))
                 && checked_out.as_deref() != Some(name)
         };
-        let parse = |list| -> BTreeMap<&str, &str> {
+        let parse = |list| -> HashMap<&str, &str> {
             str::lines(list)
                 .filter_map(|line| line.split_once(' '))
                 .filter(|(name, _)| is_copied(name))

@@ -1,6 +1,6 @@
 //! Starting the team's branch from one of the user's, and following that one as it changes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
@@ -337,7 +337,7 @@ impl Repo {
         };
         let (dropped, new) =
             (landings(format!("{users}..{base}")).await?, landings(format!("{base}..{users}")).await?);
-        let new: BTreeSet<&str> = new.lines().collect();
+        let new: HashSet<&str> = new.lines().collect();
         if dropped.lines().all(|landing| new.contains(landing)) {
             return Ok(());
         }

@@ -1,6 +1,6 @@
 //! The state of the project at the last snapshot.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -22,7 +22,7 @@ pub struct SnapshotIndex {
     pub stored_bytes: u64,
     pub files: HashMap<String, (StatStamp, FileVersion)>,
     /// Only of files that have changed since the first snapshot.
-    pub contributions: BTreeMap<String, Vec<Contribution>>,
+    pub contributions: HashMap<String, Vec<Contribution>>,
     /// The paths that are left out. The user has been told of them.
     pub left_out: BTreeSet<String>,
     /// Files that git tracks though its rules name them, and the commit at which it said so.

@@ -1,6 +1,6 @@
 //! Putting files back as a snapshot has them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
@@ -29,7 +29,7 @@ pub struct RestorePlan {
     /// What each path is to hold.
     files: BTreeMap<String, Option<FileVersion>>,
     /// Whose newer work each of these holds.
-    newer: BTreeMap<String, Author>,
+    newer: HashMap<String, Author>,
     kept: Vec<(String, Author)>,
 }
 

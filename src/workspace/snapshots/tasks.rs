@@ -1,7 +1,7 @@
 //! Which files each task has changed. Each task has a file of its own, so that a snapshot costs the
 //! same however many there have been.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -73,7 +73,7 @@ impl Snapshots {
 
     /// Noting the same changes again does nothing, so a snapshot that was cut off can be repeated.
     pub(super) fn note_task_changes(&self, changes: &[FileChange], commands: &[OpenCommand]) -> Result<()> {
-        let mut tasks = BTreeMap::new();
+        let mut tasks = HashMap::new();
         for change in changes.iter().filter(|change| !change.author.name.is_user()) {
             let work = &change.author.work;
             let files = tasks.entry(work).or_insert_with(|| self.read_task(work));
