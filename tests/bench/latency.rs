@@ -4,11 +4,14 @@ use std::io::{Read, Write};
 use std::path::Path;
 use std::process::Stdio;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use serde_json::json;
 
 use crate::rig::*;
 use crate::support::*;
+
+const ROUNDS: usize = 12;
 
 pub fn sync(parent: &Path) -> Vec<Figure> {
     let mut file = tempfile::tempfile_in(parent).unwrap();
@@ -18,41 +21,47 @@ pub fn sync(parent: &Path) -> Vec<Figure> {
     vec![figure("One append and sync", syncs, "", "")]
 }
 
-fn time_append(rig: &Rig, path: &str) -> std::time::Duration {
+fn time_append(rig: &Rig, path: &str) -> Duration {
     let mut inbox = std::fs::File::options().append(true).open(rig.project.root.join(path)).unwrap();
     rig.time(|| inbox.write_all(b"{\"content\":\"ping\"}\n").unwrap())
 }
 
 /// The conversation starts afresh every 25 messages, so that requests stay near one size.
-fn wakes(rig: &Rig) -> Samples {
-    Samples::of((0..12).flat_map(|_| {
-        rig.project.ok("restart m0 --fresh");
-        (0..26).map(|_| time_append(rig, ".team/inbox/m0.jsonl")).collect::<Vec<_>>().into_iter().skip(1)
-    }))
+fn round_of_wakes(rig: &Rig) -> Vec<Duration> {
+    rig.project.ok("restart m0 --fresh");
+    (0..26).map(|_| time_append(rig, ".team/inbox/m0.jsonl")).collect::<Vec<_>>().split_off(1)
 }
 
-fn floor(rig: &Rig) -> Samples {
+fn wakes(rig: &Rig) -> Samples {
+    Samples::of((0..ROUNDS).flat_map(|_| round_of_wakes(rig)))
+}
+
+/// They take turns, since on a virtual machine the floor drifts by a factor of two within a minute.
+fn wakes_and_floor(rig: &Rig) -> (Samples, Samples) {
     let project = &rig.project;
-    project.ok("restart m0 --fresh");
     project.server.state.keeps_requests.store(true, SeqCst);
     for _ in 0..14 {
         time_append(rig, ".team/inbox/m0.jsonl");
     }
     project.write("request.json", project.server.last("m0").body.to_string());
     project.server.state.keeps_requests.store(false, SeqCst);
-    project.write("floor.jsonl", "");
-    let arguments = format!("--floor floor.jsonl request.json {}", project.server.port);
+    // Outside the project, where the team's processes would see it change.
+    project.write("../floor.jsonl", "");
+    let arguments = format!("--floor ../floor.jsonl request.json {}", project.server.port);
     let mut reader = project.program(std::env::current_exe().unwrap(), &arguments).spawn().unwrap();
     reader.stdout.as_mut().unwrap().read_exact(&mut [0; 6]).unwrap();
-    let samples = Samples::of((0..300).map(|_| time_append(rig, "floor.jsonl")));
+    let (mut wakes, mut floor) = (Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        wakes.extend(round_of_wakes(rig));
+        floor.extend((0..25).map(|_| time_append(rig, "../floor.jsonl")));
+    }
     reader.kill().and_then(|()| reader.wait()).unwrap();
-    samples
+    (Samples::of(wakes.into_iter()), Samples::of(floor.into_iter()))
 }
 
 pub fn wake(parent: &Path) -> Vec<Figure> {
     let rig = Rig::new(parent, 1, "").up();
-    let alone = wakes(&rig);
-    let floor = floor(&rig);
+    let (alone, floor) = wakes_and_floor(&rig);
     rig.project.append(".team/inbox/m0.jsonl", &"{\"content\":\"old\"}\n".repeat(100_000));
     rig.project.settle();
     let after_much_mail = wakes(&rig);
@@ -128,7 +137,7 @@ fn bare_start(project: &Project) -> String {
 }
 
 /// How long a command takes to cause a request.
-pub fn time_command(rig: &Rig, arguments: &str) -> std::time::Duration {
+pub fn time_command(rig: &Rig, arguments: &str) -> Duration {
     let mut child = None;
     let took = rig.time(|| child = Some(rig.project.start(arguments)));
     assert_eq!(finish(child.unwrap()).code, 0);
