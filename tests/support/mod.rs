@@ -3,6 +3,7 @@
 
 mod profile;
 mod project;
+mod real_agents;
 mod reply;
 mod request;
 mod server;

@@ -1,8 +1,6 @@
 //! The real Claude Code, Codex and opencode, with a dummy key and nothing but loopback to reach.
 //! `scripts/outside-agents` installs them in `TEAM_AGENTS_BIN`, and runs these.
 
-use std::sync::atomic::Ordering::SeqCst;
-
 use super::*;
 
 /// `None` in the first process, once the test has passed in one that has no network.
@@ -11,25 +9,7 @@ fn offline(script: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Option
         run_again_in_namespace("--net", "export TEAM_IS_OFFLINE=1; PATH=$PATH:/usr/sbin ip link set lo up");
         return None;
     }
-    let project = Project::new(script);
-    project.server.state.is_strict.store(false, SeqCst);
-    let url = project.server.url() + "/v1";
-    let provider = format!("name = 'mock'\nbase_url = '{url}'\nwire_api = 'responses'\nenv_key = 'DUMMY'");
-    project.write(
-        "../home/.codex/config.toml",
-        format!("model = 'mock'\nmodel_provider = 'mock'\n[model_providers.mock]\n{provider}"),
-    );
-    let provider = json!({"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": url, "apiKey": "dummy"}, "models": {"mock": {}}});
-    let programs = std::env::var("TEAM_AGENTS_BIN").expect("run this through scripts/outside-agents");
-    let path = format!("{programs}:{}", project.env["PATH"]);
-    let project = (project.env("PATH", &path).env("DUMMY", "dummy"))
-        .env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
-        .env("OPENCODE_DISABLE_MODELS_FETCH", "1")
-        .env(
-            "OPENCODE_CONFIG_CONTENT",
-            &json!({"model": "mock/mock", "provider": {"mock": provider}}).to_string(),
-        );
-    Some(project)
+    Some(Project::new(script).with_real_agents())
 }
 
 /// Each agent has its own names for the tools.
