@@ -8,6 +8,7 @@ mod footprint;
 mod growth;
 mod landing;
 mod latency;
+mod peers;
 mod rig;
 mod sandbox;
 mod snapshots;
@@ -19,7 +20,7 @@ use rig::Figure;
 type Section = fn(&Path) -> Vec<Figure>;
 
 /// Each runs in memory, where a sync costs nothing, and if it says so on disk as well.
-const SECTIONS: [(&str, Section, bool); 13] = [
+const SECTIONS: [(&str, Section, bool); 14] = [
     ("sync", latency::sync, true),
     ("wake", latency::wake, true),
     ("tasks", latency::tasks, true),
@@ -33,6 +34,7 @@ const SECTIONS: [(&str, Section, bool); 13] = [
     ("memory", footprint::memory, false),
     ("idle", footprint::idle, false),
     ("large", footprint::large_team, true),
+    ("peers", peers::first_requests, false),
 ];
 
 fn main() {
@@ -43,10 +45,12 @@ fn main() {
         return floor::serve(inbox, request, port);
     }
     println!("| Figure | Without sync | On disk | Baseline | Target |\n|---|---|---|---|---|");
-    for (_, section, on_disk) in SECTIONS
-        .iter()
-        .filter(|(name, ..)| arguments.is_empty() || arguments.iter().any(|wanted| wanted == name))
-    {
+    // Only on its own is `peers` given its programs, and no network.
+    let is_wanted = |name| match name {
+        "peers" => arguments == ["peers"],
+        _ => arguments.is_empty() || arguments.iter().any(|wanted| wanted == name),
+    };
+    for (_, section, on_disk) in SECTIONS.iter().filter(|(name, ..)| is_wanted(*name)) {
         let figures = section(Path::new("/dev/shm"));
         let synced = if *on_disk { section(&std::env::temp_dir()) } else { Vec::new() };
         for (index, Figure { name, value, baseline, target }) in figures.iter().enumerate() {

@@ -17,7 +17,7 @@ fn field(path: impl AsRef<Path>, name: &str) -> u64 {
         .sum()
 }
 
-fn pss_mib(pid: i32) -> f64 {
+pub fn pss_mib(pid: i32) -> f64 {
     field(format!("/proc/{pid}/smaps_rollup"), "Pss:") as f64 / 1024.0
 }
 
