@@ -162,11 +162,17 @@ fn storm(workspace: &str, tasks: u64, disk: Option<&Disk>) -> Project {
     });
     // The last task comes after the user's last commit, so the team has to take that in.
     user.add_tasks(tasks);
-    await_that("the work is done", || {
+    for tries in 1.. {
         mend(&project);
         mend_board(&project);
-        project.run("wait --timeout 20m").code == 0
-    });
+        // Not `run`, which gives up long before a long storm's backlog is worked off.
+        let waited = project.start("wait --timeout 20m").wait_with_output().unwrap();
+        if waited.status.success() {
+            break;
+        }
+        assert!(waited.status.code() != Some(124) && tries < 100, "the work does not get done: {waited:#?}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
     project.ok("down");
     let delivered =
         check(&project, acknowledged, &seen.lock().unwrap(), &std::fs::read_to_string(log).unwrap(), tasks);
