@@ -120,13 +120,7 @@ fn a_half_resolved_conflict_does_not_land() {
         "bob" => steps(request.replies(), [bash("echo his > README").then(complete(2))]),
         _ => say("done"),
     });
-    project.begin("hers");
-    project.await_hold();
-    project.ok("task add his --for bob");
-    project.ok("spawn bob");
-    await_that("bob has landed", || project.task(2)["status"] == "completed");
-    project.end_hold();
-    project.settle();
+    let_bob_land_first(&project);
     has(&project.told("alice")[3], "README");
     let landed = project.landed("README");
     assert!(landed == "hers\nhis" || landed == "his\nhers", "{landed}");

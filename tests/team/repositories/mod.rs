@@ -106,3 +106,14 @@ impl Project {
         self.git("log --format=%s main..team/main")
     }
 }
+
+/// Bob's task lands while Alice is held in hers, and then she goes on.
+fn let_bob_land_first(project: &Project) {
+    project.begin("hers");
+    project.await_hold();
+    project.ok("task add his --for bob");
+    project.ok("spawn bob");
+    await_that("bob has landed", || project.task(2)["status"] == "completed");
+    project.end_hold();
+    project.settle();
+}

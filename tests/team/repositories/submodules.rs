@@ -74,13 +74,7 @@ fn taking_one_side_of_a_conflict_drops_no_edit_and_merge_updates_the_users_copy(
             ("bob", 0) => bash("touch vendor/kit/his").then(complete(2)),
             _ => say("done"),
         }));
-    project.begin("hers");
-    project.await_hold();
-    project.ok("task add his --for bob");
-    project.ok("spawn bob");
-    await_that("bob has landed", || project.task(2)["status"] == "completed");
-    project.end_hold();
-    project.settle();
+    let_bob_land_first(&project);
     project.git("config submodule.recurse true");
     project.ok("merge");
     assert_eq!(project.shell("ls vendor/kit"), "hers\nhis\nkit.h");
