@@ -141,8 +141,7 @@ fn the_team_is_steered_while_it_runs_and_a_switch_outlasts_the_leads_deaths() {
     has(text(&request.body["model"]), "haiku");
     for round in ["third", "fourth"] {
         project.settle();
-        terminal.type_in("\x0c").ends_with("lead>\n  idle*");
-        await_that("the screen is clear", || !terminal.text().contains("has died"));
+        terminal.ends_with("lead>\n  idle*").clear();
         signal(project.pid("lead"), SIGKILL);
         terminal.shows("The lead has died").type_in(&format!("{round}\r"));
         await_input(&project, round);
