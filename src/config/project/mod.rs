@@ -80,9 +80,13 @@ impl Places {
         dirs
     }
 
+    /// `~/.agents` and `~/.claude`.
+    fn users_dirs(&self) -> impl Iterator<Item = PathBuf> {
+        self.home.iter().map(|home| home.join(".agents")).chain(self.users_claude())
+    }
+
     fn owner(&self, path: &Path) -> Owner {
-        let users = self.home.iter().map(|home| home.join(".agents")).chain(self.users_claude());
-        if { users }.any(|dir| path.starts_with(dir)) { Owner::User } else { Owner::Project }
+        if self.users_dirs().any(|dir| path.starts_with(dir)) { Owner::User } else { Owner::Project }
     }
 
     /// Fails if a repository's file leads to something private that the user has not trusted it with.

@@ -82,10 +82,11 @@ pub fn find<'a>(skills: &'a [Skill], name: &str) -> Option<&'a Skill> {
 pub fn read(places: &Places, inventory: &mut Inventory) -> Vec<Skill> {
     let projects =
         places.folders().into_iter().rev().flat_map(|dir| [dir.join(".agents"), dir.join(".claude")]);
-    let users = places.home.iter().map(|home| home.join(".agents")).chain(places.users_claude());
     let mut skills: BTreeMap<String, Skill> = BTreeMap::new();
     let mut seen = HashSet::new();
-    for dir in projects.chain(users).flat_map(|dir| folders_in(&dir.join("skills"), 3, &mut seen)) {
+    for dir in
+        projects.chain(places.users_dirs()).flat_map(|dir| folders_in(&dir.join("skills"), 3, &mut seen))
+    {
         let Some(file) = skill_file(&dir) else {
             inventory.left_out(KIND, places.show(&dir), "a skill is a folder with a SKILL.md");
             continue;

@@ -44,7 +44,7 @@ pub fn order(Checklist { mut plan, items, code_blocks, .. }: Checklist, file: &s
         let by_number = own.as_ref().and_then(|own| indexes.get(own.rsplit_once('.')?.0).copied());
         if let Some(parent) = item.parent.or(by_number) {
             if !plan.is_open(parent) && plan.is_open(index) && !item.is_optional {
-                let subject = text::one_line(&plan.tasks[index].subject, 60);
+                let subject = plan.short_subject(index);
                 plan.remarks
                     .push(format!("'{subject}' is not ticked, so it is open, though its parent is over"));
             }

@@ -57,6 +57,10 @@ pub fn id_at(index: usize) -> TaskId {
     TaskId(index as u32 + 1)
 }
 
+fn index_of(id: TaskId) -> usize {
+    id.0 as usize - 1
+}
+
 impl Plan {
     pub(super) fn new(format: &'static str) -> Self {
         Self { format, ..Self::default() }
@@ -64,19 +68,16 @@ impl Plan {
 
     /// Returns its index.
     pub(super) fn add(&mut self, subject: String, description: String, state: ItemState) -> usize {
-        let mut task = Task { id: id_at(self.tasks.len()), subject, description, ..Task::default() };
+        let index = self.tasks.len();
+        self.tasks.push(Task { id: id_at(index), subject, description, ..Task::default() });
+        let task = &mut self.tasks[index];
         match state {
             ItemState::Open => {}
             ItemState::Begun => task.add_note("Its file marks it as begun, so look at what is there first."),
             ItemState::Done => task.status = TaskStatus::Completed,
             ItemState::Dropped => task.status = TaskStatus::Cancelled,
-            ItemState::Blocked => self.blocked.push(self.tasks.len()),
-            ItemState::PutOff => {}
-        }
-        let index = self.tasks.len();
-        self.tasks.push(task);
-        if state == ItemState::PutOff {
-            self.hold(index);
+            ItemState::Blocked => self.blocked.push(index),
+            ItemState::PutOff => self.hold(index),
         }
         index
     }
@@ -127,6 +128,11 @@ impl Plan {
         self.tasks[index].status.is_open()
     }
 
+    /// How a remark names a task.
+    pub(super) fn short_subject(&self, index: usize) -> String {
+        text::one_line(&self.tasks[index].subject, 60)
+    }
+
     /// Each step waits for the one before it. Past a step that is done, it waits for what is open behind that.
     pub(super) fn chain(&mut self, steps: &[Vec<usize>], is_needed: impl Fn(usize) -> bool) -> Result<()> {
         let mut before = Vec::new();
@@ -158,7 +164,7 @@ impl Plan {
         self.tasks[parent].blocked_by.extend(parts.iter().map(|part| id_at(*part)));
         if status.is_open() && !parts.is_empty() && parts.iter().all(|part| !self.is_open(*part)) {
             self.tasks[parent].status = TaskStatus::Completed;
-            let subject = text::one_line(&self.tasks[parent].subject, 60);
+            let subject = self.short_subject(parent);
             self.remarks.push(format!("'{subject}' comes in as completed, because all of its parts are"));
         } else if status.is_open() && !parts.is_empty() {
             self.tasks[parent]
@@ -179,12 +185,12 @@ impl Plan {
     pub(super) fn finish(mut self) -> Self {
         self.drop_cycles();
         for index in std::mem::take(&mut self.blocked) {
-            let is_unfinished = |id: &TaskId| self.tasks[id.0 as usize - 1].status != TaskStatus::Completed;
+            let is_unfinished = |id: &TaskId| self.tasks[index_of(*id)].status != TaskStatus::Completed;
             if !self.tasks[index].blocked_by.iter().any(is_unfinished) {
                 self.hold(index);
             }
         }
-        let is_cancelled = |id: &TaskId| self.tasks[id.0 as usize - 1].status == TaskStatus::Cancelled;
+        let is_cancelled = |id: &TaskId| self.tasks[index_of(*id)].status == TaskStatus::Cancelled;
         let is_stuck = |task: &&Task| task.status.is_open() && task.blocked_by.iter().any(is_cancelled);
         for (count, what) in [
             (self.held.len(), "put off or blocked in the file, and cancelled here until `task release`"),
@@ -215,14 +221,13 @@ impl Plan {
                     path.pop();
                     continue;
                 };
-                let other = id.0 as usize - 1;
+                let other = index_of(id);
                 visits[index] = Visit::OnPath;
                 if visits[other] != Visit::OnPath {
                     self.tasks[index].blocked_by.push(id);
                     path.extend((visits[other] == Visit::NotYet).then_some(other));
                 } else if other != index && self.is_open(index) {
-                    let [one, other] =
-                        [index, other].map(|index| text::one_line(&self.tasks[index].subject, 60));
+                    let [one, other] = [index, other].map(|index| self.short_subject(index));
                     self.remarks
                         .push(format!("'{one}' does not wait for '{other}', since that would close a cycle"));
                 }

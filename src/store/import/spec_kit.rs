@@ -7,7 +7,6 @@ use anyhow::Result;
 use super::checklist::Checklist;
 use super::plan::{Plan, id_at};
 use crate::store::task::{TaskId, TaskStatus};
-use crate::text;
 
 /// In front of the tasks that one waits for.
 const AFTER: [&str; 5] = ["depends on", "depends:", "requires", "blocked by", "after "];
@@ -87,7 +86,7 @@ fn add_named_dependencies(
             if let Some(number) =
                 numbers(rest).map(|(_, number)| number).find(is_lost).filter(|_| plan.is_open(index))
             {
-                let subject = text::one_line(&plan.tasks[index].subject, 60);
+                let subject = plan.short_subject(index);
                 plan.remarks.push(format!(
                     "'{subject}' does not wait for T{number:03}, which does not stand above it"
                 ));

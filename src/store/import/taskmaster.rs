@@ -86,7 +86,7 @@ pub fn read(file: &Value, tag: Option<&str>) -> Result<Plan> {
                 Some(other) => plan.tasks[index].blocked_by.push(id_at(*other)),
                 None if plan.is_open(index) => plan.remarks.push(format!(
                     "'{}' waits for {dependency}, which is not in the file",
-                    text::one_line(&plan.tasks[index].subject, 60)
+                    plan.short_subject(index)
                 )),
                 None => {}
             }

@@ -127,8 +127,12 @@ impl MemberState {
 impl Journal {
     /// Those since the present conversation began.
     pub fn present_records(&self) -> Result<impl Iterator<Item = Result<Record>> + use<>> {
-        let start = self.state().conversation.head.as_ref().map_or(self.offset(), |head| head.start_at);
-        Ok(self.entries_from(start)?.map(|entry| Ok(entry?.0.event)))
+        Ok(self.entries_from(self.conversation_start())?.map(|entry| Ok(entry?.0.event)))
+    }
+
+    /// The journal's end, if no conversation has begun.
+    fn conversation_start(&self) -> u64 {
+        self.state().conversation.head.as_ref().map_or(self.offset(), |head| head.start_at)
     }
 }
 
@@ -136,8 +140,7 @@ impl Journal {
 pub fn open_whole(path: PathBuf) -> Result<Journal> {
     let mut journal = Journal::open(path)?;
     loop {
-        let start = journal.state().conversation.head.as_ref().map_or(journal.offset(), |head| head.start_at);
-        if !journal.end_at_hole_after(start)? {
+        if !journal.end_at_hole_after(journal.conversation_start())? {
             return Ok(journal);
         }
     }
