@@ -201,8 +201,9 @@ fn check(settings: &Settings) -> Result<(), String> {
             return Err(format!("there are two members named '{name}'"));
         }
     }
-    let wanted = settings.roles.values().chain(&settings.members).flat_map(|role| role.mcp.iter().flatten());
-    match wanted.into_iter().find(|server| !settings.mcp_servers.contains_key(*server)) {
+    let mut wanted =
+        settings.roles.values().chain(&settings.members).flat_map(|role| role.mcp.iter().flatten());
+    match wanted.find(|server| !settings.mcp_servers.contains_key(*server)) {
         Some(server) => Err(format!(
             ".mcp.json has no server '{server}'.{}",
             text::suggestion(server, settings.mcp_servers.keys().map(String::as_str))

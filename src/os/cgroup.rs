@@ -41,8 +41,8 @@ impl Delegation {
         };
         // root may write to any parent, but would so leave the limits that were set for it.
         let may_go_up = dir.ends_with(LEAF) || !nix::unistd::geteuid().is_root();
-        let places = dir.ancestors().take(if may_go_up { 2 } else { 1 });
-        match places.into_iter().find(|place| has_memory(place, "cgroup.subtree_control")) {
+        let mut places = dir.ancestors().take(if may_go_up { 2 } else { 1 });
+        match places.find(|place| has_memory(place, "cgroup.subtree_control")) {
             Some(place) => Some(Self::Version2(place.to_owned())),
             // Another keeper may be half-way through the move.
             None if dir.ends_with(LEAF) => Some(Self::Occupied(dir.parent()?.to_owned())),

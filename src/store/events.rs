@@ -159,7 +159,7 @@ impl EventKind {
         }
     }
 
-    pub fn of_mail(message: &Message) -> Self {
+    fn of_mail(message: &Message) -> Self {
         Self::Mail {
             from: message.from.clone(),
             kind: message.kind.clone(),

@@ -15,7 +15,7 @@ use crate::os::{fs, lock};
 use crate::text;
 
 /// The version of everything under `.team/`.
-pub const FORMAT: u32 = 2;
+const FORMAT: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

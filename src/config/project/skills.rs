@@ -11,7 +11,7 @@ use crate::text;
 use crate::text::unless_blank;
 
 const KIND: &str = "skills";
-pub const MAX_LISTING_BYTES: usize = 8 << 10;
+const MAX_LISTING_BYTES: usize = 8 << 10;
 const MAX_DESCRIPTION_BYTES: usize = 1024;
 const SHORTEST_DESCRIPTION_BYTES: usize = 60;
 const MAX_FILES_NAMED: usize = 40;

@@ -60,9 +60,9 @@ fn from_any_json(text: &str, tag: Option<&str>) -> Result<Plan> {
     };
     match &values[..] {
         [Value::Array(items)] if !items.is_empty() && items.iter().all(is_issue) => beads::read(items),
-        [Value::Array(_)] => {
+        [Value::Array(items)] => {
             let mut plan = Plan::new("a JSON array");
-            plan.tasks = from_json(text)?;
+            plan.tasks = from_array(items)?;
             Ok(plan)
         }
         _ if values.iter().any(is_issue) => beads::read(&values),
@@ -82,9 +82,7 @@ fn is_json(text: &str) -> bool {
     }
 }
 
-fn from_json(text: &str) -> Result<Vec<Task>> {
-    let items: Vec<Value> = serde_json::from_str(text)
-        .map_err(|error| anyhow!("{}: not a JSON array of tasks: {error}", error.line()))?;
+fn from_array(items: &[Value]) -> Result<Vec<Task>> {
     let parse = |(item, number): (Value, usize)| {
         let mut task: Task = match item {
             Value::String(subject) => Task { subject, ..Task::default() },
@@ -102,7 +100,7 @@ fn from_json(text: &str) -> Result<Vec<Task>> {
         task.encode().map_err(|error| anyhow!(" item {number}: {error}"))?;
         Ok(task)
     };
-    items.into_iter().zip(1..).map(parse).collect()
+    items.iter().cloned().zip(1..).map(parse).collect()
 }
 
 /// Gives the tasks ids from `first` on. A dependency names an id in the file, else one on the board.
@@ -193,7 +191,7 @@ mod tests {
     #[test]
     fn ids_are_mapped_and_cycles_refused() {
         let import = |json| {
-            renumber(from_json(json).unwrap(), TaskId(10), |id| id == TaskId(1))
+            renumber(parse(json, "", None).unwrap().tasks, TaskId(10), |id| id == TaskId(1))
                 .map_err(|error| error.to_string())
         };
         let tasks = import(r#"[{"id":"3","subject":"a","blockedBy":[4,1]},{"id":4,"subject":"b"}]"#).unwrap();
