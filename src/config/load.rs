@@ -94,7 +94,11 @@ pub fn load_untrusted(root: &Path, flags: &Flags) -> Result<Loaded> {
             keys.obstacles.insert(provider.into(), trust::refusal(&missing));
         }
         let is_urgent = takes_secret || in_use.iter().any(|used| used == provider);
-        if is_urgent { &mut sensitive } else { &mut sensitive_if_used }.extend(lines);
+        if is_urgent {
+            sensitive.extend(lines);
+        } else {
+            sensitive_if_used.extend(lines);
+        }
     }
     // The two OpenAI providers share their variables.
     let mut seen = std::collections::HashSet::new();

@@ -38,7 +38,10 @@ impl RelayListener {
 /// Runs the relay, if that is what this process was started as.
 pub fn run_if_asked() -> Option<ExitCode> {
     let mut arguments = std::env::args_os().skip(1);
-    let name = (arguments.next()? == FLAG).then(|| arguments.next())??;
+    if arguments.next()? != FLAG {
+        return None;
+    }
+    let name = arguments.next()?;
     Some(relay(name.as_encoded_bytes()).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
 }
 

@@ -35,7 +35,8 @@ pub fn locked<T>(team: &Team, work: impl FnOnce() -> Result<T>) -> Result<T> {
 
 /// No member changes a task until it is dropped. `None` if there is no board, or somebody else has it.
 pub fn hold_if_free(team: &Team) -> Option<File> {
-    lock_file(team).exists().then(|| lock::hold_if_free(&lock_file(team)).ok()?)?
+    let path = lock_file(team);
+    if path.exists() { lock::hold_if_free(&path).ok().flatten() } else { None }
 }
 
 fn lock_file(team: &Team) -> PathBuf {

@@ -145,21 +145,26 @@ impl FollowedFile {
     fn parse(&mut self, line: &Line) {
         let Some(member) = &self.member else {
             let event = line.bytes.as_ref().and_then(|bytes| serde_json::from_slice::<Event>(bytes).ok());
-            return self.queue.extend(event.map(|event| Event { task_at_hand: event.what.task(), ..event }));
+            self.queue.extend(event.map(|event| Event { task_at_hand: event.what.task(), ..event }));
+            return;
         };
         let Some(Timed { time, mut event }) = Timed::<Record>::parse(line) else { return };
         let mut begun = None;
         match &mut event {
             Record::Reply(reply) => {
-                (self.calls, self.is_in_call) = (std::mem::take(&mut reply.calls).into(), false)
+                self.calls = std::mem::take(&mut reply.calls).into();
+                self.is_in_call = false;
             }
             // A call may be begun twice, after a crash, or get its result without being begun.
-            Record::Call { .. } | Record::Result { .. } if !self.is_in_call => begun = self.calls.pop_front(),
+            Record::Call { .. } | Record::Result { .. } => {
+                if !self.is_in_call {
+                    begun = self.calls.pop_front();
+                }
+                self.is_in_call = matches!(event, Record::Call { .. });
+            }
             _ => {}
         }
-        self.is_in_call = matches!(event, Record::Call { .. })
-            || self.is_in_call && !matches!(event, Record::Result { .. });
-        let mut task_at_hand = self.task;
+        let held_before = self.task;
         for effect in event.effects() {
             match effect {
                 Effect::Claim { task, .. } => self.task = Some(*task),
@@ -167,7 +172,7 @@ impl FollowedFile {
                 _ => {}
             }
         }
-        task_at_hand = task_at_hand.or(self.task);
+        let task_at_hand = held_before.or(self.task);
         let events = begun.map(EventKind::of_call).into_iter().chain(EventKind::of_record(event));
         self.queue.extend(events.map(|what| Event { time, member: member.clone(), what, task_at_hand }));
     }

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -16,8 +17,6 @@ use super::task::TaskId;
 use crate::config::Name;
 use crate::os::fs::{self, MIB, write_error};
 use crate::text::Digest;
-
-use std::os::unix::fs::FileExt;
 
 const MAX_FILE_BYTES: usize = 16 * MIB;
 /// For each group. A list that runs out has every member sleep on it, and all wake at each write.
@@ -118,12 +117,16 @@ pub fn held_if_current(team: &Team) -> Option<Vec<TaskId>> {
 }
 
 pub fn tasks_for(team: &Team, name: &Name) -> Listed {
-    let Listed { mut held, mut held_by_others, mut ready } = Listed::default();
+    let mut listed = Listed::default();
     for list in
         [ListWriter::Lead, ListWriter::Lookout].into_iter().filter_map(|writer| ReadyList::read(team, writer))
     {
         for (owner, id) in list.held {
-            if owner == name.as_str() { &mut held } else { &mut held_by_others }.insert(id);
+            if owner == name.as_str() {
+                listed.held.insert(id);
+            } else {
+                listed.held_by_others.insert(id);
+            }
         }
         for group in list.ready {
             let is_for_it = match &group.members {
@@ -131,9 +134,9 @@ pub fn tasks_for(team: &Team, name: &Name) -> Listed {
                 Among::AllBut(names) => !names.contains(name),
             };
             if is_for_it {
-                ready.push(group.ids());
+                listed.ready.push(group.ids());
             }
         }
     }
-    Listed { held, held_by_others, ready }
+    listed
 }

@@ -51,8 +51,9 @@ pub(super) fn list(places: &Places, is_thorough: bool, inventory: &mut Inventory
             (Err(error), None) => inventory.left_out(KIND, file, error),
             (Ok(mut document), None) => {
                 inventory.used(KIND, format_args!("/{name} ({file})"));
-                let remark = take_keys(&mut document).1.filter(|_| is_thorough);
-                remark.iter().for_each(|remark| inventory.left_out(KIND, &file, remark));
+                if is_thorough && let (_, Some(remark)) = take_keys(&mut document) {
+                    inventory.left_out(KIND, &file, remark);
+                }
                 sources.insert(name, file);
             }
         }

@@ -140,10 +140,13 @@ impl Document {
 fn value(key: &str, text: &str) -> Value {
     let is_bare_prose =
         PROSE.contains(&&*folded(key)) && !text.trim_start().starts_with(['"', '\'', '|', '>']);
-    let parse = || {
-        serde_norway::from_str::<Value>(&format!("value: {text}\n")).ok()?.get_mut("value").map(Value::take)
-    };
-    if is_bare_prose { None } else { parse() }.unwrap_or_else(|| text.trim().into())
+    if !is_bare_prose
+        && let Ok(mut yaml) = serde_norway::from_str::<Value>(&format!("value: {text}\n"))
+        && let Some(value) = yaml.get_mut("value")
+    {
+        return value.take();
+    }
+    text.trim().into()
 }
 
 pub(super) fn scalar(value: &Value) -> Option<String> {

@@ -157,18 +157,18 @@ fn parse_server(entry: Value, remarks: &mut Vec<String>) -> Result<Option<McpSer
         }
     }
     ensure!(server.command.is_some() != server.url.is_some(), "it needs either \"command\" or \"url\"");
-    others.extend((server.url.is_some() && !server.env.is_empty()).then(|| "\"env\"".into()));
-    others.extend((server.command.is_some() && !server.headers.is_empty()).then(|| "\"headers\"".into()));
-    remarks.extend(
-        (!others.is_empty())
-            .then(|| format!("is used without its {}, which nothing here stands for", others.join(", "))),
-    );
-    remarks.extend(
-        server
-            .timeout_ms
-            .filter(|ms| *ms < 1000)
-            .map(|ms| format!("has {ms} ms to answer, since \"timeout\" is in milliseconds")),
-    );
+    if server.url.is_some() && !server.env.is_empty() {
+        others.push("\"env\"".into());
+    }
+    if server.command.is_some() && !server.headers.is_empty() {
+        others.push("\"headers\"".into());
+    }
+    if !others.is_empty() {
+        remarks.push(format!("is used without its {}, which nothing here stands for", others.join(", ")));
+    }
+    if let Some(ms @ ..1000) = server.timeout_ms {
+        remarks.push(format!("has {ms} ms to answer, since \"timeout\" is in milliseconds"));
+    }
     Ok(Some(server))
 }
 

@@ -158,11 +158,15 @@ pub fn listing(skills: &[Skill], inventory: &mut Inventory) -> Option<String> {
         .take_while(|most| *most > SHORTEST_DESCRIPTION_BYTES);
     let most =
         lengths.find(|most| bytes(&lines(*most)) <= MAX_LISTING_BYTES).unwrap_or(SHORTEST_DESCRIPTION_BYTES);
-    let (mut lines, mut room) = (lines(most), MAX_LISTING_BYTES);
-    let fitting = lines
-        .iter()
-        .take_while(|line| room.checked_sub(line.len() + 1).map(|left| room = left).is_some())
-        .count();
+    let mut lines = lines(most);
+    let (mut fitting, mut total_bytes) = (0, 0);
+    for line in &lines {
+        total_bytes += line.len() + 1;
+        if total_bytes > MAX_LISTING_BYTES {
+            break;
+        }
+        fitting += 1;
+    }
     if most < MAX_DESCRIPTION_BYTES {
         let dropped =
             if fitting < lines.len() { format!(", and only {fitting} are listed") } else { String::new() };

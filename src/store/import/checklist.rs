@@ -104,7 +104,9 @@ pub fn read(text: &str) -> Result<Checklist> {
                 let Bullet { is_optional, text, .. } = bullet;
                 ensure!(!text.is_empty(), "{number}: this item has no text");
                 let (state, remark) = state_of(&bullet, &headings);
-                remark.into_iter().for_each(|remark| remarks.entry(remark).or_default().push(number));
+                if let Some(remark) = remark {
+                    remarks.entry(remark).or_default().push(number);
+                }
                 let subject = if is_optional { format!("{text} (optional)") } else { text.to_owned() };
                 let index = list.plan.add(subject, String::new(), state);
                 let is_needed = !is_optional && list.plan.tasks[index].status != TaskStatus::Cancelled;
@@ -124,7 +126,9 @@ pub fn read(text: &str) -> Result<Checklist> {
                 headings.push((level, text::one_line(content.trim_matches(['#', ' ']), 200)));
             }
             (bullet, None, _) => {
-                bullet.into_iter().for_each(|_| remarks.entry(NO_BOX).or_default().push(number));
+                if bullet.is_some() {
+                    remarks.entry(NO_BOX).or_default().push(number);
+                }
                 list.prose.extend((kind == LineKind::Text).then(|| content.to_owned()));
             }
         }

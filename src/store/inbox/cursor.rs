@@ -24,11 +24,14 @@ impl Cursor {
         Self { offset: line.end, last_bytes: bytes.len() as u64, last_hash: Digest::of(bytes) }
     }
 
+    /// Whether the line before it is still in its place.
     pub fn holds(&self, file: Option<&File>) -> bool {
+        if self.offset == 0 {
+            return true;
+        }
         let mut last = vec![0; (self.last_bytes as usize).min(MAX_LINE_BYTES)];
         let start = self.offset.saturating_sub(self.last_bytes);
-        self.offset == 0
-            || file.is_some_and(|file| file.read_exact_at(&mut last, start).is_ok())
-                && Digest::of(last) == self.last_hash
+        file.is_some_and(|file| file.read_exact_at(&mut last, start).is_ok())
+            && Digest::of(last) == self.last_hash
     }
 }
