@@ -59,7 +59,7 @@ impl<'a> Archives<'a> {
         journals.map(|(name, path)| (Some(name), path)).chain(events).collect()
     }
 
-    /// Every member's journals that were written since `time`, the present ones last.
+    /// Every member's journals that were written since then, the present ones last.
     pub fn journals(&self, since: Timestamp) -> Vec<(Name, PathBuf)> {
         let mut journals = Vec::new();
         for members in self.dirs.iter().chain([&self.team.dir()]).map(|dir| dir.join("members")) {

@@ -1,4 +1,4 @@
-//! Where everything is.
+//! Finding a team, and the paths that several modules share. Other files have theirs beside their format.
 
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;

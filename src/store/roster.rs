@@ -87,7 +87,7 @@ pub enum Want {
     Stopped,
 }
 
-/// The three words that the course knows.
+/// The three words that the learn-claude-code course knows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RosterStatus {

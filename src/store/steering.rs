@@ -61,7 +61,7 @@ impl Steering {
     }
 }
 
-/// By path: to close a descriptor of a lock file would drop this process's own lock on it.
+/// The times that `touch` sets.
 const NOW: Timestamps = {
     let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
     Timestamps { last_access: now, last_modification: now }

@@ -264,7 +264,7 @@ impl Task {
         self.status == TaskStatus::InProgress && self.owner.as_ref() == Some(name)
     }
 
-    /// Who alone may take it. The course reserves a pending task by setting its owner.
+    /// Who alone may take it. The learn-claude-code course reserves a pending task by setting its owner.
     pub fn reserved_for(&self) -> Option<&str> {
         self.owner.as_ref().map(Name::as_str).or(self.assignee.as_deref())
     }

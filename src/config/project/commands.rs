@@ -100,7 +100,7 @@ pub fn expand(places: &Places, line: &str) -> Result<Option<Expansion>> {
                 return Ok(None);
             };
             (
-                format!("{}\n\n{}", skill.place(), skill.body),
+                format!("{}\n\n{}", skill.introduction(), skill.body),
                 skill.arguments.clone(),
                 Vec::from_iter(skill.remark.clone()),
             )

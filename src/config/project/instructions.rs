@@ -33,8 +33,7 @@ struct InstructionReader<'a> {
     read: HashSet<PathBuf>,
     /// Of the folder that is being read. A copy elsewhere may import other files.
     texts: HashSet<Digest>,
-
-    room: usize,
+    room_bytes: usize,
 }
 
 /// A file in `.claude/rules/`.
@@ -80,8 +79,7 @@ impl<'a> InstructionReader<'a> {
             found: Vec::new(),
             read: HashSet::new(),
             texts: HashSet::new(),
-
-            room: MAX_TOTAL_BYTES,
+            room_bytes: MAX_TOTAL_BYTES,
         }
     }
 
@@ -143,7 +141,7 @@ impl<'a> InstructionReader<'a> {
         }
         places.admit(&real, owner, self.inventory)?;
         ensure!(
-            self.room > 0 && self.read.len() < MAX_FILES,
+            self.room_bytes > 0 && self.read.len() < MAX_FILES,
             "the files before it fill the {} KiB that instructions may take",
             MAX_TOTAL_BYTES >> 10
         );
@@ -162,7 +160,7 @@ impl<'a> InstructionReader<'a> {
         }
         let text = text.trim().to_owned();
         if !text.is_empty() && self.found.iter().all(|earlier| earlier.text != text) {
-            self.room = self.room.saturating_sub(text.len());
+            self.room_bytes = self.room_bytes.saturating_sub(text.len());
             self.found.push(Instruction { file: file.clone(), text: text.clone() });
         }
         if importers.is_empty()
@@ -176,7 +174,7 @@ impl<'a> InstructionReader<'a> {
     }
 
     fn read_start(&mut self, path: &Path, file: &str) -> Result<String> {
-        let (most, mut bytes) = (MAX_FILE_BYTES.min(self.room), Vec::new());
+        let (most, mut bytes) = (MAX_FILE_BYTES.min(self.room_bytes), Vec::new());
         fs::open_regular(path)?.take(most as u64 + 1).read_to_end(&mut bytes)?;
         let is_cut = bytes.len() > most;
         bytes.truncate(most);
@@ -217,14 +215,14 @@ impl<'a> InstructionReader<'a> {
         }
     }
 
-    /// Those below the user's folder too, each time with all of the room.
-    fn read_everything(&mut self, searches: bool) {
+    /// With `is_thorough`, those in every folder of the project too, each time with all of the room.
+    fn read_everything(&mut self, is_thorough: bool) {
         let mut waiting = self.read_standing();
         self.list("");
         let mut walk = ignore::WalkBuilder::new(&self.places.root);
         walk.hidden(false).filter_entry(|entry| !is_foreign(entry.file_name()));
         let entries =
-            searches.then(|| walk.sort_by_file_name(Ord::cmp).build()).into_iter().flatten().flatten();
+            is_thorough.then(|| walk.sort_by_file_name(Ord::cmp).build()).into_iter().flatten().flatten();
         for dir in entries.filter(|entry| entry.file_type().is_some_and(|kind| kind.is_dir())) {
             if !self.places.here.starts_with(dir.path()) {
                 waiting.extend(self.read_folder(dir.path()));
@@ -245,7 +243,7 @@ impl<'a> InstructionReader<'a> {
         self.found
             .drain(..)
             .for_each(|found| self.inventory.used(KIND, format_args!("{}{when}", found.file)));
-        self.room = MAX_TOTAL_BYTES;
+        self.room_bytes = MAX_TOTAL_BYTES;
     }
 }
 
@@ -290,6 +288,6 @@ pub fn nested(places: &Places, touched: &[PathBuf], inventory: &mut Inventory) -
     reader.found
 }
 
-pub(super) fn list(places: &Places, searches: bool, inventory: &mut Inventory) {
-    InstructionReader::new(places, inventory).read_everything(searches);
+pub(super) fn list(places: &Places, is_thorough: bool, inventory: &mut Inventory) {
+    InstructionReader::new(places, inventory).read_everything(is_thorough);
 }

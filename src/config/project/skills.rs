@@ -49,7 +49,8 @@ impl Skill {
         })
     }
 
-    pub(super) fn place(&self) -> String {
+    /// Names it, its folder and the files there.
+    pub(super) fn introduction(&self) -> String {
         let mut walk = ignore::WalkBuilder::new(&self.dir);
         let entries =
             walk.standard_filters(false).hidden(true).max_depth(Some(4)).sort_by_file_name(Ord::cmp).build();
@@ -68,7 +69,7 @@ impl Skill {
 
     /// With where its files are.
     pub fn whole(&self) -> String {
-        format!("{}\n\n{}", self.place(), super::commands::defer_shell(&self.body))
+        format!("{}\n\n{}", self.introduction(), super::commands::defer_shell(&self.body))
     }
 }
 

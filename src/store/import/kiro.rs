@@ -15,7 +15,7 @@ fn number(subject: &str) -> Option<&str> {
     word.split('.').all(|part| part.parse::<u32>().is_ok()).then_some(word)
 }
 
-pub fn is_its(list: &Checklist, text: &str) -> bool {
+pub fn recognises(list: &Checklist, text: &str) -> bool {
     let tops = list.plan.tasks.iter().zip(&list.items).filter(|(_, item)| item.parent.is_none());
     let (numbered, others): (Vec<_>, Vec<_>) = tops.partition(|(task, _)| number(&task.subject).is_some());
     let has_its_words = ["_Requirements:", "*Requirements:", "# Implementation Plan"]

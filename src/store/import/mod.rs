@@ -41,9 +41,9 @@ pub fn parse(text: &str, file: &str, tag: Option<&str>) -> Result<Plan> {
 
 fn from_markdown(text: &str, file: &str) -> Result<Plan> {
     let list = checklist::read(text)?;
-    if spec_kit::is_its(&list) {
+    if spec_kit::recognises(&list) {
         spec_kit::order(list, file)
-    } else if kiro::is_its(&list, text) {
+    } else if kiro::recognises(&list, text) {
         kiro::order(list, file)
     } else {
         Ok(list.plan)

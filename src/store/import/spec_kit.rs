@@ -26,7 +26,7 @@ fn own_number(subject: &str) -> Option<u32> {
     subject[..at].trim_matches(['*', '[', ']', '`', '~', 'P', ' ']).is_empty().then_some(number)
 }
 
-pub fn is_its(list: &Checklist) -> bool {
+pub fn recognises(list: &Checklist) -> bool {
     let numbered = list.plan.tasks.iter().zip(&list.items).filter(|(task, item)| {
         item.parent.is_none() && own_number(&task.subject).or(own_number(&item.heading)).is_some()
     });

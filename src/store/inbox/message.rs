@@ -170,7 +170,7 @@ impl Message {
         Boss::named(&self.from)
     }
 
-    /// The course submits a plan as a response that has no verdict.
+    /// The learn-claude-code course submits a plan as a response that has no verdict.
     pub fn is_plan_request(&self) -> bool {
         let course_style =
             self.kind == MessageKind::PlanApprovalResponse && self.plan.is_some() && self.approve.is_none();

@@ -140,6 +140,7 @@ impl Turn {
         let is_answer = self.lead_waits || (self.lead_waited && !self.is_concluded);
         is_answer && !self.asked.as_ref().is_some_and(Name::is_lead)
     }
+
     fn report_to(&mut self, boss: Boss) {
         match boss {
             Boss::Lead => self.lead_hears = true,
