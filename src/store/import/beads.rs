@@ -25,13 +25,19 @@ fn field<'a>(issue: &'a Value, key: &str) -> &'a str {
     issue[key].as_str().unwrap_or_default()
 }
 
+/// For ordering. Times may be in any zone, so the text counts only if it is no time.
+fn time<'a>(issue: &'a Value, key: &str) -> (Option<Timestamp>, &'a str) {
+    let text = field(issue, key);
+    text.parse().map_or((None, text), |time| (Some(time), ""))
+}
+
 pub fn read(lines: &[Value]) -> Result<Plan> {
     let mut plan = Plan::new("beads' issues");
     // A merge in git leaves an issue there twice.
     let mut latest: HashMap<&str, (usize, &Value)> = HashMap::new();
     for (line, issue) in lines.iter().enumerate().filter(|(_, issue)| issue["id"].is_string()) {
         let known = latest.entry(field(issue, "id")).or_insert((line, issue));
-        if field(issue, "updated_at") >= field(known.1, "updated_at") {
+        if time(issue, "updated_at") >= time(known.1, "updated_at") {
             known.1 = issue;
         }
     }
@@ -42,8 +48,8 @@ pub fn read(lines: &[Value]) -> Result<Plan> {
         is_kept && !["message", "agent", "role", "rig", "event", "gate"].contains(&field(issue, "issue_type"))
     };
     let mut issues: Vec<(usize, &Value)> = latest.into_values().filter(|(_, issue)| is_work(issue)).collect();
-    issues.sort_by_key(|(line, issue)| {
-        (issue["priority"].as_u64().unwrap_or(2), field(issue, "created_at"), *line)
+    issues.sort_by_cached_key(|(line, issue)| {
+        (issue["priority"].as_u64().unwrap_or(2), time(issue, "created_at"), *line)
     });
     if issues.len() < lines.len() {
         plan.remarks.push(format!(
@@ -123,4 +129,30 @@ fn from_the_top(parts: &BTreeMap<usize, Vec<usize>>) -> Vec<usize> {
         std::iter::successors(Some(parent), |index| parent_of.get(index)).take(MAX_DEPTH).count()
     });
     parents
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    const EARLIER: &str = "2025-10-14T18:00:00+02:00";
+    const LATER: &str = "2025-10-14T12:00:00-07:00";
+
+    #[test]
+    fn the_later_version_of_an_issue_counts_whatever_its_time_zone() {
+        let version =
+            |status: &str, time: &str| json!({"id": "a", "title": "A", "status": status, "updated_at": time});
+        let plan = read(&[version("closed", LATER), version("open", EARLIER)]).unwrap();
+        assert_eq!(plan.tasks[0].status, TaskStatus::Completed);
+    }
+
+    #[test]
+    fn the_older_issue_comes_first_whatever_its_time_zone() {
+        let issue =
+            |id: &str, time: &str| json!({"id": id, "title": id, "status": "open", "created_at": time});
+        let plan = read(&[issue("new", LATER), issue("old", EARLIER)]).unwrap();
+        assert_eq!(plan.tasks[0].subject, "old");
+    }
 }
