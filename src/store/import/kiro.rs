@@ -86,6 +86,7 @@ pub fn order(Checklist { mut plan, items, code_blocks, .. }: Checklist, file: &s
         (steps.concat().into_iter().collect(), Vec::new());
     for index in leaves {
         if !in_steps.contains(&index) {
+            plan.allow_dependencies(above.len())?;
             plan.tasks[index].blocked_by.extend(above.iter().map(|above| id_at(*above)));
             if !is_optional[index] && plan.is_open(index) {
                 above.clear();

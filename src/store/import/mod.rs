@@ -186,7 +186,31 @@ fn check_acyclic(tasks: &[Task], first: TaskId) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+
+    #[test]
+    fn inherited_dependencies_count_towards_the_limit() {
+        let ids: Vec<u32> = (1..=1100).collect();
+        let lines = |start: &str, end: &str| -> String {
+            ids.iter().map(|id| format!("{start}{id:03}{end}\n")).collect()
+        };
+        let mut tasks: Vec<Value> = ids.iter().map(|id| json!({"id": id, "title": "a"})).collect();
+        tasks.push(json!({"id": 0, "title": "b", "dependencies": ids, "subtasks": vec!["part"; 1000]}));
+        let taskmaster = json!({"tasks": tasks}).to_string();
+        let spec_kit = lines("- [ ] T", " [P] a") + "- [ ] T9999 b\n" + &lines("  - [ ] part ", "");
+        let waves = json!({"waves": [ids.iter().map(|id| format!("{id:03}")).collect::<Vec<_>>()]});
+        let kiro = format!(
+            "# Implementation Plan\n{}{}\n```\n{waves}\n```\n",
+            lines("- [ ] ", ". a"),
+            lines("- [x] 9", ". checkpoint")
+        );
+        for (format, text) in [("Taskmaster", taskmaster), ("spec-kit", spec_kit), ("Kiro", kiro)] {
+            let error = parse(&text, "", None).err().expect(format).to_string();
+            assert!(error.contains("Split the file"), "{format}: {error}");
+        }
+    }
 
     #[test]
     fn ids_are_mapped_and_cycles_refused() {

@@ -125,6 +125,7 @@ pub fn order(Checklist { mut plan, items, prose, .. }: Checklist, file: &str) ->
         if let Some(parent) = item.parent {
             plan.inherit_status(parent, index);
             let inherited: Vec<TaskId> = plan.tasks[parent].blocked_by.clone();
+            plan.allow_dependencies(inherited.len())?;
             plan.tasks[index].blocked_by.extend(inherited);
         }
     }

@@ -93,6 +93,7 @@ pub fn read(file: &Value, tag: Option<&str>) -> Result<Plan> {
         }
         if let Some((_, parent)) = parent {
             let inherited = plan.tasks[*parent].blocked_by.clone();
+            plan.allow_dependencies(inherited.len())?;
             plan.tasks[index].blocked_by.extend(inherited);
             parts.entry(*parent).or_default().push(index);
         }
