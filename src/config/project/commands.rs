@@ -133,10 +133,20 @@ pub(super) fn defer_shell(body: &str) -> String {
     (text + rest).replace("\n```!\n", "\nRun this first, and use its output here:\n```\n")
 }
 
+/// As a shell would if there are quotes that match, but that `#` starts no comment.
+fn split_words(arguments: &str) -> Vec<String> {
+    // A backslash in front of it would stay there inside quotes, so a NUL stands in for it.
+    if arguments.contains(['"', '\''])
+        && let Some(words) = shlex::split(&arguments.replace('#', "\0"))
+    {
+        return words.iter().map(|word| word.replace('\0', "#")).collect();
+    }
+    arguments.split_whitespace().map(str::to_owned).collect()
+}
+
 /// In one pass, so that an argument is never taken for a placeholder.
 fn fill_in(body: &str, arguments: &str, names: &[String]) -> String {
-    let quoted = arguments.contains(['"', '\'']).then(|| shlex::split(&arguments.replace('#', "\\#")));
-    let words = quoted.flatten().unwrap_or_else(|| arguments.split_whitespace().map(str::to_owned).collect());
+    let words = split_words(arguments);
     // Claude Code counts from $0 and used to count from $1. A file with no $0 was written for that.
     let counts_from_zero = body.match_indices("$0").any(|(at, _)| !body[at + 2..].starts_with('.'));
     let mut parts = body.split('$');
@@ -176,6 +186,7 @@ mod tests {
         for (body, arguments, expected) in [
             ("fix $ARGUMENTS now", "#12 it's $1", "fix #12 it's $1 now"),
             ("$1 then $2, for $30", "'a b' #c", "a b then #c, for $30"),
+            ("$1 and $2", "'fix #12' \"#13\"", "fix #12 and #13"),
             ("$0 then $1", "a\\b c", "a\\b then c"),
             ("$ARGUMENTS[1]$ARGUMENTS[7] $issue $HOME $", "a b", "b a $HOME $"),
             ("tidy up", "src", "tidy up\n\nARGUMENTS: src"),
