@@ -73,9 +73,7 @@ pub fn load_untrusted(root: &Path, flags: &Flags) -> Result<Loaded> {
     settings.model = dotenv.get("MODEL_ID").or(settings.model);
     let mut with_built_ins = settings.clone();
     let (mut keys, redirects) = endpoints::connect(&mut with_built_ins, &dotenv);
-    for (name, role) in agents::read(&places, &keys, unsaid).roles {
-        settings.roles.entry(name).or_insert(role);
-    }
+    settings.add_roles(agents::read(&places, &keys, unsaid).roles);
     if let Some(model) = flags.model.clone().or_else(|| variable("MODEL_ID")) {
         settings.model = Some(model);
     }

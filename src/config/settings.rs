@@ -116,10 +116,25 @@ impl Settings {
         matches!(&self.review, Some(Reviewer::Role(reviewing)) if reviewing.to_lowercase() == role.to_lowercase())
     }
 
+    /// Case does not count, unless two roles differ in nothing else.
+    pub(super) fn role(&self, name: &str) -> Option<&Role> {
+        let lower = name.to_lowercase();
+        let alike = self.roles.iter().find(|(known, _)| known.to_lowercase() == lower);
+        self.roles.get(name).or(alike.map(|(_, role)| role))
+    }
+
+    /// Adds those that are not defined yet.
+    pub(super) fn add_roles(&mut self, roles: BTreeMap<String, Role>) {
+        for (name, role) in roles {
+            if self.role(&name).is_none() {
+                self.roles.insert(name, role);
+            }
+        }
+    }
+
     /// What applies to one member: its own entry, over its role.
     pub fn profile(&self, name: &Name, role: &str) -> Role {
-        let role = self.roles.iter().find(|(known, _)| known.eq_ignore_ascii_case(role));
-        let role = role.map(|(_, role)| role.clone()).unwrap_or_default();
+        let role = self.role(role).cloned().unwrap_or_default();
         let Some(own) = self.members.iter().find(|member| member.name.as_ref() == Some(name)).cloned() else {
             return role;
         };
@@ -405,6 +420,24 @@ impl From<Limit> for String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn with_read_only_role(name: &str) -> Settings {
+        let role = Role { permissions: Some(Permissions::ReadOnly), ..Role::default() };
+        Settings { roles: [(name.to_owned(), role)].into(), ..Settings::default() }
+    }
+
+    #[test]
+    fn a_role_keeps_its_limits_in_another_case() {
+        let profile = with_read_only_role("écrivain").profile(&Name::lead(), "Écrivain");
+        assert_eq!(profile.permissions, Some(Permissions::ReadOnly));
+    }
+
+    #[test]
+    fn an_added_role_does_not_displace_one_in_another_case() {
+        let mut settings = with_read_only_role("reviewer");
+        settings.add_roles([("Reviewer".to_owned(), Role::default())].into());
+        assert_eq!(settings.profile(&Name::lead(), "Reviewer").permissions, Some(Permissions::ReadOnly));
+    }
 
     #[test]
     fn durations_keep_their_values() {

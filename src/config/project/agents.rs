@@ -104,7 +104,7 @@ pub fn check_usable<'a>(
     settings: &Settings,
     roles: impl IntoIterator<Item = &'a str>,
 ) -> Result<()> {
-    let is_undefined = |role: &&str| !settings.roles.keys().any(|known| known.eq_ignore_ascii_case(role));
+    let is_undefined = |role: &&str| settings.role(role).is_none();
     let undefined: Vec<&str> = roles.into_iter().filter(is_undefined).collect();
     let broken = read(&Places::new(root, None), &Keys::default(), &mut Inventory::default()).broken;
     match undefined.iter().find_map(|role| Some((role, broken.get(&role.to_lowercase())?))) {
