@@ -231,7 +231,7 @@ impl Member {
 
     /// Has commands find the member's code where the user's environment leads to the user's.
     async fn redirect_to(&self, worktree: &Worktree, confinement: &Confinement) -> Result<()> {
-        let checkouts = worktree.paths();
+        let checkouts = worktree.counterparts();
         let editable = editable::find(&self.shell, confinement, &checkouts).await?;
         if let Some(package) = editable.stuck.first() {
             let problem = format!(

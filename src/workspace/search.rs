@@ -48,8 +48,8 @@ impl Search {
     pub fn run(&self, mut visit: impl FnMut(&Path, &Path, &mut Findings)) -> Findings {
         let findings = self.walk(true, &mut visit);
         // A folder that was asked for by name, and in which everything is ignored.
-        let is_hidden = findings.files == 0 && findings.skipped.contains_key(&Skip::Ignored);
-        if is_hidden && self.start != self.workspace { self.walk(false, &mut visit) } else { findings }
+        let is_all_ignored = findings.files == 0 && findings.skipped.contains_key(&Skip::Ignored);
+        if is_all_ignored && self.start != self.workspace { self.walk(false, &mut visit) } else { findings }
     }
 
     fn walk(&self, obeys_ignores: bool, visit: &mut impl FnMut(&Path, &Path, &mut Findings)) -> Findings {

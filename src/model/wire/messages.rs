@@ -158,7 +158,7 @@ pub(super) struct MessagesDecoder {
     blocks: BTreeMap<u64, Map<String, Value>>,
     usage: Map<String, Value>,
     stop: Value,
-    complete: bool,
+    has_ended: bool,
 }
 
 impl MessagesDecoder {
@@ -204,10 +204,10 @@ impl Decoder for MessagesDecoder {
                     self.stop = delta.clone();
                 }
             }
-            ("message_stop", _) => self.complete = true,
+            ("message_stop", _) => self.has_ended = true,
             _ => {}
         }
-        Ok(self.complete)
+        Ok(self.has_ended)
     }
 
     fn events_of(&self, whole: Value) -> Vec<Value> {
@@ -221,7 +221,7 @@ impl Decoder for MessagesDecoder {
     }
 
     fn has_ended(&self) -> bool {
-        self.complete
+        self.has_ended
     }
 
     fn seems_whole(&self) -> bool {

@@ -82,7 +82,7 @@ impl Repo {
         let starts_anew = !is_on_ours && is_free()? && repo.is_all_merged(&now).await?;
         let is_gone = now.users.is_none() && followed.as_deref() != Some(DETACHED) && !is_on_ours;
         if let Some(tip) = now.tip.as_ref().filter(|_| starts_anew) {
-            repo.remember(tip, &now).await?;
+            repo.keep_in_history(tip, &now).await?;
             repo.move_with_base(&head, tip, &head).await?;
         }
         // Last: if we die before this, the same choice is made again.
@@ -133,7 +133,7 @@ impl Repo {
     /// Without bringing anything in.
     pub async fn present_tip(&self) -> Result<Tip> {
         let repo = self.lock_refs().await?;
-        repo.remember(&repo.team_tip().await?, &repo.positions().await?).await
+        repo.keep_in_history(&repo.team_tip().await?, &repo.positions().await?).await
     }
 
     /// Makes the team's branch, or brings the followed branch's commits into it. It waits for no landing.
@@ -174,11 +174,11 @@ impl Repo {
             None => repo.move_with_base(&users, "", &users).await?,
             Some(_) if users == base => {}
             Some(tip) => {
-                repo.remember(tip, &now).await?;
+                repo.keep_in_history(tip, &now).await?;
                 problem = repo.take_in(&users, tip, now.base.as_deref(), tell).await?.err();
             }
         }
-        let tip = repo.remember(&repo.team_tip().await?, &repo.positions().await?).await?;
+        let tip = repo.keep_in_history(&repo.team_tip().await?, &repo.positions().await?).await?;
         Ok(CaughtUp { tip, problem })
     }
 
@@ -212,7 +212,7 @@ impl Repo {
     }
 
     /// Under the lock on our refs, before a member gets to build on `tip`.
-    async fn remember(&self, tip: &str, now: &Positions) -> Result<Tip> {
+    async fn keep_in_history(&self, tip: &str, now: &Positions) -> Result<Tip> {
         let history = match &now.history {
             Some(history) if now.history_has_tip => history.clone(),
             Some(history) if !self.git.is_ancestor(history, tip).await? => {

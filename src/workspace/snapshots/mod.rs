@@ -16,9 +16,8 @@ mod authors;
 mod command_text;
 mod commands;
 mod committed;
-mod head;
-mod heads;
 mod index;
+mod known_head;
 mod log;
 mod objects;
 mod patch;
@@ -31,6 +30,7 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 mod unseen;
+mod users_head;
 mod vanishing;
 
 use std::io::ErrorKind;
@@ -43,7 +43,7 @@ use serde::de::DeserializeOwned;
 pub use authors::Author;
 pub use commands::{Activity, OpenCommand};
 pub use committed::GitReader;
-pub use head::KnownHead;
+pub use known_head::KnownHead;
 pub use log::{LostFile, Snapshot};
 pub use restore::Restored;
 pub use reverse::Direction;

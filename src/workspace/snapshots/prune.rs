@@ -22,10 +22,6 @@ impl SnapshotWriter {
         Ok(())
     }
 
-    pub fn last(&self) -> u64 {
-        self.index.last
-    }
-
     /// Keeps the snapshots from `oldest` on, as far as they fit.
     pub fn prune(&mut self, oldest: u64) -> Result<()> {
         if self.index.last == 0 {

@@ -206,6 +206,11 @@ impl SnapshotWriter {
         self.store.write_index(&self.index)
     }
 
+    /// The number of the newest snapshot.
+    pub fn last(&self) -> u64 {
+        self.index.last
+    }
+
     pub fn commands(&self) -> &[OpenCommand] {
         &self.commands
     }

@@ -15,7 +15,7 @@ impl OpenWorktree<'_> {
     /// Follows what the user has changed in their repository and installed in their project.
     pub(super) async fn refresh(&self) -> Result<()> {
         Borrower { git: &self.git, user: self.repo }.refresh().await?;
-        link_node_modules(&self.worktree.paths(), &self.worktree.home)
+        link_node_modules(&self.worktree.counterparts(), &self.worktree.home)
     }
 
     pub(super) async fn borrow_again(&self) -> Result<()> {
@@ -25,10 +25,10 @@ impl OpenWorktree<'_> {
 
     /// Before `setup` runs. What is copied is no more the member's work than what `setup` makes.
     pub async fn furnish(&mut self, copied: &[PathBuf]) -> Result<()> {
-        link_node_modules(&self.worktree.paths(), &self.worktree.home)?;
+        link_node_modules(&self.worktree.counterparts(), &self.worktree.home)?;
         self.with_hooks().await?;
         for path in copied {
-            copy_missing(&self.worktree.paths(), &self.repo.prefix.join(path))?;
+            copy_missing(&self.worktree.counterparts(), &self.repo.prefix.join(path))?;
         }
         Ok(())
     }
@@ -62,12 +62,12 @@ impl OpenWorktree<'_> {
             // husky looks for programs in `./node_modules/.bin`, and not above it as npm does.
             let (programs, users) =
                 (self.worktree.home.join("node_modules/.bin"), config::variable("PATH").unwrap_or_default());
-            let path = self.worktree.paths().redirect(&users).unwrap_or(users.into());
+            let path = self.worktree.counterparts().redirect(&users).unwrap_or(users.into());
             let folders =
                 programs.is_dir().then_some(programs).into_iter().chain(std::env::split_paths(&path));
             git = git.with("PATH", std::env::join_paths(folders).unwrap_or(path.clone()));
             // husky keeps the part that git calls in an ignored folder.
-            for copy in copy_missing(&self.worktree.paths(), &hooks)? {
+            for copy in copy_missing(&self.worktree.counterparts(), &hooks)? {
                 self.count_as_leftover(&copy);
             }
             self.write_state()?;
@@ -79,7 +79,7 @@ impl OpenWorktree<'_> {
 }
 
 impl Worktree {
-    pub fn paths(&self) -> Counterparts<'_> {
+    pub fn counterparts(&self) -> Counterparts<'_> {
         Counterparts { users: &self.repo.top, members: &self.top, prefix: &self.repo.prefix }
     }
 }
