@@ -78,8 +78,10 @@ impl Conversation {
     }
 
     pub fn has_images(&self) -> bool {
-        let has_one = |item: &Item| matches!(item, Item::User(content) | Item::ToolResult { content, .. } if content.images().next().is_some());
-        self.items.iter().any(has_one)
+        self.items.iter().any(|item| match item {
+            Item::User(content) | Item::ToolResult { content, .. } => content.images().next().is_some(),
+            Item::Assistant(_) => false,
+        })
     }
 
     /// Its size when it had only this many items.

@@ -8,7 +8,6 @@ use std::path::PathBuf;
 use memchr::memmem;
 
 use crate::config::Keys;
-use crate::os::fs;
 use crate::os::fs::MIB;
 
 const MAX_FILE_BYTES: usize = 32 * MIB;
@@ -119,7 +118,8 @@ impl Capture {
 
 fn create(path: &Path) -> Option<File> {
     let dir = path.parent()?;
-    fs::if_present(std::fs::create_dir(dir)).ok();
+    // It is usually there. If it cannot be made, reading it fails.
+    let _ = std::fs::create_dir(dir);
     let entries = std::fs::read_dir(dir)
         .ok()?
         .flatten()

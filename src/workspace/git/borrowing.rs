@@ -8,15 +8,14 @@ use anyhow::{Result, ensure};
 use super::repo::Repo;
 use super::split_at_nul;
 use crate::os::fs::{self, Draft, Durability, MIB, write_error};
-
 use crate::workspace::Git;
 
 const SETTINGS_FILE: &str = "team-lead.config";
 /// The user's refs as they were last copied.
 const REFS_FILE: &str = "team-lead.refs";
 /// Parts of `.git` that decide what a checkout holds or what a commit does.
-const COPIED: [&str; 6] =
-    ["shallow", "info/exclude", "info/attributes", "info/sparse-checkout", "git-crypt", "hooks"];
+const COPIED_FILES: [&str; 4] = ["shallow", "info/exclude", "info/attributes", "info/sparse-checkout"];
+const COPIED_FOLDERS: [&str; 2] = ["git-crypt", "hooks"];
 /// Settings that describe the user's own `.git`, or that name files in it.
 const NOT_FOLLOWED: [&str; 11] = [
     "core.bare",
@@ -63,10 +62,11 @@ impl Borrower<'_> {
 
         // In a linked worktree of the user's, some of these are its own and some are shared.
         let mut arguments = vec!["rev-parse", "--path-format=absolute"];
-        arguments.extend(COPIED[..4].iter().flat_map(|part| ["--git-path", part]));
+        arguments.extend(COPIED_FILES.iter().flat_map(|part| ["--git-path", part]));
         let places = self.user.git.run(&arguments).await?;
-        let folders = COPIED[4..].iter().map(|part| self.user.git_dir.join(part));
-        for (from, part) in places.lines().map(PathBuf::from).chain(folders).zip(COPIED) {
+        let files = places.lines().map(PathBuf::from).zip(COPIED_FILES);
+        let folders = COPIED_FOLDERS.map(|part| (self.user.git_dir.join(part), part));
+        for (from, part) in files.chain(folders) {
             // A link is the member's own choice.
             if !git_dir.join(part).is_symlink() {
                 self.copy_files(&from, &git_dir.join(part))?;

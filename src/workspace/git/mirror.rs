@@ -13,6 +13,8 @@ use crate::workspace::Shell;
 
 /// Each run brings one.
 const MAX_PACKS: usize = 40;
+/// The pack, its index and its reverse index.
+const FILES_PER_PACK: usize = 3;
 const IDENTITY: [&str; 4] =
     ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"];
 
@@ -64,7 +66,7 @@ impl Mirror {
         self.git.run(&["read-tree", "--reset", "-u", tree]).await?;
         self.git.run(&["clean", "-ffdq"]).await?;
         self.git.run(&["update-ref", "--no-deref", "HEAD", &commit]).await?;
-        if std::fs::read_dir(self.git_dir.join("objects/pack"))?.count() > 3 * MAX_PACKS {
+        if std::fs::read_dir(self.git_dir.join("objects/pack"))?.count() > FILES_PER_PACK * MAX_PACKS {
             fs::remove_tree(&self.git_dir.join("logs"))?;
             self.git.run(&["repack", "-adq"]).await?;
         }

@@ -56,7 +56,10 @@ impl RemoteRun<'_> {
         pack: impl AsyncFnOnce(Option<&str>) -> Result<File>,
         hear: impl Fn(RunEvent),
     ) -> Result<CommandEnd> {
-        let shell = slot.into_iter().fold(Shell::plain(self.keys.clone()), |shell, slot| shell.holding(slot));
+        let mut shell = Shell::plain(self.keys.clone());
+        if let Some(slot) = slot {
+            shell = shell.holding(slot);
+        }
         let (engine, arguments) = self.runner.command.split_first().context("its command is empty")?;
         // srun passes on the whole environment.
         let mut command = shell.command_without_keys(process::program_outside(engine, self.dir), self.dir)?;

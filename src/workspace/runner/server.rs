@@ -51,10 +51,9 @@ pub async fn serve() -> Result<()> {
 
 fn send(frame: &FromRunner) {
     let mut stdout = std::io::stdout().lock();
-    if protocol::encode(frame)
-        .map(|line| stdout.write_all(&line).and_then(|()| stdout.flush()))
-        .map_or(true, |sent| sent.is_err())
-    {
+    let is_sent = protocol::encode(frame)
+        .is_ok_and(|line| stdout.write_all(&line).and_then(|()| stdout.flush()).is_ok());
+    if !is_sent {
         std::process::exit(1);
     }
 }

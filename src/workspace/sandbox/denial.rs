@@ -107,13 +107,13 @@ fn paths_in(line: &str, dir: &Path) -> impl Iterator<Item = PathBuf> {
 
 fn judge(path: PathBuf, rules: &Rules, dir: &Path) -> Option<Denial> {
     let is_under = |places: &[PathBuf]| places.iter().any(|place| path.starts_with(place));
-    if rules.isolation.as_ref().is_some_and(|isolation| {
+    if let Some(isolation) = &rules.isolation {
         let is_kept = |place: &PathBuf| {
             isolation.kept.iter().any(|kept| path.starts_with(kept) && kept.starts_with(place))
         };
-        isolation.hidden.iter().any(|place| path.starts_with(place) && !is_kept(place))
-    }) {
-        return Some(Denial::Hidden(path));
+        if isolation.hidden.iter().any(|place| path.starts_with(place) && !is_kept(place)) {
+            return Some(Denial::Hidden(path));
+        }
     }
     if rules.pinned.contains(&path) || (!rules.may_write(&path) && is_under(&rules.read_only)) {
         return Some(Denial::Guarded(path));

@@ -1,4 +1,4 @@
-//! Whose work a file holds, and which files a task has changed.
+//! Whose work a file holds.
 
 use std::fmt;
 

@@ -7,6 +7,8 @@
 //! index.json      the present state. Replacing it commits a snapshot
 //! commands.json   the commands that are running, which get the blame for changes
 //! heads.json      the commit that the user left checked out
+//! reversals.json  what each undo or redo that has begun is to write
+//! off             why no snapshots are taken, while the project is too large
 //! ```
 //!
 //! Writers hold `lock`, and readers take none. Nothing is synced: a power cut may cost the newest

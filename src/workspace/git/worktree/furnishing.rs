@@ -6,7 +6,6 @@ use anyhow::Result;
 
 use super::{OpenWorktree, Worktree, submodules};
 use crate::config;
-
 use crate::workspace::Git;
 use crate::workspace::counterparts::{Counterparts, copy_missing, link_node_modules};
 use crate::workspace::git::borrowing::Borrower;

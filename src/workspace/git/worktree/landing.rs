@@ -95,8 +95,8 @@ impl OpenWorktree<'_> {
         let subjects = self.git.run(&["log", "--first-parent", "--format=%s", &range]).await?;
         let is_ours =
             |subject: &&str| subject.starts_with("Save the work of ") || subject.starts_with("Merge ");
-        let unlanded = subjects.lines().take_while(|subject| !subject.starts_with(LANDING_MARK));
-        Ok(unlanded.into_iter().find(|subject| !is_ours(subject)).map(str::to_owned))
+        let mut unlanded = subjects.lines().take_while(|subject| !subject.starts_with(LANDING_MARK));
+        Ok(unlanded.find(|subject| !is_ours(subject)).map(str::to_owned))
     }
 
     /// Combines committed work with `tip`. The candidate has no commit yet.
@@ -248,6 +248,7 @@ impl Publication {
     pub fn commit(&self) -> Option<&str> {
         self.0.as_ref().map(|planned| planned.new.as_str())
     }
+
     /// The commit point: a compare-and-swap of the team's branch. It blocks, so that it can be done
     /// under the board's lock.
     pub fn publish(&self) -> Result<()> {

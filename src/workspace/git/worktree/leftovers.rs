@@ -39,7 +39,7 @@ impl OpenWorktree<'_> {
     }
 
     /// Whether it is a leftover that nobody would miss: certainly no job's output.
-    pub(super) fn is_disposable(&self, path: &Path) -> bool {
+    fn is_disposable(&self, path: &Path) -> bool {
         self.is_leftover(path) && !self.state.beside_job.contains(&key(path))
     }
 
