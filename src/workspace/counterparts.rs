@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::entries;
 use crate::os::fs::{self, Draft, Durability, write_error};
 
 /// The user's checkout and a member's.
@@ -117,8 +118,6 @@ pub(super) fn link_node_modules(checkouts: &Counterparts, above: &Path) -> Resul
 
 /// The packages and the programs of a `node_modules`.
 fn packages(modules: &Path) -> Vec<PathBuf> {
-    let entries =
-        |dir: &Path| std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
     let mut packages = Vec::new();
     for path in entries(modules) {
         let name = path.file_name().unwrap_or_default().as_encoded_bytes();

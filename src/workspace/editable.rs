@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::counterparts::Counterparts;
-use super::{Shell, ShellCommand};
+use super::{Shell, ShellCommand, entries};
 use crate::config;
 use crate::os::fs::{self, MIB};
 use crate::os::sandbox::Confinement;
@@ -98,10 +98,6 @@ fn mapped_roots(finder: &str) -> Vec<PathBuf> {
         Some(PathBuf::from(path.strip_suffix(&package)?.strip_suffix('/')?))
     };
     quoted.chunks_exact(2).filter_map(root).collect()
-}
-
-fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Seek;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -16,8 +16,8 @@ use crate::os::fs::{self, Durability, write_error};
 use crate::os::lock;
 use crate::os::sandbox::Confinement;
 use crate::text::Digest;
-use crate::workspace::Shell;
 use crate::workspace::sandbox::toolchains;
+use crate::workspace::{Shell, is_plain};
 
 /// It beats every `.gitattributes`.
 const NO_CONVERSIONS: &str = "* -text -eol -filter -ident -working-tree-encoding\n";
@@ -73,7 +73,7 @@ impl ParcelSource<'_> {
         }
         files.retain(|path| {
             let whole = self.top.join(path);
-            path.components().all(|part| matches!(part, Component::Normal(_)))
+            is_plain(path)
                 && whole.symlink_metadata().is_ok_and(|meta| meta.is_file() || meta.is_symlink())
                 && !path.ancestors().skip(1).any(|dir| self.top.join(dir).is_symlink())
                 && self.hidden.covering(&whole).is_none()

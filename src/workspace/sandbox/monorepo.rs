@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 
 use super::toolchains::TOOLCHAINS;
 use crate::os::sandbox::Rules;
+use crate::workspace::{entries, repository_top};
 
 /// With more beside the project, each command would take too long to start.
 const MAX_MOUNTS: usize = 100;
 
 /// Adds what a package manager writes above `project`, and as little else as can be.
 pub fn open_top(project: &Path, rules: &mut Rules) {
-    let Some(repository) = project.ancestors().find(|dir| dir.join(".git").exists()) else { return };
+    let Some(repository) = repository_top(project) else { return };
     let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
     let above = || {
         let inside = project.ancestors().skip(1).take_while(|dir| dir.starts_with(repository));
@@ -26,7 +27,7 @@ pub fn open_top(project: &Path, rules: &mut Rules) {
         };
         opened.extend(toolchain.lock_files.iter().chain(toolchain.dependencies).map(|name| top.join(name)));
         // An install links each package's own dependencies too.
-        let siblings = project.parent().into_iter().flat_map(entries).take(MAX_MOUNTS);
+        let siblings = project.parent().into_iter().flat_map(mountable_entries).take(MAX_MOUNTS);
         opened.extend(
             siblings.flat_map(|package| toolchain.dependencies.iter().map(move |name| package.join(name))),
         );
@@ -37,7 +38,7 @@ pub fn open_top(project: &Path, rules: &mut Rules) {
     opened.retain(|path| path.canonicalize().is_ok_and(|real| real == *path));
     // Lock files are replaced by a rename, which needs the folder. Only mounts can spare the rest of it.
     let others: Vec<PathBuf> =
-        entries(top).filter(|path| !opened.contains(path) && !rules.may_write(path)).collect();
+        mountable_entries(top).filter(|path| !opened.contains(path) && !rules.may_write(path)).collect();
     if rules.bubblewrap.is_some() && others.len() <= MAX_MOUNTS {
         rules.read_only.extend(others.into_iter().filter(|path| !is_made_by_install(path)));
         rules.writable.push(top.to_owned());
@@ -49,7 +50,6 @@ fn is_made_by_install(path: &Path) -> bool {
     [".yarn", ".pnp.cjs", ".pnp.loader.mjs"].iter().any(|name| path.ends_with(name))
 }
 
-fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
-    entries.filter(|path| !path.is_symlink() && path.to_str().is_some())
+fn mountable_entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    entries(dir).filter(|path| !path.is_symlink() && path.to_str().is_some())
 }

@@ -9,7 +9,7 @@ use ring::digest;
 use crate::os::fs::MIB;
 use crate::os::sandbox::Confinement;
 use crate::text;
-use crate::workspace::{CommandEnd, Shell, ShellCommand};
+use crate::workspace::{CommandEnd, Shell, ShellCommand, repository_top};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Each takes a run of git.
@@ -165,9 +165,7 @@ impl GitReader<'_> {
     }
 
     async fn ask_bytes(&self, arguments: &str) -> Option<Vec<u8>> {
-        if !self.root.ancestors().any(|dir| dir.join(".git").exists()) {
-            return None;
-        }
+        repository_top(self.root)?;
         let script = &format!("exec git -c core.fsmonitor=false {arguments} 2>/dev/null");
         let command =
             ShellCommand { script, dir: self.root, confinement: &self.confinement, timeout: TIMEOUT };

@@ -4,6 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::GitReader;
+use crate::workspace::repository_top;
 
 /// Inode and change time. git replaces these files by rename, so while those stay, so does `HEAD`.
 type RefStamp = Option<(u64, i64, i64)>;
@@ -21,7 +22,7 @@ impl KnownHead {
             return self.commit.clone();
         }
         self.commit = None;
-        root.ancestors().find(|dir| dir.join(".git").exists())?;
+        repository_top(root)?;
         let git = git();
         // Stamped before git reads them, so that a change in between is seen next time.
         let files = git.files_behind_head().await.unwrap_or_default();

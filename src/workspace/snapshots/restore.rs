@@ -8,7 +8,7 @@ use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Component, Path};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{self as at, AtFlags, Mode, OFlags};
@@ -20,6 +20,7 @@ use super::log::LostFile;
 use super::objects::{FileVersion, LINK_MODE, same_content};
 use super::take::is_gone;
 use super::{SnapshotWriter, Snapshots};
+use crate::workspace::is_plain;
 
 /// A fixed name, so that the next restore clears away what a killed one left.
 const DRAFT: &str = ".team-lead-restoring";
@@ -164,8 +165,7 @@ impl Snapshots {
 
     /// Goes down one folder at a time, so that no link is followed, even one that is made meanwhile.
     fn open_parent<'a>(&self, path: &'a Path) -> Result<(OwnedFd, &'a OsStr)> {
-        let is_plain = path.components().all(|part| matches!(part, Component::Normal(_)));
-        let name = path.file_name().filter(|_| is_plain).context("it is outside the project")?;
+        let name = path.file_name().filter(|_| is_plain(path)).context("it is outside the project")?;
         let mut dir = OwnedFd::from(File::open(&self.root)?);
         for folder in path.parent().into_iter().flatten() {
             // It is usually there. If it cannot be made, opening it says why.

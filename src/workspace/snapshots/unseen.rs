@@ -5,7 +5,7 @@
 //! was absent before, and no restore deletes it.
 
 use std::collections::{BTreeSet, HashMap};
-use std::path::{Component, Path};
+use std::path::Path;
 
 use anyhow::Result;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
@@ -13,10 +13,10 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use super::SnapshotWriter;
 use super::objects::FileVersion;
 use super::take::Difference;
+use crate::workspace::{is_own_folder, is_plain};
 
 /// The first overrules the second.
 const IGNORE_FILES: [&str; 2] = [".ignore", ".gitignore"];
-const NEVER_COPIED: [&str; 4] = [".git", ".team", ".tasks", ".worktrees"];
 const MAX_TRACKED_IGNORED: usize = 1000;
 
 impl SnapshotWriter {
@@ -77,8 +77,8 @@ impl SnapshotWriter {
     /// From now on, snapshots have these files, which git tracks though its rules name them.
     pub fn watch_tracked_ignored(&mut self, head: String, paths: Vec<String>) -> Result<()> {
         // A member can have written git's index, so the paths can be anything.
-        let is_plain = |part: Component| matches!(part, Component::Normal(name) if !NEVER_COPIED.iter().any(|never| name == *never));
-        let paths = paths.into_iter().filter(|path| Path::new(path).components().all(is_plain));
+        let is_in_project = |path: &Path| is_plain(path) && !path.iter().any(is_own_folder);
+        let paths = paths.into_iter().filter(|path| is_in_project(Path::new(path)));
         let paths: BTreeSet<String> = paths.take(MAX_TRACKED_IGNORED).collect();
         self.newly_watched = &paths - &self.index.tracked_ignored;
         self.index.tracked_ignored = paths;

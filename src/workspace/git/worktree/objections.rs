@@ -1,6 +1,6 @@
 //! Why work goes back to its author: something would land that should not, or be lost that should land.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
@@ -12,6 +12,7 @@ use crate::text;
 use crate::text::Digest;
 use crate::workspace::git::changes::Dirt;
 use crate::workspace::git::follow::Tip;
+use crate::workspace::is_plain;
 
 impl OpenWorktree<'_> {
     /// Commits what is left, unless there is an objection. `written` is what the file tools wrote.
@@ -57,10 +58,9 @@ impl OpenWorktree<'_> {
 
     /// Once, since they may be meant as scratch files.
     async fn objection_to_ignored(&mut self, written: &[PathBuf]) -> Result<Option<String>> {
-        let is_inside = |path: &&PathBuf| path.components().all(|part| matches!(part, Component::Normal(_)));
         let paths: Vec<String> = written
             .iter()
-            .filter(is_inside)
+            .filter(|path| is_plain(path))
             .map(|path| self.repo.prefix.join(path).to_string_lossy().into_owned())
             .collect();
         if paths.is_empty() {
