@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::Git;
+use super::{Git, is_object_id};
 use crate::config::{Name, TeamName};
 use crate::os::clock::Timestamp;
 use crate::text;
@@ -102,7 +102,7 @@ impl Repo {
 
     /// The id came from a file that a shell can write, and git may have pruned the commit.
     pub async fn has_commit(&self, id: &str) -> Result<bool> {
-        Ok(id.chars().all(|c| c.is_ascii_hexdigit()) && self.git.commit_id(id).await?.is_some())
+        Ok(is_object_id(id) && self.git.commit_id(id).await?.is_some())
     }
 
     pub async fn uncommitted_among(&self, files: &[PathBuf]) -> Result<Vec<PathBuf>> {

@@ -51,11 +51,7 @@ impl Mirror {
     }
 
     async fn try_to_check_out(&self, tree: &str, pack: File) -> Result<()> {
-        let indexing = ["index-pack", "--stdin"];
-        let output = self.git.between_files(&indexing, pack, &fs::anonymous(b"")?).await?;
-        if output.code != 0 {
-            return Err(self.git.failure(&indexing, &output));
-        }
+        self.git.run_between_files(&["index-pack", "--stdin"], pack, &fs::anonymous(b"")?).await?;
         let commit = self.git.commit_tree(tree, &[], "The files to run on").await?;
         // For commands that ask git for the files. An earlier one may have replaced it.
         let pointer = self.top.join(".git");

@@ -202,8 +202,7 @@ impl Git {
     async fn pack(&self, wanted: &str, known: &[&str], to: &File) -> Result<()> {
         let list = known.iter().fold(format!("{wanted}\n"), |list, known| format!("{list}^{known}\n"));
         let packing = ["pack-objects", "--revs", "--stdout", "--quiet"];
-        let output = self.between_files(&packing, fs::anonymous(list.as_bytes())?, to).await?;
-        if output.code == 0 { Ok(()) } else { Err(self.failure(&packing, &output)) }
+        self.run_between_files(&packing, fs::anonymous(list.as_bytes())?, to).await
     }
 
     async fn paths(&self, arguments: &[&str]) -> Result<Vec<PathBuf>> {
@@ -222,15 +221,25 @@ impl Git {
     /// Fails only if git gave no answer. Taken for a "no", a git that was killed would lose work.
     async fn attempt(&self, arguments: &[&str], input: &[u8]) -> Result<GitOutput> {
         let stdout = fs::anonymous(b"")?;
-        let mut output = self.between_files(arguments, fs::anonymous(input)?, &stdout).await?;
-        output.stdout = read_back(stdout, MAX_OUTPUT_BYTES)?;
+        let mut output = self.attempt_between_files(arguments, fs::anonymous(input)?, &stdout).await?;
+        output.stdout = read_back(stdout)?;
         if output.code != 0 {
             output.said = self.fit_to_show(&[&output.stdout, output.said.as_bytes()].concat());
         }
         Ok(output)
     }
 
-    async fn between_files(&self, arguments: &[&str], stdin: File, stdout: &File) -> Result<GitOutput> {
+    async fn run_between_files(&self, arguments: &[&str], stdin: File, stdout: &File) -> Result<()> {
+        let output = self.attempt_between_files(arguments, stdin, stdout).await?;
+        if output.code == 0 { Ok(()) } else { Err(self.failure(arguments, &output)) }
+    }
+
+    async fn attempt_between_files(
+        &self,
+        arguments: &[&str],
+        stdin: File,
+        stdout: &File,
+    ) -> Result<GitOutput> {
         let (mut command, stderr) = self.command(arguments)?;
         command.stdin(stdin).stdout(stdout.try_clone()?);
         let end = self.shell.start(command, &self.confinement)?.finish(TIMEOUT).await;
@@ -260,7 +269,7 @@ impl Git {
     }
 
     fn conclude(&self, arguments: &[&str], end: CommandEnd, stderr: File) -> Result<GitOutput> {
-        let said = self.fit_to_show(&read_back(stderr, MAX_OUTPUT_BYTES)?);
+        let said = self.fit_to_show(&read_back(stderr)?);
         let place = format!("`git {}` did not finish in {}", arguments[0], self.dir.display());
         let is_disk_full = ["No space left on device", "Disk quota exceeded", "Out of diskspace"]
             .iter()
@@ -293,9 +302,14 @@ impl Git {
     }
 }
 
-fn read_back(mut file: File, max_bytes: usize) -> Result<Vec<u8>> {
+fn read_back(mut file: File) -> Result<Vec<u8>> {
     file.rewind()?;
-    fs::take(file, max_bytes).context("cannot read what git printed")
+    fs::take(file, MAX_OUTPUT_BYTES).context("cannot read what git printed")
+}
+
+/// Text that passes cannot be taken for an option, or for more than one word of a script.
+pub(super) fn is_object_id(text: &str) -> bool {
+    text.chars().all(|c| c.is_ascii_hexdigit())
 }
 
 fn split_at_nul(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {

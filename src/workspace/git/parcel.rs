@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::Git;
+use super::{Git, is_object_id};
 use crate::config::HiddenPlaces;
 use crate::os::fs::{self, Durability, write_error};
 use crate::os::lock;
@@ -112,7 +112,7 @@ impl Parcel {
 
     /// Without what a runner that holds the tree `held` has already.
     pub async fn pack(&self, held: Option<&str>, dir: &Path) -> Result<File> {
-        let mut known = Vec::from_iter(held.filter(|id| id.chars().all(|c| c.is_ascii_hexdigit())));
+        let mut known = Vec::from_iter(held.filter(|id| is_object_id(id)));
         if let [id] = known[..]
             && self.store.attempt(&["cat-file", "-e", id], b"").await?.code != 0
         {

@@ -161,11 +161,8 @@ impl Repo {
         from.pack(commit, known, &pack).await?;
         pack.rewind()?;
 
-        let (indexing, mut printed) = (["index-pack", "--stdin", "--keep=team-lead"], fs::anonymous(b"")?);
-        let output = self.git.between_files(&indexing, pack, &printed).await?;
-        if output.code != 0 {
-            return Err(self.git.failure(&indexing, &output));
-        }
+        let mut printed = fs::anonymous(b"")?;
+        self.git.run_between_files(&["index-pack", "--stdin", "--keep=team-lead"], pack, &printed).await?;
         printed.rewind()?;
         let printed = std::io::read_to_string(printed)?;
         let name = printed.trim_end().strip_prefix("keep\t");

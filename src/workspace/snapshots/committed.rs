@@ -9,6 +9,7 @@ use ring::digest;
 use crate::os::fs::MIB;
 use crate::os::sandbox::Confinement;
 use crate::text;
+use crate::workspace::git::is_object_id;
 use crate::workspace::{CommandEnd, Shell, ShellCommand, repository_top};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -68,10 +69,6 @@ impl Blobs {
             || str::from_utf8(content).is_ok_and(|text| is_blob(text.replace("\r\n", "\n").as_bytes()))
             || is_blob(lfs_pointer().as_bytes())
     }
-}
-
-fn is_object_id(text: &str) -> bool {
-    text.chars().all(|c| c.is_ascii_hexdigit())
 }
 
 fn hex(hash: digest::Digest) -> String {

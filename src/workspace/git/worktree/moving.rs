@@ -73,11 +73,11 @@ impl OpenWorktree<'_> {
         let is_ours = repo.owner_of(&place.branch).is_some_and(|owner| owner.work == place.work);
         if let Some(old) = commit.take_if(|_| !is_ours) {
             if repo.git.has_work(&old, &tip.history).await? {
-                self.set_aside(
-                    &repo,
+                repo.set_aside(
                     &place.branch,
                     &old,
                     "it is from an earlier task or team with the same name",
+                    self.tell,
                 )
                 .await?;
             }

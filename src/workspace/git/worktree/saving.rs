@@ -11,7 +11,7 @@ use crate::workspace::Git;
 use crate::workspace::git::borrowing::Borrower;
 use crate::workspace::git::changes::Dirt;
 use crate::workspace::git::follow::Tip;
-use crate::workspace::git::repo::{KeptPack, Repo};
+use crate::workspace::git::repo::KeptPack;
 
 /// Files in `.git` by which git knows that a rebase or the like is under way.
 const OPERATIONS: [&str; 3] = ["rebase-merge", "rebase-apply", "sequencer"];
@@ -150,7 +150,7 @@ impl OpenWorktree<'_> {
 
     async fn keep_on_branch(&self, label: &str, commit: &str, why: &str, tip: &Tip) -> Result<()> {
         let _pack = self.send_objects(commit, tip).await?;
-        self.set_aside(&self.repo.lock_refs().await?, label, commit, why).await
+        self.repo.lock_refs().await?.set_aside(label, commit, why, self.tell).await
     }
 
     /// The place's branch, if the user's repository has unlanded work on it.
@@ -175,22 +175,32 @@ impl OpenWorktree<'_> {
         let _pack = self.send_objects(&commit, tip).await?;
         let repo = self.repo.lock_refs().await?;
         if !self.worktree.holds(&place) {
-            self.set_aside(&repo, &place.branch, &commit, "it was done after the task had gone elsewhere")
-                .await?;
+            repo.set_aside(
+                &place.branch,
+                &commit,
+                "it was done after the task had gone elsewhere",
+                self.tell,
+            )
+            .await?;
         } else if repo.checked_out_in(&place.branch).await?.is_some() {
-            return self
-                .set_aside(&repo, &place.branch, &commit, &format!("you had {} checked out", place.branch))
+            return repo
+                .set_aside(
+                    &place.branch,
+                    &commit,
+                    &format!("you had {} checked out", place.branch),
+                    self.tell,
+                )
                 .await;
         } else {
             let old = repo.git.commit_id(&name).await?;
             if let Some(old) = old.as_ref().filter(|old| Some(*old) != self.state.exported.as_ref())
                 && !repo.git.is_ancestor(old, &commit).await?
             {
-                self.set_aside(
-                    &repo,
+                repo.set_aside(
                     &place.branch,
                     old,
                     &format!("it was committed on {} meanwhile", place.branch),
+                    self.tell,
                 )
                 .await?;
             }
@@ -205,17 +215,6 @@ impl OpenWorktree<'_> {
         Borrower { git: &self.git, user: self.repo }.return_large_files().await?;
         submodules::export(&self.git, self.repo, &tip.commit, commit, self.tell).await?;
         self.repo.import(&self.git, commit, &[&tip.history]).await
-    }
-
-    /// `repo` has the lock on our refs.
-    pub(super) async fn set_aside(
-        &self,
-        repo: &Repo,
-        from_branch: &str,
-        commit: &str,
-        why: &str,
-    ) -> Result<()> {
-        repo.set_aside(from_branch, commit, why, self.tell).await
     }
 
     /// Deletes the checkout of a member that is not running, after putting its work away.

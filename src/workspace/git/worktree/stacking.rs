@@ -43,7 +43,7 @@ impl OpenWorktree<'_> {
     pub async fn stack_on(&mut self, base: &str, pack: Option<&Path>, tip: &Tip) -> Result<Option<Tip>> {
         // Its author may have landed it, or replaced it, since we looked.
         if let Some(pack) = pack.and_then(|pack| fs::open_regular(pack).ok()) {
-            self.git.between_files(&["index-pack", "--stdin"], pack, &fs::anonymous(b"")?).await?;
+            self.git.attempt_between_files(&["index-pack", "--stdin"], pack, &fs::anonymous(b"")?).await?;
         }
         let is_usable = self.git.commit_id(base).await?.is_some()
             && self.git.is_ancestor(&tip.commit, base).await?
