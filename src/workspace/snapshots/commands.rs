@@ -1,6 +1,5 @@
 //! The commands that are running, and which of them gets the blame for a change.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -10,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::authors::{Author, Contribution};
 use super::command_text::CommandText;
 use super::objects::{FileVersion, same_content};
+use super::scan::changed_at;
 use super::{Snapshots, read_json, write_json};
 use crate::os::clock::Timestamp;
 use crate::os::process::Process;
@@ -44,10 +44,10 @@ impl OpenCommand {
     pub(super) fn is_guess_for(&self, path: &str, root: &Path) -> bool {
         /// Nobody saves the very file that a command names within this long of its start.
         const AT_ONCE: Duration = Duration::from_secs(1);
-        let changed_at =
-            |meta: std::fs::Metadata| Timestamp(meta.ctime() as f64 + meta.ctime_nsec() as f64 / 1e9);
-        let is_late =
-            root.join(path).symlink_metadata().is_ok_and(|meta| changed_at(meta).since(self.began) > AT_ONCE);
+        let is_late = root
+            .join(path)
+            .symlink_metadata()
+            .is_ok_and(|meta| changed_at(&meta).since(self.began) > AT_ONCE);
         match self.activity {
             Activity::Write(_) => false,
             Activity::Job(_) => true,

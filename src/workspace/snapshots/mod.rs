@@ -35,7 +35,7 @@ mod unseen;
 mod users_head;
 mod vanishing;
 
-use std::io::ErrorKind;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -99,13 +99,8 @@ impl Snapshots {
         if !self.dir.join("tasks").exists() {
             // Not the folders above them: those of a deleted team must stay deleted.
             for dir in ["", "objects", "log", "tasks"].map(|name| self.dir.join(name)) {
-                let mut builder = std::fs::DirBuilder::new();
-                match std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700).create(&dir) {
-                    Err(error) if error.kind() != ErrorKind::AlreadyExists => {
-                        return Err(write_error(&dir, error));
-                    }
-                    _ => {}
-                }
+                let created = std::fs::DirBuilder::new().mode(0o700).create(&dir);
+                fs::if_exists_already(created).map_err(|error| write_error(&dir, error))?;
             }
         }
         Ok(self.dir.join("lock"))

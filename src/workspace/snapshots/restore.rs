@@ -69,7 +69,7 @@ impl Snapshots {
         let mut plan = RestorePlan::default();
         for file in &lost {
             let path = file.path.clone();
-            let present = self.read_present(&path).ok().map(|(version, _)| version);
+            let present = self.present_version(&path);
             let known = [None, file.old, file.new, file.owners_version];
             if known.iter().any(|version| same_content(*version, present)) {
                 let editor = file.edited_by.clone().filter(|_| same_content(file.new, present));
@@ -148,7 +148,7 @@ impl Snapshots {
     /// False if it is as wanted already.
     fn restore_file(&self, path: &str, version: Option<FileVersion>, has_copy: bool) -> Result<bool> {
         let is_absent = is_gone(&self.root.join(path));
-        let present = self.read_present(path).ok().map(|(present, _)| present);
+        let present = self.present_version(path);
         if present == version && (is_absent || present.is_some()) {
             return Ok(false);
         }
@@ -214,7 +214,7 @@ impl SnapshotWriter {
         let plan = self.store.plan_restore(number, paths)?;
         if !is_on {
             let is_safe = |path: &String| {
-                let present = self.store.read_present(path).ok().map(|(version, _)| version);
+                let present = self.store.present_version(path);
                 present.is_none() || present == self.index.version(path)
             };
             if let Some(path) = plan.files.keys().find(|path| !is_safe(path)) {

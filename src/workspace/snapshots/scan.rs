@@ -145,9 +145,13 @@ fn is_denied(error: &ignore::Error) -> bool {
     error.io_error().is_some_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied)
 }
 
+pub(super) fn changed_at(meta: &Metadata) -> Timestamp {
+    Timestamp(meta.ctime() as f64 + meta.ctime_nsec() as f64 / 1e9)
+}
+
 fn stamp(meta: &Metadata, scan_began: Timestamp) -> StatStamp {
     let tick = if meta.ctime_nsec() == 0 { COARSE_TICK_SECONDS } else { TICK_SECONDS };
-    if meta.ctime() as f64 + meta.ctime_nsec() as f64 / 1e9 + tick >= scan_began.0 {
+    if changed_at(meta).0 + tick >= scan_began.0 {
         return NO_STAMP;
     }
     // If another build of ours hashes differently, the files are only read once more.

@@ -217,8 +217,10 @@ impl Snapshots {
             return true;
         }
         // `git stash pop` merges the work with what has changed meanwhile. Then its lines are back.
-        let read = |version: Option<FileVersion>| version.map_or(Ok(Vec::new()), |it| self.read_object(it));
-        let (Ok(owners), Ok(replacement)) = (read(file.owners_version), read(file.new)) else { return false };
+        let (Ok(owners), Ok(replacement)) = (self.content(file.owners_version), self.content(file.new))
+        else {
+            return false;
+        };
         let lost = &lines(&owners) - &lines(&replacement);
         !lost.is_empty() && lost.is_subset(&lines(&content))
     }
