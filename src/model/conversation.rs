@@ -139,6 +139,15 @@ impl Reply {
         Self { text: String::new(), calls: Vec::new(), native: Value::Null, stop }
     }
 
+    pub(super) fn refused_by_model(explanation: &str) -> Self {
+        Self::empty(StopReason::Refused(format!("the model refused. {explanation}")))
+    }
+
+    /// For a reason that we do not know.
+    pub(super) fn stopped_by_provider(reason: &str) -> Self {
+        Self::empty(StopReason::Refused(format!("the provider stopped the reply: {reason}")))
+    }
+
     /// What is left of a reply that ran out of tokens. `wrap` gives text its native form.
     pub(super) fn cut_off(text: String, wrap: impl FnOnce(&str) -> Value) -> Self {
         let native = if text.trim().is_empty() { Value::Null } else { wrap(&text) };

@@ -104,6 +104,10 @@ impl Failure {
         Self { kind, message: message.into(), status: None }
     }
 
+    pub(super) fn end_of_window() -> Self {
+        Self::new(FailureKind::Overflow, "the reply reached the end of the window")
+    }
+
     pub(super) fn from_status(status: StatusCode, headers: &HeaderMap, body: &str) -> Self {
         let code = status.as_u16();
         let outage = FailureKind::Outage { wait: retry_after(headers) };

@@ -7,6 +7,9 @@ use crate::model::dialect::Dialect;
 use crate::model::{Call, Failure, FailureKind, Listener, Reply, StopReason, Usage};
 
 const MAX_CALLS: usize = 1024;
+/// Words in a finish reason that mean a content filter.
+const FILTERED: [&str; 7] =
+    ["content_filter", "safety", "sensitive", "prohibited", "recitation", "blocklist", "refusal"];
 
 pub(super) struct ChatDecoder {
     /// What goes back: servers want the reasoning that they put there, and refuse other fields of their own.
@@ -210,7 +213,6 @@ impl Decoder for ChatDecoder {
     fn finish(mut self: Box<Self>, ids: &mut CallIds) -> Result<Reply, Failure> {
         let text = self.message.get("content").map_or("", string).to_owned();
         let refusal = self.message.shift_remove("refusal").unwrap_or_default();
-        let refused = |reason: String| Ok(Reply::empty(StopReason::Refused(reason)));
         let reason = self.finish_reason.take().unwrap_or_default().to_lowercase();
         let says = |words: &[&str]| words.iter().any(|word| reason.contains(word));
         match reason.as_str() {
@@ -218,27 +220,13 @@ impl Decoder for ChatDecoder {
                 let message = "the provider failed in the middle of the reply";
                 return Err(Failure::new(FailureKind::Outage { wait: None }, message));
             }
-            _ if says(&[
-                "content_filter",
-                "safety",
-                "sensitive",
-                "prohibited",
-                "recitation",
-                "blocklist",
-                "refusal",
-            ]) =>
-            {
-                return refused(format!(
-                    "the provider's content filter stopped the reply ({})",
-                    crate::text::one_line(&reason, 80)
-                ));
+            _ if says(&FILTERED) => {
+                let reason = crate::text::one_line(&reason, 80);
+                let why = format!("the provider's content filter stopped the reply ({reason})");
+                return Ok(Reply::empty(StopReason::Refused(why)));
             }
-            _ if !string(&refusal).is_empty() => {
-                return refused(format!("the model refused. {}", string(&refusal)));
-            }
-            "model_length" => {
-                return Err(Failure::new(FailureKind::Overflow, "the reply reached the end of the window"));
-            }
+            _ if !string(&refusal).is_empty() => return Ok(Reply::refused_by_model(string(&refusal))),
+            "model_length" => return Err(Failure::end_of_window()),
             "length" | "max_tokens" => return Ok(Reply::cut_off(text, |_| self.into_native(Vec::new()))),
             _ if says(&["malformed"]) => {
                 return Err(Failure::new(

@@ -15,7 +15,7 @@ use super::decoder::{
 use crate::model::catalog::{Facts, Trait};
 use crate::model::dialect::Dialect;
 use crate::model::{
-    Call, Content, EncodedContent, Failure, FailureKind, Item, Listener, Reply, Request, StopReason, Usage,
+    Call, Content, EncodedContent, Failure, Item, Listener, Reply, Request, StopReason, Usage,
 };
 
 pub fn options(request: &Request, facts: &Facts) -> Value {
@@ -238,23 +238,14 @@ impl Decoder for MessagesDecoder {
             "tool_use" | "end_turn" | "stop_sequence" | "" => StopReason::Done,
             "pause_turn" | "compaction" => StopReason::Paused,
             "max_tokens" => return Ok(Reply::cut_off(text, |text| json!([{"type": "text", "text": text}]))),
-            "model_context_window_exceeded" => {
-                return Err(Failure::new(FailureKind::Overflow, "the reply reached the end of the window"));
-            }
+            "model_context_window_exceeded" => return Err(Failure::end_of_window()),
             "schema_enforcement_failed" => return Ok(Reply::empty(StopReason::Discarded)),
             "refusal" => {
                 let details =
                     ["category", "explanation"].map(|key| string(&self.stop["stop_details"][key])).join(" ");
-                return Ok(Reply::empty(StopReason::Refused(format!(
-                    "the model refused. {}",
-                    details.trim()
-                ))));
+                return Ok(Reply::refused_by_model(details.trim()));
             }
-            other => {
-                return Ok(Reply::empty(StopReason::Refused(format!(
-                    "the provider stopped the reply: {other}"
-                ))));
-            }
+            other => return Ok(Reply::stopped_by_provider(other)),
         };
         let calls: Vec<Call> = blocks
             .iter_mut()

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::decoder::{CallIds, Decoder, replayable_name, string, tokens};
+use super::decoder::{CallIds, Decoder, replayable_name, reported_usd, string, tokens};
 use crate::model::catalog::{Facts, Trait};
 use crate::model::{
     Call, Content, EncodedContent, Failure, Item, Listener, Reply, Request, StopReason, Usage,
@@ -123,7 +123,7 @@ impl Decoder for ResponsesDecoder {
                 cache_read: count("/input_tokens_details/cached_tokens"),
                 cache_write: count("/input_tokens_details/cache_write_tokens"),
                 output: count("/output_tokens"),
-                usd: super::decoder::reported_usd(usage),
+                usd: reported_usd(usage),
             });
         }
         match string(&event["type"]) {
@@ -168,14 +168,13 @@ impl Decoder for ResponsesDecoder {
             || messages.clone().flat_map(|message| message["content"].as_array().into_iter().flatten());
         let text: String = parts().map(|part| string(&part["text"])).collect();
         let refusal: String = parts().map(|part| string(&part["refusal"])).collect();
-        let refused = |reason: String| Ok(Reply::empty(StopReason::Refused(reason)));
         match self.incomplete.as_deref().unwrap_or_default() {
             "" if refusal.is_empty() => {}
-            "" => return refused(format!("the model refused. {refusal}")),
+            "" => return Ok(Reply::refused_by_model(&refusal)),
             "max_output_tokens" => {
                 return Ok(Reply::cut_off(text, |text| json!([{"role": "assistant", "content": text}])));
             }
-            other => return refused(format!("the provider stopped the reply: {other}")),
+            other => return Ok(Reply::stopped_by_provider(other)),
         }
         let close = |item: &mut Value| {
             let id = ids.unique(&item["call_id"]);
