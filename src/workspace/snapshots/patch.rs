@@ -49,6 +49,10 @@ impl Snapshots {
         old: Option<FileVersion>,
         new: Option<FileVersion>,
     ) -> Result<Vec<u8>> {
+        // To git a file and a link are never the same thing, and it refuses a patch that says so.
+        if old.zip(new).is_some_and(|(old, new)| (old.mode == LINK_MODE) != (new.mode == LINK_MODE)) {
+            return Ok([self.patch_of_file(path, old, None)?, self.patch_of_file(path, None, new)?].concat());
+        }
         let (old_name, new_name) = (quoted("a", path), quoted("b", path));
         let mut patch = format!("diff --git {old_name} {new_name}\n");
         patch += &match (old.map(git_mode), new.map(git_mode)) {

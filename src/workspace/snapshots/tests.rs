@@ -106,6 +106,21 @@ fn links_and_modes_come_back() {
 }
 
 #[test]
+fn a_file_that_becomes_a_link_is_deleted_and_made_anew_in_a_patch() {
+    let folder = Folder::new();
+    folder.write("a", "text\n");
+    folder.command("alice", "ln -sf b a", || {
+        std::fs::remove_file(folder.path("a")).unwrap();
+        symlink("b", folder.path("a")).unwrap();
+    });
+
+    let patch = String::from_utf8(folder.store.patch(&folder.store.edits_of("alice")).unwrap()).unwrap();
+
+    let modes: Vec<&str> = patch.lines().filter(|line| line.contains(" mode ")).collect();
+    assert_eq!(modes, ["deleted file mode 100644", "new file mode 120000"]);
+}
+
+#[test]
 fn a_restore_writes_through_no_link() {
     let folder = Folder::new();
     let outside = folder.temp.path().join("outside");
