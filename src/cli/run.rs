@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
@@ -115,10 +115,10 @@ impl Run {
         let answer = last_answer(team, goal.is_some().then_some(first_new_mail))?;
         let summary = Summary {
             view: &view,
-            old: &scope.old_tasks,
+            old_tasks: &scope.old_tasks,
             files: if self.json { changed_files(team, workspace, since).await } else { Vec::new() },
             in_branch: workspace == WorkspaceMode::Worktree,
-            seconds: began.elapsed(),
+            elapsed: began.elapsed(),
         };
         let (answer_at, text) = answer.unzip();
         // The work is done, so a closed pipe must not change how it is reported to have ended.
@@ -208,10 +208,10 @@ async fn changed_files(team: &Team, mode: WorkspaceMode, since: Timestamp) -> Ve
 
 struct Summary<'a> {
     view: &'a TeamView,
-    old: &'a BTreeSet<TaskId>,
+    old_tasks: &'a BTreeSet<TaskId>,
     files: Vec<PathBuf>,
     in_branch: bool,
-    seconds: std::time::Duration,
+    elapsed: Duration,
 }
 
 impl Summary<'_> {
@@ -219,7 +219,7 @@ impl Summary<'_> {
         self.view
             .board
             .summaries()
-            .filter(|(id, summary)| !self.old.contains(id) && wanted(summary.status))
+            .filter(|(id, summary)| !self.old_tasks.contains(id) && wanted(summary.status))
             .count()
     }
 
@@ -248,7 +248,7 @@ impl Summary<'_> {
             "member": "lead",
             "event": "finished",
             "exit_code": ending.code() as u8,
-        "team": self.view.team.name().to_string(),
+            "team": self.view.team.name().to_string(),
             "goal": goal_log::open(&self.view.team).ok().map(|log| log.state().id).filter(|id| *id > 0),
             "answer": answer,
             "work_left": ending.reasons,
@@ -256,7 +256,7 @@ impl Summary<'_> {
             "files": self.files.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
             "branch": self.in_branch.then(|| Branches::of(self.view.team.name()).main),
             "cost": self.view.ledger.state().spent,
-            "seconds": self.seconds.as_secs_f64(),
+            "seconds": self.elapsed.as_secs_f64(),
         }))
     }
 }

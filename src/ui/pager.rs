@@ -57,8 +57,8 @@ impl Pager {
     }
 }
 
-/// For `NO_COLOR`, once a frame is drawn.
-pub fn fade(frame: &mut Frame, look: Look) {
+/// Once a frame is drawn.
+pub fn apply_no_colour(frame: &mut Frame, look: Look) {
     if !look.has_colour {
         frame.buffer_mut().content.iter_mut().for_each(|cell| cell.fg = Color::Reset);
     }

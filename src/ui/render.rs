@@ -124,7 +124,8 @@ fn conversation(what: &EventKind, look: Look, room: usize) -> Vec<Line<'static>>
         }
         EventKind::ToolCall { tool, arguments } => tool_call(tool, arguments, room),
         EventKind::ToolResult { content, is_error: true, .. } => {
-            let lines: Vec<String> = content.lines().map(as_left).filter(|line| !line.is_empty()).collect();
+            let lines: Vec<String> =
+                content.lines().map(visible_text).filter(|line| !line.is_empty()).collect();
             let tail = &lines[lines.len().saturating_sub(MAX_ERROR_LINES)..];
             tail.iter().map(|line| span(format!("  ✗ {}", one_line(line, room * 2)), BAD).into()).collect()
         }
@@ -137,14 +138,14 @@ fn conversation(what: &EventKind, look: Look, room: usize) -> Vec<Line<'static>>
 }
 
 /// Without its colours, and as a terminal would have left it where a progress bar has written it again and again.
-pub fn as_left(line: &str) -> String {
+pub fn visible_text(line: &str) -> String {
     let mut plain = line.rsplit('\r').map(|part| anstream::adapter::strip_str(part).to_string());
     plain.find(|part| !part.trim().is_empty()).unwrap_or_default()
 }
 
 /// The last lines of what a command has printed, and how many come before.
 pub fn tail(output: &str, most: usize, room: usize) -> (Vec<Line<'static>>, usize) {
-    let lines = output.lines().map(as_left).filter(|line| !line.is_empty());
+    let lines = output.lines().map(visible_text).filter(|line| !line.is_empty());
     let skipped = lines.clone().count().saturating_sub(most);
     let row = |line: String| {
         style::cut(&span(format!("  │ {}", &line[..line.floor_char_boundary(room * 8)]), DIM).into(), room)

@@ -127,7 +127,7 @@ impl ModelLoop<'_> {
 
     /// One attempt, with whatever waiting comes before or after it. It fails with [`Postponed`] if the
     /// budget has no room.
-    pub(super) async fn ask(&self, conversation: &Conversation, live: Streaming) -> Result<Attempted> {
+    pub(super) async fn ask(&self, conversation: &Conversation, streaming: Streaming) -> Result<Attempted> {
         let (member, caller) = (self.member, &self.caller);
         let longest = caller.client.facts.longest_reply.unwrap_or(u64::MAX).min(member.window.get() / 4);
         let wanted = caller.max_tokens.get().min(longest).max(MIN_MAX_TOKENS);
@@ -146,7 +146,7 @@ impl ModelLoop<'_> {
                 .then_some(allowance.reply_tokens * super::meter::BYTES_PER_TOKEN),
             effort: member.profile.effort.or(member.settings.effort),
         };
-        let mut meter = Meter::start(member, caller, allowance, conversation.bytes(), live);
+        let mut meter = Meter::start(member, caller, allowance, conversation.bytes(), streaming);
         let result = caller.client.complete(&request, &mut meter).await;
         meter.stop(&result);
         caller

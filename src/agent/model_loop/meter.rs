@@ -48,7 +48,7 @@ impl<'a> Meter<'a> {
         caller: &'a Caller,
         allowance: Allowance,
         prompt_bytes: u64,
-        live: Streaming,
+        streaming: Streaming,
     ) -> Self {
         Self {
             member,
@@ -62,7 +62,7 @@ impl<'a> Meter<'a> {
             is_accepted: false,
             has_thought: false,
             has_answered: false,
-            shown: (live == Streaming::Shown).then(ArrivingReply::default),
+            shown: (streaming == Streaming::Shown).then(ArrivingReply::default),
         }
     }
 

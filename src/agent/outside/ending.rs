@@ -24,7 +24,7 @@ pub(super) enum Ending {
 
 impl OutsideAgent<'_> {
     /// For a call that outlasts the agent's patience, or waits for a person.
-    pub(super) async fn leave_waiting(&self, live: &mut Presence, awaiting: Option<Awaiting>) {
+    pub(super) async fn end_flight_before_result(&self, live: &mut Presence, awaiting: Option<Awaiting>) {
         let is_told = matches!(awaiting, Some(Awaiting::Result(_)));
         if let Some(Awaiting::Result(answer)) = awaiting {
             answer.give(Ok(STILL_RUNNING.into()));

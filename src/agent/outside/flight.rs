@@ -34,7 +34,7 @@ pub struct Flight {
 
 pub enum Awaiting {
     Result(CallAnswer),
-    Leave(Box<PermissionRequest>),
+    Permission(Box<PermissionRequest>),
 }
 
 /// A call of one of its own tools, which has ended.
@@ -81,7 +81,7 @@ impl Flight {
         self.text += &text[..text.floor_char_boundary(MAX_TEXT_BYTES.saturating_sub(self.text.len()))];
     }
 
-    /// All that is known of a tool call: Codex asks leave with nothing but its id.
+    /// All that is known of a tool call: Codex asks permission with nothing but its id.
     pub fn merged(&mut self, update: &Value) -> Value {
         let id = update["toolCallId"].as_str().unwrap_or_default();
         let mut call = self.open.remove(id).unwrap_or(json!({}));
@@ -132,7 +132,7 @@ pub fn is_ours(call: &Value, tools: &[String]) -> bool {
     !has_command && !changes_files(call) && tools.iter().any(is_named)
 }
 
-pub fn leave_for(call: &Value) -> AskLeave {
+pub fn permission_arguments(call: &Value) -> AskLeave {
     let command =
         call["rawInput"]["command"].as_str().filter(|_| call["kind"] == "execute").map(str::to_owned);
     let input =

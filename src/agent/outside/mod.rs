@@ -147,10 +147,10 @@ impl TurnRunner for OutsideAgent<'_> {
         let is_tool = matches!(awaiting, Some(Awaiting::Result(_)));
         let ran = tokio::select! {
             ran = &mut running => ran,
-            () = sleep(CALL_PATIENCE), if is_tool => tokio::join!(running, self.leave_waiting(live, awaiting.take())).0,
+            () = sleep(CALL_PATIENCE), if is_tool => tokio::join!(running, self.end_flight_before_result(live, awaiting.take())).0,
         };
         let Some(Record::Result { tool, content, outcome, effects, .. }) = result.take() else {
-            self.leave_waiting(live, awaiting).await;
+            self.end_flight_before_result(live, awaiting).await;
             return ran;
         };
         // A kill came between the two records of a call that it has run itself.
@@ -337,8 +337,10 @@ impl OutsideAgent<'_> {
             connection.decide(&request, Some(!is_refused));
             return Ok(false);
         }
-        flight.awaiting = Some(Awaiting::Leave(request.into()));
-        self.record_call(flight, PERMISSION.into(), json!(flight::leave_for(&call))).await.map(|()| true)
+        flight.awaiting = Some(Awaiting::Permission(request.into()));
+        self.record_call(flight, PERMISSION.into(), json!(flight::permission_arguments(&call)))
+            .await
+            .map(|()| true)
     }
 
     async fn record_call(&self, flight: &mut Flight, tool: String, arguments: Value) -> Result<()> {
@@ -401,7 +403,7 @@ impl OutsideAgent<'_> {
                 let is_ready = !goes_on || self.let_work().await.is_ok();
                 is_ready && answer.give(if is_ok { Ok(text) } else { Err(text) })
             }
-            (Some(Awaiting::Leave(request)), Some(connection)) => {
+            (Some(Awaiting::Permission(request)), Some(connection)) => {
                 self.let_work().await?;
                 connection.decide(&request, Some(is_ok));
                 // ACP has no room for the user's reason.

@@ -156,7 +156,7 @@ impl Console<'_> {
     }
 
     pub(super) fn leave(&mut self) -> Option<ConsoleEnd> {
-        if self.options.home.is_some() && !self.is_leads() {
+        if self.options.home.is_some() && !self.is_lead_console() {
             self.attach("lead");
             return None;
         }

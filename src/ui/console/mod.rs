@@ -157,7 +157,7 @@ impl<'a> Console<'a> {
             row.task.map(|task| format!("task {task}")),
         ];
         let facts = span(format!(" {}", text::join(facts.into_iter().flatten(), " · ")), PLAIN);
-        let help = match (self.options.read_only, self.is_leads()) {
+        let help = match (self.options.read_only, self.is_lead_console()) {
             (true, _) => "Read-only. Ctrl-D detaches.",
             (_, true) => "Type a goal, or @name and a message. /help lists commands; q stops the team.",
             (_, false) => "What you type goes to it. Esc interrupts it; Ctrl-D detaches.",
@@ -175,7 +175,7 @@ impl<'a> Console<'a> {
         self.audience != Audience::Script
     }
 
-    fn is_leads(&self) -> bool {
+    fn is_lead_console(&self) -> bool {
         self.options.home.is_some() && self.follower.name.is_lead()
     }
 

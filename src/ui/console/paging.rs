@@ -50,7 +50,7 @@ impl Console<'_> {
                 pager.draw(frame, text);
                 let help = format!("{PAGER_KEYS}  ←→ earlier, later ({} of {count})  q back", index + 1);
                 frame.render_widget(span(help, DIM), keys);
-                pager::fade(frame, self.screen.look);
+                pager::apply_no_colour(frame, self.screen.look);
             })?;
             let event = tokio::select! {
                 () = self.stop.requested() => break,
@@ -83,6 +83,9 @@ impl Console<'_> {
         let file = Capture::file_named_in(&output).filter(is_ours);
         let whole = file.and_then(|path| fs::read_bytes(path, 32 * MIB).ok()?);
         let whole = whole.map_or(output, |bytes| String::from_utf8_lossy(&bytes).into_owned());
-        text::clip(&whole, MAX_PAGED_BYTES).lines().map(|line| Line::raw(render::as_left(line))).collect()
+        text::clip(&whole, MAX_PAGED_BYTES)
+            .lines()
+            .map(|line| Line::raw(render::visible_text(line)))
+            .collect()
     }
 }

@@ -94,7 +94,7 @@ impl Console<'_> {
     pub(super) fn end_command(&mut self, CommandResult { end, output }: CommandResult) {
         let Some(command) = self.command.take() else { return };
         let (tail, skipped) = render::tail(&output, TAIL_LINES, self.screen.look.width());
-        self.screen.print(self.follower.note_on(skipped, &output).into_iter().chain(tail));
+        self.screen.print(self.follower.skipped_lines_note(skipped, &output).into_iter().chain(tail));
         let style = if end == Ok(CommandEnd::Code(0)) { DIM } else { BAD };
         let (end, reader) = (end.map_or_else(str::to_owned, |end| end.to_string()), &command.reader);
         let transcript = fenced(&format!("$ {}\n{output}", command.script));

@@ -199,7 +199,7 @@ impl Follower {
                 match is_error {
                     false if !is_command => Vec::new(),
                     _ => self
-                        .note_on(skipped, content)
+                        .skipped_lines_note(skipped, content)
                         .into_iter()
                         .chain(if *is_error { lines } else { tail })
                         .collect(),
@@ -210,7 +210,7 @@ impl Follower {
     }
 
     /// Goes above a tail.
-    pub fn note_on(&self, skipped: usize, output: &str) -> Option<Line<'static>> {
+    pub fn skipped_lines_note(&self, skipped: usize, output: &str) -> Option<Line<'static>> {
         let key = if self.audience == Audience::Top { "" } else { "; Ctrl-O shows all" };
         let is_part = Capture::file_named_in(output).is_some();
         let what = if is_part { "more".into() } else { text::count(skipped, "line") };

@@ -53,7 +53,7 @@ impl Top {
             }
             _ => self.draw_team(frame, body),
         }
-        pager::fade(frame, self.look);
+        pager::apply_no_colour(frame, self.look);
     }
 
     fn draw_team(&mut self, frame: &mut Frame, area: Rect) {
