@@ -82,10 +82,10 @@ impl Diff {
         if !self.stat || patch.is_empty() {
             return output::patch(patch);
         }
-        let row = |(file, (added, removed)): (&String, _)| {
+        let row = |(file, (added, removed)): (&String, &(usize, usize))| {
             vec![span(file, PLAIN), span(format!("+{added}"), GOOD), span(format!("-{removed}"), BAD)]
         };
-        let rows: Vec<_> = size.0.iter().map(|(file, counts)| row((file, *counts))).collect();
+        let rows: Vec<_> = size.0.iter().map(row).collect();
         output::lines(&style::table(&rows, output::look().columns))?;
         output::say(size)
     }

@@ -12,9 +12,9 @@ use crate::os::fs::Durability;
 use crate::store::Team;
 use crate::team::report::Report;
 use crate::team::view::TeamView;
-use crate::ui::report;
 use crate::ui::report::Length;
 use crate::ui::style::Look;
+use crate::ui::{markdown, report};
 use crate::{config, text};
 
 /// GitHub refuses a body of more than 65,536 characters.
@@ -111,7 +111,5 @@ async fn describe(team: &Team, shipment: &Shipment) -> Result<String> {
         reports.push(shipment.message(&shipment.title().await?).await?);
     }
     let reports = config::known_keys(team.root()).redact(&reports.join("\n"));
-    let longest_run = reports.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest_run.max(2) + 1);
-    Ok(format!("{fence}text\n{}{fence}\n", text::clip(&reports, MAX_BODY_BYTES)))
+    Ok(markdown::fenced("text", &text::clip(&reports, MAX_BODY_BYTES)) + "\n")
 }

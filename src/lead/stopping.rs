@@ -37,7 +37,7 @@ pub fn stop_member(team: &Team, name: &Name, signal: Signal) -> Result<bool> {
 }
 
 /// A full disk or a frozen holder of a lock must not keep a stop from working.
-pub fn best_effort(result: Result<()>) -> Result<()> {
+fn best_effort(result: Result<()>) -> Result<()> {
     match result {
         Err(error) if error.is::<Obstacle>() => {
             text::warn(format_args!("warning: {error:#}"));
@@ -98,8 +98,7 @@ pub fn stop_team(team: &Team) -> Result<bool> {
         return Ok(false);
     }
     // Even a roster that cannot be read or written stops nothing here.
-    let paused =
-        Roster::pause_all(team).inspect_err(|error| crate::text::warn(format_args!("warning: {error:#}")));
+    let paused = Roster::pause_all(team).inspect_err(|error| text::warn(format_args!("warning: {error:#}")));
     // If the roster could not say so, only this signal tells a teammate to keep its task.
     let signal = if paused.is_ok() { Signal::TERM } else { crate::os::signal::OBEY_ROSTER };
     match lead {
@@ -107,7 +106,7 @@ pub fn stop_team(team: &Team) -> Result<bool> {
         Some(lead) => lead.signal(Signal::TERM),
         None => {}
     }
-    let began = std::time::Instant::now();
+    let began = Instant::now();
     end(&running(), signal, grace)?;
     // The lead has its last records to write and hooks to finish. It has had its signal.
     if let Some(lead) = lead.filter(|lead| !lead.exits_within((2 * grace).saturating_sub(began.elapsed()))) {

@@ -4,7 +4,7 @@ pub mod console;
 mod editor;
 mod follow;
 pub mod listing;
-mod markdown;
+pub mod markdown;
 mod pager;
 pub mod patch;
 pub mod render;

@@ -52,13 +52,15 @@ pub(super) fn unanswered_images(journal: &Journal) -> Result<Vec<StoredImage>> {
     for record in journal.present_records()? {
         match record? {
             Record::Reply(_) => unanswered.clear(),
-            record if record.effects().iter().any(|effect| matches!(effect, Effect::ForgetImages)) => {
-                unanswered.clear()
-            }
+            record if forgets_images(&record) => unanswered.clear(),
             record => unanswered.extend(images(&record)),
         }
     }
     Ok(unanswered)
+}
+
+fn forgets_images(record: &Record) -> bool {
+    record.effects().iter().any(|effect| matches!(effect, Effect::ForgetImages))
 }
 
 fn images(record: &Record) -> impl Iterator<Item = StoredImage> {
@@ -82,7 +84,7 @@ pub(super) fn extend(member: &Member, conversation: &mut Conversation, record: &
     if record.effects().iter().any(|effect| matches!(effect, Effect::ForgetThinking)) {
         *items = std::mem::take(items).into_iter().filter_map(Item::without_thinking).collect();
     }
-    if record.effects().iter().any(|effect| matches!(effect, Effect::ForgetImages)) {
+    if forgets_images(record) {
         items.iter_mut().for_each(Item::remove_images);
     }
     match record {

@@ -10,6 +10,7 @@ use crate::store::Team;
 use crate::store::inbox::message::Message;
 use crate::team::attaching;
 use crate::text;
+use crate::ui::markdown;
 use crate::workspace::Bounds;
 
 /// A model can read a larger file in parts.
@@ -70,15 +71,8 @@ pub fn attach(team: &Team, reader: &Name, mention: &str, message: &mut Message) 
     let content = fs::decode(&fs::read_bytes(&path, fs::MIB)?.context("it is gone")?)?;
     ensure!(!content.contains('\0'), "it is neither text nor an image");
     let content = config::known_keys(team.root()).redact(&content);
-    message.content += &format!("\n\n{mention}:\n{}", fenced(&content));
+    message.content += &format!("\n\n{mention}:\n{}", markdown::fenced("", &content));
     Ok(Some(format!("Attached {mention} ({}).", text::count(content.lines().count(), "line"))))
-}
-
-/// In a fence that nothing in it can close.
-pub fn fenced(text: &str) -> String {
-    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest.max(2) + 1);
-    format!("{fence}\n{}\n{fence}", text.trim_end_matches('\n'))
 }
 
 #[cfg(test)]
@@ -91,10 +85,5 @@ mod tests {
         std::fs::write(root.path().join("odd!"), "").unwrap();
         let typed = "@a.rs, (@b/c.md) me@example.org @\"d e.txt\" @odd!? @ @a.rs. @f\\ g @'h i' @j.rs:2-5:";
         assert_eq!(mentions(root.path(), typed), ["a.rs", "b/c.md", "d e.txt", "odd!", "f g", "h i", "j.rs"]);
-    }
-
-    #[test]
-    fn no_text_closes_its_fence() {
-        assert_eq!(fenced("```\n````\n"), "`````\n```\n````\n`````");
     }
 }

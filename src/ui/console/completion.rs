@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use clap::ValueEnum;
+
 use super::Console;
-use crate::config::{Boss, project};
+use crate::config::{Boss, Permissions, project};
 use crate::workspace::{self, Bounds};
 
 /// So that Tab is quick in a project of any size.
@@ -34,8 +36,8 @@ impl Console<'_> {
                 ("@", start, if is_for_member { members } else { [members, paths(root, start)].concat() })
             }
             _ if before.starts_with("/permissions ") => {
-                let modes = ["read-only", "ask", "sandbox", "strict", "full"];
-                ("", word, starting(word, modes.map(str::to_owned).into()))
+                let modes = Permissions::value_variants().iter().map(Permissions::to_string);
+                ("", word, starting(word, modes.collect()))
             }
             _ if before.starts_with('/') => {
                 let requests = self.view.approvals.state().open_for(Boss::User);

@@ -5,7 +5,7 @@ use ratatui::text::Line;
 use super::Console;
 use crate::config::Boss;
 use crate::store::approvals::ApprovalKind;
-use crate::store::task::{Task, TaskStatus};
+use crate::store::task::Task;
 use crate::team::status::MemberStatus;
 use crate::team::view::TeamView;
 use crate::text;
@@ -28,9 +28,8 @@ impl BoardStrip {
     fn rows(&mut self, view: &TeamView, columns: usize, most: usize) -> Vec<Line<'static>> {
         let board = &view.board;
         if self.made_for.replace((board.revision(), columns, most)) != self.made_for {
-            let is_open = |status| matches!(status, TaskStatus::Pending | TaskStatus::InProgress);
             self.rows.clear();
-            if board.summaries().any(|(_, task)| is_open(task.status)) {
+            if board.summaries().any(|(_, task)| task.status.is_open()) {
                 let first = listing::board_order(board).into_iter().take(most);
                 let tasks = Vec::from_iter(first.filter_map(|id| Task::read(&view.team, id).ok()));
                 let title = span(format!("Tasks: {}", listing::progress(board)), DIM);

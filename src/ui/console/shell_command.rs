@@ -7,7 +7,6 @@ use ratatui::text::Line;
 use tokio::sync::oneshot;
 
 use super::Console;
-use super::attachments::fenced;
 use crate::config::{self, Keys, Name};
 use crate::os::clock::Timestamp;
 use crate::os::sandbox::Confinement;
@@ -15,8 +14,8 @@ use crate::store::Team;
 use crate::store::inbox::message::{Message, MessageKind};
 use crate::text;
 use crate::ui::follow::Excerpted;
-use crate::ui::render;
 use crate::ui::style::{BAD, DIM, span};
+use crate::ui::{markdown, render};
 use crate::workspace::{Capture, CommandEnd, Job, Shell};
 
 const TIMEOUT: Duration = Duration::from_secs(3600);
@@ -97,7 +96,7 @@ impl Console<'_> {
         self.screen.print(self.follower.skipped_lines_note(skipped, &output).into_iter().chain(tail));
         let style = if end == Ok(CommandEnd::Code(0)) { DIM } else { BAD };
         let (end, reader) = (end.map_or_else(str::to_owned, |end| end.to_string()), &command.reader);
-        let transcript = fenced(&format!("$ {}\n{output}", command.script));
+        let transcript = markdown::fenced("", &format!("$ {}\n{output}", command.script));
         let content = format!("I ran this in the project ({end}):\n{transcript}");
         let message = Message { quiet: true, ..Message::new(MessageKind::Message, &Name::user(), content) };
         match self.post(reader, &message) {

@@ -23,6 +23,13 @@ pub fn lines(text: &str, look: Look) -> Vec<Line<'static>> {
     Markdown::default().finish(text, look)
 }
 
+/// As a block of code, in a fence that nothing in the text can close.
+pub fn fenced(language: &str, text: &str) -> String {
+    let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest_run.max(2) + 1);
+    format!("{fence}{language}\n{}\n{fence}", text.trim_end_matches('\n'))
+}
+
 impl Markdown {
     /// Takes whole lines, and gives those that nothing later can change.
     pub fn push(&mut self, text: &str, look: Look) -> Vec<Line<'static>> {
@@ -109,6 +116,11 @@ mod tests {
     fn code_loses_its_fences_and_nothing_else() {
         assert_eq!(shown("````md\n```\n| **a** |\n````\n```x``` y"), "  ```\n  | **a** |\nx y\n");
         assert!(lines("```python\nx = \"hi\"\n```", TERMINAL)[0].spans.contains(&span("\"hi\"", GOOD)));
+    }
+
+    #[test]
+    fn no_text_closes_its_fence() {
+        assert_eq!(fenced("text", "```\n````\n"), "`````text\n```\n````\n`````");
     }
 
     #[test]

@@ -83,7 +83,11 @@ pub async fn render(team: &Team, report: &Report) -> Result<String> {
     let filter = markup!(
         "<input id=\"filter\" type=\"search\" placeholder=\"Filter by subject, member, status or file\" aria-label=\"Filter tasks\" hidden>"
     );
-    let has_tasks = !report.tasks.is_empty();
+    let (mut graph, mut tasks) = (Markup::default(), Markup::default());
+    if !report.tasks.is_empty() {
+        graph = markup!("<div class=\"panel\">{}</div>", charts::graph(&report.tasks));
+        tasks = markup!("{}<div id=\"tasks\">{}</div>", filter, cards);
+    }
     let sections = [
         heading(report),
         section(
@@ -109,23 +113,9 @@ pub async fn render(team: &Team, report: &Report) -> Result<String> {
                 charts::timeline(&timeline, goal.began, report.duration)
             ),
         ),
-        section(
-            "Task graph",
-            if has_tasks {
-                markup!("<div class=\"panel\">{}</div>", charts::graph(&report.tasks))
-            } else {
-                Default::default()
-            },
-        ),
+        section("Task graph", graph),
         section("Cost", costs(report)),
-        section(
-            "Tasks",
-            if has_tasks {
-                markup!("{}<div id=\"tasks\">{}</div>", filter, cards)
-            } else {
-                Default::default()
-            },
-        ),
+        section("Tasks", tasks),
         section("Outside the tasks", members),
     ];
     let hash = base64::engine::general_purpose::STANDARD.encode(digest(&SHA256, SCRIPT.as_bytes()));
