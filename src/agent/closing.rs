@@ -149,8 +149,11 @@ impl<R: TurnRunner> Agent<'_, R> {
             }
         }
         texts.dedup();
-        let completed = turn.completed.filter(|_| turn.is_concluded || texts.is_empty());
-        texts.splice(..0, completed.map(|id| self.completion_report(id)));
+        if let Some(id) = turn.completed
+            && (turn.is_concluded || texts.is_empty())
+        {
+            texts.insert(0, self.completion_report(id));
+        }
         Ok(texts.join("\n\n"))
     }
 

@@ -40,8 +40,7 @@ impl<R: TurnRunner> Agent<'_, R> {
         let has_to_tidy = member.settings.workspace == WorkspaceMode::Shared
             && !touched.is_empty()
             && task.is_some_and(|task| task.status == TaskStatus::Cancelled);
-        let mut effects =
-            Vec::from_iter(has_to_tidy.then_some(Effect::Wake).into_iter().chain([Effect::Drop]));
+        let mut effects = if has_to_tidy { vec![Effect::Wake, Effect::Drop] } else { vec![Effect::Drop] };
         if member.state().conversation.turn.as_ref().is_some_and(|turn| !turn.for_mail && !has_to_tidy) {
             effects.push(Effect::End(TurnEnd::Abandoned));
         }

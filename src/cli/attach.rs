@@ -24,7 +24,7 @@ pub struct Attach {
     read_only: bool,
 }
 
-/// A signal has to end them in order, so that the terminal is put back.
+/// A signal must let these commands end by themselves, so that the terminal is put back.
 fn catch_signals() -> Result<()> {
     Ok(signal::catch_stop(Duration::from_secs(2), Code::Interrupted as i32)?)
 }

@@ -35,6 +35,7 @@ use crate::{text, workspace};
 
 /// In a larger team the tool calls would bury the news.
 const MAX_MEMBERS_SHOWN: usize = 16;
+const MIN_NAME_WIDTH: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Run {
@@ -146,9 +147,8 @@ impl Progress {
     }
 
     fn show(&mut self, view: &TeamView, changes: &Changes) {
-        let names = || view.roster.names().take(self.most_members());
-        let (names, width): (Vec<Name>, _) =
-            (names().collect(), names().map(|name| name.as_str().len()).max().unwrap_or(0).max(5));
+        let names: Vec<Name> = view.roster.names().take(self.most_members()).collect();
+        let width = names.iter().map(|name| name.as_str().len()).max().unwrap_or(0).max(MIN_NAME_WIDTH);
         self.feed.add_journals(&view.team, names, History::All);
         self.feed.note(changes);
         while let Ok(Some(event)) = self.feed.pop() {
@@ -168,7 +168,7 @@ impl Progress {
         while let Ok(Some(event)) = self.feed.pop() {
             match event.what {
                 EventKind::Warning { .. } if self.json => drop(output::json(&event)),
-                EventKind::Warning { .. } => logs::show_progress(&event, 5),
+                EventKind::Warning { .. } => logs::show_progress(&event, MIN_NAME_WIDTH),
                 _ => {}
             }
         }

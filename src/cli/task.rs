@@ -101,7 +101,9 @@ pub struct Note {
 
 impl Note {
     fn add_to(&self, task: &mut Task) {
-        self.note.iter().for_each(|note| task.add_note(&format!("The user: {note}")));
+        if let Some(note) = &self.note {
+            task.add_note(&format!("The user: {note}"));
+        }
     }
 }
 
@@ -197,7 +199,11 @@ impl TaskVerb {
                         task.subject = subject;
                     }
                     std::mem::take(&mut fields).apply(task)?;
-                    status.map_or(Ok(()), |status| set_status(task, status)).map(|()| note.add_to(task))
+                    if let Some(status) = status {
+                        set_status(task, status)?;
+                    }
+                    note.add_to(task);
+                    Ok(())
                 })
             }
             Self::Done { id, mut result } => change(id, &mut |task| {
@@ -213,12 +219,16 @@ impl TaskVerb {
                 task.result = result.take().or(task.result.take());
                 set_status(task, TaskStatus::Completed)
             }),
-            Self::Release { id, note } => {
-                change(id, &mut |task| set_status(task, TaskStatus::Pending).map(|()| note.add_to(task)))
-            }
-            Self::Cancel { id, note } => {
-                change(id, &mut |task| set_status(task, TaskStatus::Cancelled).map(|()| note.add_to(task)))
-            }
+            Self::Release { id, note } => change(id, &mut |task| {
+                set_status(task, TaskStatus::Pending)?;
+                note.add_to(task);
+                Ok(())
+            }),
+            Self::Cancel { id, note } => change(id, &mut |task| {
+                set_status(task, TaskStatus::Cancelled)?;
+                note.add_to(task);
+                Ok(())
+            }),
             Self::Import(import) => import.run(team),
         }
     }

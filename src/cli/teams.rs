@@ -23,6 +23,7 @@ use crate::text;
 use crate::ui::style::{BOLD, DIM, PLAIN, span};
 use crate::ui::{listing, style};
 
+/// Refuses a team that the verb cannot be meant for, and makes up the name for `run --new`.
 pub fn choose(dir: Option<&Path>, name: Option<TeamName>, verb: Option<&Verb>) -> Result<Team> {
     let is_named = name.is_some();
     let team = Team::find(dir, name)?;

@@ -15,6 +15,7 @@ use crate::text;
 use crate::text::unless_blank;
 
 const MAX_CHANGES_SHOWN: usize = 10;
+const MAX_CHANGES_IN_JSON: usize = 100;
 
 #[derive(clap::Args)]
 pub struct Why {
@@ -35,7 +36,8 @@ impl Why {
             return Err(invalid(format!("there is no file {path} in {}", team.root().display())));
         }
         let (content, mut line) = (content.unwrap_or_default(), None);
-        let (most, mut left_out) = (if self.format.json { 100 } else { MAX_CHANGES_SHOWN }, 0);
+        let most = if self.format.json { MAX_CHANGES_IN_JSON } else { MAX_CHANGES_SHOWN };
+        let mut left_out = 0;
         let origins = match number {
             None => {
                 left_out = history.changes.len().saturating_sub(most);

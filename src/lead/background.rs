@@ -45,12 +45,13 @@ pub async fn ensure_lead(team: &Team, options: &LeadOptions) -> Result<bool> {
     let ready = async {
         while !lead.is_running() {
             // The one to wait for is whoever has the place: ours may have lost a race for it.
-            let handle = lead.process.and_then(|process| process.handle());
-            let is_alive =
-                |child: &mut std::process::Child| child.try_wait().is_ok_and(|status| status.is_none());
-            let Some(handle) = handle.or_else(|| {
-                child.as_mut().and_then(|child| is_alive(child).then(|| Pid::of(child).handle())?)
-            }) else {
+            let holder = lead.process.and_then(|process| process.handle());
+            let ours = || {
+                let child = child.as_mut()?;
+                let is_alive = child.try_wait().is_ok_and(|status| status.is_none());
+                if is_alive { Pid::of(child).handle() } else { None }
+            };
+            let Some(handle) = holder.or_else(ours) else {
                 let said = fs::read_text(&log, 1 << 20)?.unwrap_or_default();
                 bail!("the lead stopped as it started. {}", said.trim());
             };

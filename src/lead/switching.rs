@@ -25,8 +25,8 @@ pub fn switch(team: &Team, wanted: &Switch) -> Result<(SettingsInForce, Vec<(Nam
     }
     if *wanted != Switch::default() {
         let is_changed = |role: &&Role| {
-            wanted.model.is_some() && role.model.is_none()
-                || wanted.permissions.is_some() && role.permissions.is_none()
+            (wanted.model.is_some() && role.model.is_none())
+                || (wanted.permissions.is_some() && role.permissions.is_none())
         };
         for role in profiles.iter().map(|(_, role)| role).chain([&Role::default()]).filter(is_changed) {
             let model = super::check_profile(team, settings, keys, role)?;

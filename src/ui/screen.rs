@@ -60,7 +60,8 @@ impl Screen {
     /// For the output of our own commands. They write to a pipe, where a patch is left raw, so only colours pass.
     pub fn print_painted(&mut self, painted: &str) {
         if !self.is_live {
-            return self.pending += painted;
+            self.pending += painted;
+            return;
         }
         for (index, part) in painted.split("\x1b[").enumerate() {
             let is_colour =

@@ -79,7 +79,7 @@ impl Caller {
         self.max_tokens.update(|limit| (limit * 2).min(64_000));
     }
 
-    /// A reply that outran its limit goes into the conversation, but is no success.
+    /// After any reply. The paid failures still count: one that outran its limit is no success.
     pub fn forget_refusals(&self) {
         self.refusals.set(0);
     }

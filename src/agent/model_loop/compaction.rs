@@ -118,7 +118,9 @@ impl ModelLoop<'_> {
         conversation.items.push(Item::User(ask.clone().into_string().into()));
         loop {
             if !as_it_is {
-                let room = (window as usize * 3 / 2).min(conversation.bytes() as usize) >> halvings.min(1);
+                // `conversation` is what was last refused, so each try has half as much as the one before.
+                let most = (window as usize * 3 / 2).min(conversation.bytes() as usize);
+                let room = if halvings > 0 { most / 2 } else { most };
                 let transcript = format!(
                     "A transcript of your work so far:\n{}",
                     Recap(self.member).transcript(room.max(2000))?

@@ -124,7 +124,9 @@ impl ModelLoop<'_> {
     }
 
     pub(super) async fn record(&self, record: Record) -> Result<()> {
-        self.member.record(&record).await.map(|()| self.take_in(&record))
+        self.member.record(&record).await?;
+        self.take_in(&record);
+        Ok(())
     }
 
     /// For a record that is in the journal.

@@ -159,15 +159,21 @@ impl Listener for Meter<'_> {
     }
 
     fn thought(&mut self, text: &str) {
-        self.shown.iter_mut().for_each(|shown| shown.think(self.member, text));
+        if let Some(shown) = &mut self.shown {
+            shown.think(self.member, text);
+        }
     }
 
     fn text(&mut self, text: &str) {
-        self.shown.iter_mut().for_each(|shown| shown.say(self.member, text));
+        if let Some(shown) = &mut self.shown {
+            shown.say(self.member, text);
+        }
     }
 
     fn calling(&mut self) {
-        self.shown.iter_mut().for_each(|shown| shown.begin_call(self.member));
+        if let Some(shown) = &mut self.shown {
+            shown.begin_call(self.member);
+        }
     }
 
     fn output(&mut self, bytes: usize) {

@@ -36,8 +36,8 @@ impl OutsideAgent<'_> {
                 )))
             }
             Some(refusal) if refusal.is_usage_limit() => {
-                let wait = Duration::from_secs(2 << self.limits.replace(self.limits.get() + 1).min(10))
-                    .min(LONGEST_LIMIT_WAIT);
+                let wait = Duration::from_secs(2 << self.limits.get().min(10)).min(LONGEST_LIMIT_WAIT);
+                self.limits.update(|count| count + 1);
                 (format!("{model} is at a usage limit: {refusal}"), wait)
             }
             _ => {

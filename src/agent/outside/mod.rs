@@ -315,7 +315,8 @@ impl OutsideAgent<'_> {
                     .map(|()| true)
             }
             "usage_update" => {
-                self.book_cost(update).await.and_then(|()| Ok(self.exhausted_budget()?.is_some()))
+                self.book_cost(update).await?;
+                Ok(self.exhausted_budget()?.is_some())
             }
             _ => Ok(false),
         }

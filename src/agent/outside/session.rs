@@ -67,7 +67,7 @@ impl OutsideAgent<'_> {
                     self.model
                 ));
             }
-            let unheard = self.unheard()?.1;
+            let unheard = self.unheard()?;
             let (recap, unheard) =
                 (Recap(member), unheard.split_once("</identity>").map_or(&*unheard, |(_, rest)| rest));
             let summary = format!(
@@ -79,12 +79,11 @@ impl OutsideAgent<'_> {
             self.begin_conversation([summary, Prompt::from_journal(unheard.trim().to_owned())]).await?;
         }
         let starts_from_nothing = !is_taken_up || self.agent.known.counts_cost_by_process;
-        let effects = [Effect::Session(connection.session.clone())].into_iter();
-        member
-            .record(&Record::note(Vec::from_iter(
-                effects.chain(starts_from_nothing.then_some(Effect::Charge(0.0))),
-            )))
-            .await?;
+        let mut effects = vec![Effect::Session(connection.session.clone())];
+        if starts_from_nothing {
+            effects.push(Effect::Charge(0.0));
+        }
+        member.record(&Record::note(effects)).await?;
         Ok(connection)
     }
 
@@ -128,8 +127,8 @@ impl OutsideAgent<'_> {
         Ok(last)
     }
 
-    /// The input that is not known to have arrived, and whether some of it was sent.
-    fn unheard(&self) -> Result<(bool, String)> {
+    /// The input that is not known to have arrived.
+    fn unheard(&self) -> Result<String> {
         let journal = self.member.journal.borrow();
         let conversation = &journal.state().conversation;
         let start =
@@ -140,7 +139,7 @@ impl OutsideAgent<'_> {
                 texts.extend(text::unless_blank(text));
             }
         }
-        Ok((conversation.outside.prompted_at.is_some(), texts.join("\n\n")))
+        Ok(texts.join("\n\n"))
     }
 
     /// What was sent and not answered goes out again with the next mail, and must not read as a wish that still holds.
@@ -159,7 +158,8 @@ impl OutsideAgent<'_> {
             let text = prompt::new_surroundings(&Box::pin(self.surroundings.describe(member)).await?);
             member.record(&Record::input(text.into_string(), [Effect::Situate(now)])).await?;
         }
-        let (was_sent, unheard) = self.unheard()?;
+        let unheard = self.unheard()?;
+        let was_sent = member.state().conversation.outside.prompted_at.is_some();
         // Who it is comes first all the same.
         let (identity, rest) =
             unheard.split_at(unheard.find("</identity>").map_or(0, |at| at + "</identity>".len()));

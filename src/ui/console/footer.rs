@@ -27,7 +27,9 @@ pub struct BoardStrip {
 impl BoardStrip {
     fn rows(&mut self, view: &TeamView, columns: usize, most: usize) -> Vec<Line<'static>> {
         let board = &view.board;
-        if self.made_for.replace((board.revision(), columns, most)) != self.made_for {
+        let wanted = Some((board.revision(), columns, most));
+        if self.made_for != wanted {
+            self.made_for = wanted;
             self.rows.clear();
             if board.summaries().any(|(_, task)| task.status.is_open()) {
                 let first = listing::board_order(board).into_iter().take(most);

@@ -256,11 +256,9 @@ impl<'a> Console<'a> {
 
     /// A lead that is killed leaves no event behind.
     fn watch_lead(&mut self) {
-        let lead = &self.view.lead;
-        if std::mem::replace(&mut self.has_lead, lead.process.is_some())
-            && !self.has_lead
-            && lead.state().process.exit.is_none()
-        {
+        let (lead, had_lead) = (&self.view.lead, self.has_lead);
+        self.has_lead = lead.process.is_some();
+        if had_lead && !self.has_lead && lead.state().process.exit.is_none() {
             let remedy = if self.options.home.is_some() {
                 "Your next message starts a new one".into()
             } else {

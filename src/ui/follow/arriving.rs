@@ -58,7 +58,9 @@ impl Arriving {
         }
         renew(LivePart::Step, &mut self.step);
         // Last, so that it is whole once either of the others has begun.
-        self.is_thought_taken &= !renew(LivePart::Thought, &mut self.thought);
+        if renew(LivePart::Thought, &mut self.thought) {
+            self.is_thought_taken = false;
+        }
     }
 
     /// A short thought may come and go between two looks.

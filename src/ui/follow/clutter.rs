@@ -24,10 +24,15 @@ impl Clutter {
             EventKind::Mail { from, kind, .. } => from == "system" || *kind == MessageKind::Result,
             EventKind::Stopped { cause, .. } => *cause == ExitCause::IdledOut,
             EventKind::Warning { message } => {
-                let is_old = self.warnings.contains(&Digest::of(message));
-                self.warnings.extend((!is_old).then(|| Digest::of(message)));
-                self.warnings.drain(..self.warnings.len().saturating_sub(REMEMBERED));
-                is_old
+                let digest = Digest::of(message);
+                if self.warnings.contains(&digest) {
+                    return true;
+                }
+                if self.warnings.len() == REMEMBERED {
+                    self.warnings.pop_front();
+                }
+                self.warnings.push_back(digest);
+                false
             }
             // Each try names another delay, which the status line has.
             EventKind::Waiting { reason } => {
@@ -46,9 +51,14 @@ impl Clutter {
         }
     }
 
-    /// Takes each call's error, or `None` for one that worked.
-    pub fn is_same_error(&mut self, error: Option<&str>) -> bool {
-        let error = error.map(Digest::of);
-        std::mem::replace(&mut self.error, error) == error && error.is_some()
+    /// Whether the call before failed with it too.
+    pub fn is_same_error(&mut self, error: &str) -> bool {
+        let digest = Digest::of(error);
+        self.error.replace(digest) == Some(digest)
+    }
+
+    /// After a call that worked.
+    pub fn forget_error(&mut self) {
+        self.error = None;
     }
 }

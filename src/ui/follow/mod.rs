@@ -185,28 +185,32 @@ impl Follower {
                 self.call = lines.first().map(Line::to_string).unwrap_or_default();
                 lines
             }
-            EventKind::ToolResult { tool, content, is_error } => {
-                let is_command = matches!(tool.as_str(), "bash" | "remote_run" | "agent_execute");
-                if is_command || *is_error {
-                    self.keep(self.call.clone(), content.clone());
-                }
-                if self.clutter.is_same_error(is_error.then_some(content)) && lines.len() > 1 {
-                    return vec![span("  ✗ the same error again", BAD).into()];
-                }
-                let output = content.strip_suffix("[exit code 0]").unwrap_or(content);
-                let (tail, skipped) =
-                    render::tail(output, if *is_error { lines.len() } else { TAIL_LINES }, look.width());
-                match is_error {
-                    false if !is_command => Vec::new(),
-                    _ => self
-                        .skipped_lines_note(skipped, content)
-                        .into_iter()
-                        .chain(if *is_error { lines } else { tail })
-                        .collect(),
-                }
-            }
+            EventKind::ToolResult { content, is_error: true, .. } => self.show_error(content, lines, look),
+            EventKind::ToolResult { tool, content, .. } => self.show_output(tool, content, look),
             _ => lines,
         }
+    }
+
+    /// `lines` are the last ones of `error`, as they are shown.
+    fn show_error(&mut self, error: &str, lines: Vec<Line<'static>>, look: Look) -> Vec<Line<'static>> {
+        self.keep(self.call.clone(), error.to_owned());
+        if self.clutter.is_same_error(error) && lines.len() > 1 {
+            return vec![span("  ✗ the same error again", BAD).into()];
+        }
+        let (_, skipped) = render::tail(error, lines.len(), look.width());
+        self.skipped_lines_note(skipped, error).into_iter().chain(lines).collect()
+    }
+
+    /// Of the calls that worked, only a command has its result shown.
+    fn show_output(&mut self, tool: &str, content: &str, look: Look) -> Vec<Line<'static>> {
+        self.clutter.forget_error();
+        if !matches!(tool, "bash" | "remote_run" | "agent_execute") {
+            return Vec::new();
+        }
+        self.keep(self.call.clone(), content.to_owned());
+        let output = content.strip_suffix("[exit code 0]").unwrap_or(content);
+        let (tail, skipped) = render::tail(output, TAIL_LINES, look.width());
+        self.skipped_lines_note(skipped, content).into_iter().chain(tail).collect()
     }
 
     /// Goes above a tail.

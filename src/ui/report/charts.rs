@@ -85,11 +85,12 @@ fn columns(tasks: &[Task]) -> HashMap<TaskId, usize> {
         let mut has_moved = false;
         for (before, after) in &edges {
             let least = columns.get(before).map_or(0, |column| column + 1).min(columns.len());
-            has_moved |= columns
-                .get_mut(after)
-                .filter(|column| **column < least)
-                .map(|column| *column = least)
-                .is_some();
+            if let Some(column) = columns.get_mut(after)
+                && *column < least
+            {
+                *column = least;
+                has_moved = true;
+            }
         }
         if !has_moved {
             break;
