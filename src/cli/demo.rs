@@ -47,7 +47,8 @@ impl Demo {
         run.env("HOME", &home)
             .env("TMPDIR", dir.path())
             .env_remove("XDG_STATE_HOME")
-            .env_remove("XDG_CONFIG_HOME");
+            .env_remove("XDG_CONFIG_HOME")
+            .env_remove(TeamName::VARIABLE);
         if !sandbox::is_available() {
             text::warn(
                 "There is no Landlock or bubblewrap here, so the script's few commands run unconfined.\n",

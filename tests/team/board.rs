@@ -276,6 +276,11 @@ fn the_demo_needs_no_key_and_recovers_from_its_kill() {
 }
 
 #[test]
+fn the_demo_ignores_the_team_that_the_environment_names() {
+    has(&Project::new(worker).env("TEAM_LEAD_TEAM", "other").run("demo").stderr, "3 of 3 completed");
+}
+
+#[test]
 fn status_names_a_held_task_whether_or_not_the_supervisor_has_listed_it() {
     let project = Project::new(|_| stall());
     project.begin("first");
