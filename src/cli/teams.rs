@@ -12,6 +12,7 @@ use crate::cli::task::TaskVerb;
 use crate::config::{TeamName, invalid};
 use crate::os::process::Pid;
 use crate::store::Team;
+use crate::store::archived::Archives;
 use crate::store::goal_log::GoalOutcome;
 use crate::store::ledger::Cost;
 use crate::store::task::TaskStatus;
@@ -92,7 +93,7 @@ impl TeamRow {
             state,
             pid: view.lead.process.map(|process| process.pid),
             open_tasks: count(TaskStatus::is_open),
-            completed_tasks: count(|status| status == TaskStatus::Completed),
+            completed_tasks: count(|status| status == TaskStatus::Completed) + completed_in_archives(&view)?,
             unmerged_files: unmerged.as_ref().map_or(0, |unmerged| unmerged.files.len()),
             branch: unmerged.map(|unmerged| unmerged.branch),
             cost: view.ledger.state().spent,
@@ -110,6 +111,13 @@ impl TeamRow {
             span(text::one_line(self.goal.as_deref().unwrap_or_default(), 80), DIM),
         ]
     }
+}
+
+fn completed_in_archives(view: &TeamView) -> Result<usize> {
+    let archives = Archives::of(&view.team);
+    let off_the_board = archives.task_ids()?.into_iter().filter(|id| view.board.status(*id).is_none());
+    let tasks = off_the_board.filter_map(|id| archives.task(id).ok());
+    Ok(tasks.filter(|task| task.status == TaskStatus::Completed).count())
 }
 
 pub async fn run(team: &Team, format: output::Format) -> Result<()> {

@@ -40,6 +40,15 @@ fn named_teams_work_at_once_each_with_its_own_board_budget_and_branch() {
 }
 
 #[test]
+fn teams_counts_the_completed_tasks_that_are_archived() {
+    let project = Project::new(obedient);
+    for command in ["task add one", "task done 1", "gc", "task add two", "task done 2"] {
+        project.ok(command);
+    }
+    has(&project.ok("teams"), "2 done, 0 open");
+}
+
+#[test]
 fn a_background_lead_and_its_members_keep_to_their_team_whatever_the_environment_says() {
     let project = project_with("shared", "", obedient).env("TEAM_LEAD_TEAM", "other");
     for team in ["default", "one"] {
