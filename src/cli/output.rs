@@ -6,6 +6,7 @@ use std::io::Write;
 use anyhow::Result;
 use ratatui::text::Line;
 
+use crate::config::TEAM_LEAD;
 use crate::text;
 use crate::ui::style::Look;
 
@@ -27,6 +28,17 @@ pub fn raw(bytes: &[u8]) -> Result<()> {
 
 pub fn say(text: impl std::fmt::Display) -> Result<()> {
     raw((text::printable(&text.to_string()) + "\n").as_bytes())
+}
+
+/// For a command whose exit code is about the team's work, so that a failed write cannot be its error.
+pub fn warn_of_failed_write(error: &anyhow::Error) {
+    let is_closed =
+        error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
+    if !is_closed {
+        text::warn(format_args!(
+            "warning: cannot write to stdout: {error:#}. Your mail stays unread, and `{TEAM_LEAD} wait` shows it"
+        ));
+    }
 }
 
 pub fn lines(lines: &[Line]) -> Result<()> {

@@ -124,7 +124,9 @@ impl Run {
         let (answer_at, text) = answer.unzip();
         // The work is done, so a closed pipe must not change how it is reported to have ended.
         let printed = if self.json { summary.print_json(&ending, text) } else { summary.print(text).await };
-        if printed.is_ok() && mark_shown_mail(team, first_new_mail, answer_at).is_err() {
+        if let Err(error) = printed {
+            output::warn_of_failed_write(&error);
+        } else if mark_shown_mail(team, first_new_mail, answer_at).is_err() {
             text::warn(format!("You have other mail: `{TEAM_LEAD} wait` shows it and marks it read."));
         }
         ending.show_alerts(team).await;

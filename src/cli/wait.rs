@@ -37,11 +37,12 @@ impl Wait {
         view.board.problems.values().for_each(text::warn);
         // Mail that could not be printed stays unread, and a closed pipe does not change the code.
         let _ = inbox::read_as_user(team, |message, _| {
-            if self.format.json {
+            let printed = if self.format.json {
                 output::json(message)
             } else {
                 output::say(format_args!("{}: {}", message.from, message.content))
-            }
+            };
+            printed.inspect_err(output::warn_of_failed_write)
         });
         ending.show_alerts(team).await;
         Ok(ending.explain())

@@ -261,6 +261,17 @@ fn run_beside_a_live_lead_leaves_it_running() {
 }
 
 #[test]
+fn an_answer_that_cannot_be_written_is_said_to_be_kept() {
+    let project = Project::new(|_| say("the answer"));
+    for command in ["run go", "wait"] {
+        let full_disk = std::fs::File::options().write(true).open("/dev/full").unwrap();
+        let output = finish(project.command(command).stdout(full_disk).spawn().unwrap());
+        has(&output.stderr, "cannot write to stdout");
+    }
+    has(&project.ok("wait"), "the answer");
+}
+
+#[test]
 fn the_demo_needs_no_key_and_recovers_from_its_kill() {
     let project = Project::new(worker).without("ANTHROPIC_API_KEY");
     let demo = project.run("demo");
