@@ -159,6 +159,13 @@ impl Console<'_> {
             let body = request::body(request, self.view.team.root(), self.screen.look);
             self.screen.print([request::heading(request)].into_iter().chain(body));
         }
+        if request.kind == ApprovalKind::Question && request.member == self.follower.name {
+            let title = request.title();
+            // An answer that was refused has left it there.
+            if !self.follower.answered.contains(&title) {
+                self.follower.answered.push(title);
+            }
+        }
         if !attachments::mentions(self.view.team.root(), line).is_empty() {
             self.note("No file goes with an answer, only its name.");
         }

@@ -59,6 +59,8 @@ pub struct Follower {
     pub excerpted: VecDeque<Excerpted>,
     /// What was typed here and is on the screen already.
     pub echoed: Vec<String>,
+    /// The titles of the questions that were answered here. The mail that carries an answer ends with one.
+    pub answered: Vec<String>,
     /// How long the user's inbox was when the following began.
     pub first_new_mail: u64,
 }
@@ -90,6 +92,7 @@ impl Follower {
             call: String::new(),
             excerpted: VecDeque::new(),
             echoed: Vec::new(),
+            answered: Vec::new(),
             first_new_mail,
         };
         let mut lines = Vec::from_iter(history.iter().flat_map(|event| follower.show(event, look)));
@@ -169,11 +172,23 @@ impl Follower {
         self.excerpted.drain(..self.excerpted.len().saturating_sub(MAX_EXCERPTS));
     }
 
+    /// Says whether this mail of the user's is on the screen already, and if so expects it no more.
+    fn take_echo(&mut self, content: &str) -> bool {
+        if let Some(at) = self.echoed.iter().position(|echoed| echoed == content) {
+            self.echoed.remove(at);
+            return true;
+        }
+        let Some((_, last_line)) = content.rsplit_once('\n') else { return false };
+        let Some(at) = self.answered.iter().position(|title| last_line.contains(title)) else { return false };
+        self.answered.remove(at);
+        true
+    }
+
     fn show(&mut self, event: &Event, look: Look) -> Vec<Line<'static>> {
         if let EventKind::Mail { from, content, .. } = &event.what
-            && let Some(at) = self.echoed.iter().position(|echoed| from == "user" && echoed == content)
+            && from == "user"
+            && self.take_echo(content)
         {
-            self.echoed.remove(at);
             return Vec::new();
         }
         let lines = render::for_console(event, &self.name, look);

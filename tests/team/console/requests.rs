@@ -98,6 +98,7 @@ answer lead>
     await_result(&project, "The user answers: green");
     terminal.shows("And the other?\n1. red\n2. green\nA number").type_in("no, blue\r");
     await_result(&project, "The user answers: no, blue");
+    lacks(&terminal.text(), "In answer to");
 }
 
 #[test]
