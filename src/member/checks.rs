@@ -24,7 +24,7 @@ pub struct Check {
 #[derive(Default)]
 pub struct CheckResults {
     runs: Vec<CheckRun>,
-    /// That of the first one that failed.
+    /// What the model is told of the check that failed, if one did.
     pub complaint: Option<String>,
 }
 
@@ -95,7 +95,7 @@ impl Member {
         Ok(results)
     }
 
-    /// Once they count. Returns the complaint.
+    /// Logs the runs, which a stacked candidate does only once its base has landed. Returns the complaint.
     pub(super) fn keep_results(&self, results: CheckResults) -> Option<String> {
         for run in results.runs {
             if let Err(error) = checks::append(&self.team, run) {

@@ -91,7 +91,7 @@ impl Jobs {
         self.all.borrow().values().for_each(|job| job.cut_short(reason));
     }
 
-    /// Returns its output.
+    /// Kills a job and forgets it. Returns its output.
     pub fn stop(&self, id: u32) -> Option<String> {
         let job = self.all.borrow_mut().remove(&id)?;
         job.stop();

@@ -8,7 +8,6 @@ use super::Member;
 use super::remote::NoVerdict;
 use crate::config::Name;
 use crate::os::watch::Watch;
-
 use crate::store::alerts::Concern;
 use crate::store::brief::Brief;
 use crate::store::ids::ActionId;
@@ -299,7 +298,7 @@ impl Member {
         Ok(())
     }
 
-    /// Its first line.
+    /// The first line of the last instruction from the lead or the user.
     fn last_instruction(&self) -> Option<String> {
         let record = self.journal.borrow().entry_at(self.state().conversation.instruction_at?).ok()?.event;
         let mut messages = record.deliveries().flat_map(|delivery| &delivery.messages);

@@ -14,7 +14,6 @@ use super::Member;
 use super::mcp_client::Connection;
 use crate::config::McpServer;
 use crate::model::ToolSpec;
-
 use crate::store::ids::ActionId;
 use crate::store::journal::Effect;
 use crate::text;

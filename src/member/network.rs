@@ -38,6 +38,7 @@ impl OwnNetwork {
     pub fn namespace(&self) -> Option<Arc<NetworkNamespace>> {
         self.namespace.get().cloned()
     }
+
     pub fn refusals_from_now(&self) -> RefusalsSince {
         RefusalsSince(self.refusals.clone(), Instant::now())
     }

@@ -22,9 +22,9 @@ use crate::workspace::git::follow::Tip;
 use crate::workspace::git::worktree::landing::Candidate;
 use crate::workspace::git::worktree::{OpenWorktree, Refusal, TipMoved, Worktree};
 
-/// The user's commits come into the team's branch without waiting for a check, which then counts for nothing.
 const COMBINED: &str = "\nThis ran on your work combined with what others have landed, which is now in your worktree. \
     If they added a dependency, install it.";
+/// The user's commits come into the team's branch without waiting for a check, which then counts for nothing.
 const MAX_TIP_MOVES: u32 = 8;
 
 /// How one candidate ends.

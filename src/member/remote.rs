@@ -112,7 +112,7 @@ impl Member {
         bail!(NoVerdict { why: reasons.join("; "), is_setup })
     }
 
-    /// With the project's place in it.
+    /// The files for a runner, and the project's path among them.
     async fn parcel(&self, takes_untracked: bool) -> Result<(Parcel, PathBuf)> {
         let bounds = self.bounds();
         let top = match self.worktree().await? {

@@ -11,7 +11,20 @@ use crate::store::users_folder;
 use crate::workspace::Git;
 use crate::workspace::sandbox::Secrecy;
 
-/// Whether each is committed as it is, and when it was last written.
+const DOTENVS: [&str; 10] = [
+    ".env",
+    ".envrc",
+    ".env.local",
+    ".env.development",
+    ".env.development.local",
+    ".env.staging",
+    ".env.prod",
+    ".env.production",
+    ".env.production.local",
+    ".env.test.local",
+];
+
+/// When each was last written, and whether it is committed as it is.
 #[derive(Default)]
 pub struct KnownDotEnvs(RefCell<HashMap<PathBuf, (SystemTime, bool)>>);
 
@@ -61,16 +74,3 @@ impl Member {
         places
     }
 }
-
-const DOTENVS: [&str; 10] = [
-    ".env",
-    ".envrc",
-    ".env.local",
-    ".env.development",
-    ".env.development.local",
-    ".env.staging",
-    ".env.prod",
-    ".env.production",
-    ".env.production.local",
-    ".env.test.local",
-];

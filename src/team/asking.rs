@@ -1,4 +1,4 @@
-//! Asking for a verdict on a plan or a tool call, and giving one.
+//! Asking for a verdict on a plan, a tool call, a question, a review or a host, and giving one.
 
 use anyhow::Result;
 
@@ -220,6 +220,7 @@ pub fn withdraw(team: &Team, id: &RequestId) -> Result<()> {
     approvals::open(team)?.append(&ApprovalRecord::Withdrawn { id: id.clone() }, Durability::Cached)
 }
 
+/// Ends the member's approved plan and its open requests.
 pub fn lapse(team: &Team, member: &Name) -> Result<()> {
     let mut queue = approvals::open(team)?;
     if queue.state().knows(member) {

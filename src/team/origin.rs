@@ -257,7 +257,8 @@ impl<'a> FileHistory<'a> {
         })
     }
 
-    /// The words of the last reply whose call wrote the line, or else named the file. If it had none, the words before it.
+    /// The words of the last reply whose call wrote the line, or else named the file. If it had none, the
+    /// words before it.
     fn said(
         &self,
         archives: &Archives,

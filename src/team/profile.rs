@@ -17,7 +17,7 @@ pub fn of(team: &Team, settings: &Settings, entry: &RosterEntry) -> Result<Role>
     Ok(terms.over(settings.profile(&entry.name, &terms.role)))
 }
 
-/// Fails if the member's model cannot be called, or its permissions could not be enforced.
+/// The member's model. Fails if it cannot be called, or is an outside agent that cannot be confined.
 pub fn check_model(settings: &Settings, keys: &Keys, profile: &Role) -> Result<ModelId> {
     let model = settings.resolve_model(profile.model.as_deref(), keys)?;
     let permissions = profile.permissions.unwrap_or(settings.permissions);

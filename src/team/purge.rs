@@ -1,4 +1,4 @@
-//! Freeing the disk. This is the only place that deletes what a team has recorded.
+//! Freeing the disk: deleting the archive and the long outputs of commands.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use crate::config::Name;
 use crate::os::fs;
 use crate::store::{Team, member_lock};
 
-/// The archive, and the long outputs of commands. None of it is work, or needed to go on.
+/// Nothing in them is work, or needed to go on.
 fn folders(team: &Team) -> Vec<PathBuf> {
     let names = member_lock::names(team).into_iter().chain([Name::user()]);
     names.map(|name| team.output_dir(&name)).chain([team.archive_dir()]).collect()

@@ -44,7 +44,7 @@ pub enum StartWhen {
 }
 
 impl TeamView {
-    /// Copies each teammate's status into the roster, in the three words that the course knows.
+    /// Copies each teammate's status into the roster, in the three words that its format has.
     pub fn mirror_statuses(&self) -> Result<()> {
         let present = |member: &MemberView| {
             if member.is_alive() {
@@ -88,7 +88,7 @@ impl MemberView {
         match &state.process.exit {
             _ if entry.want != Want::Running => StartWhen::Asked,
             _ if entry.generation > state.process.generation.max(stopped_at) => StartWhen::Now,
-            // How the course marks a member that idled out.
+            // A roster from the learn-claude-code course marks a member that idled out in this way.
             None if state.process.runs == 0 && entry.status == RosterStatus::Shutdown => {
                 StartWhen::ThereIsWork
             }

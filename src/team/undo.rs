@@ -47,6 +47,7 @@ impl<'a> Reversal<'a> {
     pub fn new(team: &'a Team, id: TaskId, direction: Direction) -> Self {
         Self { team, id, direction, keep: &[], includes_guesses: false }
     }
+
     /// All of it, or nothing. If we die halfway an alert says so, and doing it again finishes it.
     pub async fn run(&self) -> Result<Reversed> {
         let (team, id) = (self.team, self.id);

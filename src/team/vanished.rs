@@ -1,4 +1,4 @@
-//! Alerts about work that vanished from the shared workspace, and how long its snapshots are kept.
+//! The shared workspace's snapshots: opening and pruning them, and alerts about work that vanished.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! Completing a task: the program, not the model, decides that it is done.
+//! Completing and reviewing a task. The program, not the model, decides that it is done.
 
 use anyhow::{Result, bail, ensure};
 use schemars::JsonSchema;
@@ -114,6 +114,7 @@ impl Invocation<'_> {
         let is_clear = |calls: &PendingCalls| calls.done + 1 == calls.total && !calls.has_warning;
         self.may_end_turn && self.member.state().conversation.calls.as_ref().is_some_and(is_clear)
     }
+
     /// Shows the model why, and counts it against the task, once for each `action`.
     fn count_against(
         &self,

@@ -6,7 +6,6 @@ use serde::Deserialize;
 
 use super::{Invocation, Reach, Tool};
 use crate::config::project::{Inventory, skills};
-
 use crate::text;
 use crate::text::unless_blank;
 

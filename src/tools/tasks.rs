@@ -122,6 +122,7 @@ impl Invocation<'_> {
         }
         Ok(task)
     }
+
     /// Work that is handed out usually builds on the giver's own edits, so those land first.
     pub(super) async fn share_own_work(&self) -> Result<String> {
         let why = match self.member.land_own_work(&self.id, "").await? {
