@@ -1,7 +1,7 @@
 //! Reading a shell command well enough to say that it needs no asking. Whatever is in doubt, asks.
 
 /// Programs that only look, each with the options that would have it run or write something.
-const LOOKERS: &[(&str, &[&str])] = &[
+const READ_ONLY_PROGRAMS: &[(&str, &[&str])] = &[
     ("cat", &[]),
     ("cd", &[]),
     ("diff", &[]),
@@ -89,7 +89,7 @@ impl SimpleCommand {
     pub fn only_looks(&self) -> bool {
         let has =
             |option: &&str| self.may_gain_options || self.words.iter().any(|word| word.starts_with(option));
-        LOOKERS.iter().any(|(prefix, others)| self.starts_with(prefix) && !others.iter().any(has))
+        READ_ONLY_PROGRAMS.iter().any(|(prefix, others)| self.starts_with(prefix) && !others.iter().any(has))
     }
 
     /// The program and its subcommand. `None` if no start of it says what it does.

@@ -188,7 +188,7 @@ pub async fn call(
     let tools = connection.tools();
     let remote = tools.iter().find(|remote| model_name(name, &remote.name) == tool).with_context(unknown)?;
     let only_reads = remote.annotations.as_ref().is_some_and(|hints| hints.read_only_hint == Some(true));
-    member.permit_remote(action, format!("call {tool} {}", json!(arguments)), only_reads).await?;
+    member.permit_mcp_call(action, format!("call {tool} {}", json!(arguments)), only_reads).await?;
     if !only_reads {
         member.snapshot_before(Activity::Command, &format!("{tool} {}", json!(arguments))).await;
     }

@@ -54,7 +54,7 @@ impl Member {
         self.state().protocol.waiting.as_ref().and_then(Waiting::request).is_some()
     }
 
-    /// Whether it has asked the user for leave. Their verdict binds, even if the mode has changed since.
+    /// Whether it has asked the user for permission. Their verdict binds, even if the mode has changed since.
     fn awaits_permission(&self) -> bool {
         matches!(self.state().protocol.waiting, Some(Waiting::Approval(_)))
     }
@@ -170,7 +170,7 @@ impl Member {
     }
 
     /// Lets an MCP tool run. What it does is out of our sight, so only its own word says that it just reads.
-    pub async fn permit_remote(
+    pub async fn permit_mcp_call(
         &self,
         action: &ActionId,
         description: String,

@@ -28,12 +28,12 @@ const COMBINED: &str = "\nThis ran on your work combined with what others have l
 const MAX_TIP_MOVES: u32 = 8;
 
 /// How one candidate ends.
-enum Bet {
+enum AttemptEnd {
     Decided(Result<String, NotLanded>),
     /// What it is stacked on is not going to land.
-    Lost,
+    BaseLost,
     /// It cannot be stacked on this commit before that has landed.
-    NotOn(String),
+    CannotStackOn(String),
 }
 
 struct Queued<'a> {
@@ -88,15 +88,15 @@ impl Member {
             }
             let attempt = async |open: &mut OpenWorktree| Box::pin(queued.attempt(&outlook, open)).await;
             match self.with_checkout(worktrees, worktree, attempt).await {
-                Ok(Bet::Decided(outcome)) => return Ok(outcome),
-                Ok(Bet::NotOn(base)) => {
+                Ok(AttemptEnd::Decided(outcome)) => return Ok(outcome),
+                Ok(AttemptEnd::CannotStackOn(base)) => {
                     queued.place.say(
                         LandingStage::Failed,
                         Some(Stack { onto: base.clone(), leaves: base.clone() }),
                     )?;
                     avoided = Some(base);
                 }
-                Ok(Bet::Lost) => queued.place.say(LandingStage::Waiting, None)?,
+                Ok(AttemptEnd::BaseLost) => queued.place.say(LandingStage::Waiting, None)?,
                 Err(error) if error.is::<TipMoved>() && tip_moves < MAX_TIP_MOVES => tip_moves += 1,
                 Err(error) => return Err(error),
             }
@@ -105,7 +105,7 @@ impl Member {
 }
 
 impl Queued<'_> {
-    async fn attempt(&self, outlook: &Outlook, open: &mut OpenWorktree<'_>) -> Result<Bet> {
+    async fn attempt(&self, outlook: &Outlook, open: &mut OpenWorktree<'_>) -> Result<AttemptEnd> {
         let (member, landing) = (self.member, self.landing);
         let tip = self.worktrees.catch_up().await?;
         let reviewed = landing.task.filter(|_| member.settings.review.is_some());
@@ -119,17 +119,17 @@ impl Queued<'_> {
             Outlook::StackOn { commit, author } => {
                 let pack = author.as_ref().map(|author| landing_queue::pack_path(&member.team, author));
                 let Some(onto) = open.stack_on(commit, pack.as_deref(), &tip).await? else {
-                    return Ok(Bet::NotOn(commit.clone()));
+                    return Ok(AttemptEnd::CannotStackOn(commit.clone()));
                 };
                 let Ok(candidate) = self.prepare(open, &onto, &message).await? else {
-                    return Ok(Bet::NotOn(onto.commit));
+                    return Ok(AttemptEnd::CannotStackOn(onto.commit));
                 };
                 candidate
             }
             Outlook::Front | Outlook::Wait => match self.prepare(open, &tip, &message).await? {
                 Ok(candidate) => candidate,
                 Err(refusal) => {
-                    return Ok(Bet::Decided(Err(NotLanded::Refused(self.explain(refusal).await))));
+                    return Ok(AttemptEnd::Decided(Err(NotLanded::Refused(self.explain(refusal).await))));
                 }
             },
         };
@@ -153,13 +153,13 @@ impl Queued<'_> {
         let trial = tokio::select! {
             biased;
             trial = self.try_out(open, &candidate, has_passed) => trial,
-            lost = self.until_lost(&onto, is_stacked) => return lost.map(|()| Bet::Lost),
+            lost = self.until_lost(&onto, is_stacked) => return lost.map(|()| AttemptEnd::BaseLost),
         };
         // What it is stacked on may have broken `setup`.
         if is_stacked && trial.as_ref().is_err_and(|error| error.is::<NoVerdict>()) {
             self.place.say(LandingStage::Failed, passing_by.clone())?;
             if self.await_base(&onto).await?.is_none() {
-                return Ok(Bet::Lost);
+                return Ok(AttemptEnd::BaseLost);
             }
         }
         let trial = trial?;
@@ -170,12 +170,12 @@ impl Queued<'_> {
         }
         if is_stacked {
             crash::point("land.waiting");
-            let Some(tip) = self.await_base(&onto).await? else { return Ok(Bet::Lost) };
+            let Some(tip) = self.await_base(&onto).await? else { return Ok(AttemptEnd::BaseLost) };
             open.keep_stack(&mut candidate, tip)?;
         }
         let remark = match self.judge(trial, &candidate) {
             Ok(remark) => remark,
-            Err(refusal) => return Ok(Bet::Decided(Err(NotLanded::Refused(refusal)))),
+            Err(refusal) => return Ok(AttemptEnd::Decided(Err(NotLanded::Refused(refusal)))),
         };
         crash::point("land.checked");
         if let (Some(task), Some(patch), None) = (landing.task, &patch, &by) {
@@ -184,10 +184,10 @@ impl Queued<'_> {
             open.export(&candidate.onto).await?;
             match member.pass_review(landing.submission(task, member.name(), patch, self.dir)).await? {
                 Ok(reviewer) => by = Some(reviewer),
-                Err(not_landed) => return Ok(Bet::Decided(Err(not_landed))),
+                Err(not_landed) => return Ok(AttemptEnd::Decided(Err(not_landed))),
             }
         }
-        Ok(Bet::Decided(self.publish(open, &candidate, by).await?.map(|()| remark)))
+        Ok(AttemptEnd::Decided(self.publish(open, &candidate, by).await?.map(|()| remark)))
     }
 
     async fn prepare(

@@ -22,7 +22,7 @@ use crate::workspace::runner::protocol::{Order, RemoteLimits, RemoteSetup, Setup
 
 const TRIES_OF_EACH: u32 = 3;
 /// For this long, a runner that has failed anybody is the last choice.
-const DISGRACE: Duration = Duration::from_secs(300);
+const AVOIDED_FOR: Duration = Duration::from_secs(300);
 const SLOT_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct RemoteCommand<'a> {
@@ -50,9 +50,9 @@ impl std::fmt::Display for NoVerdict {
 }
 
 /// What `status` shows of a run, until this is dropped.
-struct Shown<'a>(&'a Member);
+struct RemoteStatus<'a>(&'a Member);
 
-impl Shown<'_> {
+impl RemoteStatus<'_> {
     fn say(&self, activity: Option<(bool, String)>) {
         let member = self.0.name().clone();
         let _ = LandingQueue::update(&self.0.team, |queue| {
@@ -68,7 +68,7 @@ impl Shown<'_> {
     }
 }
 
-impl Drop for Shown<'_> {
+impl Drop for RemoteStatus<'_> {
     fn drop(&mut self) {
         self.say(None);
     }
@@ -77,21 +77,21 @@ impl Drop for Shown<'_> {
 impl Member {
     /// Returns how it ended and what it printed, or fails with [`NoVerdict`].
     pub async fn run_remotely(&self, command: &RemoteCommand<'_>) -> Result<(CommandEnd, String)> {
-        let (runners, shown) = (&self.settings.runners, Shown(self));
+        let (runners, status) = (&self.settings.runners, RemoteStatus(self));
         let (parcel, prefix) = self.parcel(command.takes_untracked).await?;
         let standing = alerts::read(&self.team)?;
-        let is_in_disgrace = |runner: &RunnerSettings| {
-            standing.iter().any(|alert| alert.about == concern(runner) && alert.time.elapsed() < DISGRACE)
+        let has_failed_lately = |runner: &RunnerSettings| {
+            standing.iter().any(|alert| alert.about == concern(runner) && alert.time.elapsed() < AVOIDED_FOR)
         };
         let (mut failures, mut is_setup) = (vec![0; runners.len()], false);
         let mut reasons = vec![String::new(); runners.len()];
         while let Some(fewest) = failures.iter().copied().min().filter(|fewest| *fewest < TRIES_OF_EACH) {
-            let rank = |index: usize| (failures[index], is_in_disgrace(&runners[index]));
+            let rank = |index: usize| (failures[index], has_failed_lately(&runners[index]));
             let best = (0..runners.len()).map(rank).min();
-            let (index, slot) = self.free_slot(|index| Some(rank(index)) == best, &shown).await?;
+            let (index, slot) = self.free_slot(|index| Some(rank(index)) == best, &status).await?;
             let runner = &runners[index];
             let order = self.order(command, runner, &parcel, &prefix)?;
-            match self.run_on(runner, slot, &order, &parcel, command.action, &shown).await {
+            match self.run_on(runner, slot, &order, &parcel, command.action, &status).await {
                 Ok(verdict) => {
                     return alerts::clear(&self.team, |about| *about == concern(runner)).map(|()| verdict);
                 }
@@ -128,7 +128,11 @@ impl Member {
         Ok((parcel.with_context(remedy)?, bounds.workspace.strip_prefix(top)?.to_owned()))
     }
 
-    async fn free_slot(&self, is_chosen: impl Fn(usize) -> bool, shown: &Shown<'_>) -> Result<(usize, File)> {
+    async fn free_slot(
+        &self,
+        is_chosen: impl Fn(usize) -> bool,
+        status: &RemoteStatus<'_>,
+    ) -> Result<(usize, File)> {
         let runners = self.settings.runners.iter().enumerate().filter(|(index, _)| is_chosen(*index));
         let mut slots: Vec<(usize, usize)> =
             runners.flat_map(|(index, runner)| (0..runner.slots).map(move |slot| (slot, index))).collect();
@@ -143,7 +147,7 @@ impl Member {
                 }
             }
             if began.elapsed() < 2 * SLOT_INTERVAL {
-                shown.say(Some((true, "every runner's slots are taken".into())));
+                status.say(Some((true, "every runner's slots are taken".into())));
             }
             tokio::time::sleep((began.elapsed() / 10).clamp(SLOT_INTERVAL, 10 * SLOT_INTERVAL)).await;
         }
@@ -198,15 +202,15 @@ impl Member {
         order: &Order,
         parcel: &Parcel,
         action: &ActionId,
-        shown: &Shown<'_>,
+        status: &RemoteStatus<'_>,
     ) -> Result<(CommandEnd, String)> {
         let (output, name) = (RefCell::new(self.capture(action)), runner.name());
-        shown.say(Some((true, format!("starting `{name}`"))));
+        status.say(Some((true, format!("starting `{name}`"))));
         let hear = |event: RunEvent| match event {
             RunEvent::Queued(said) => {
-                shown.say(Some((true, format!("`{name}`: {}", text::one_line(said, 120)))))
+                status.say(Some((true, format!("`{name}`: {}", text::one_line(said, 120)))))
             }
-            RunEvent::Started => shown.say(Some((false, format!("running on `{name}`")))),
+            RunEvent::Started => status.say(Some((false, format!("running on `{name}`")))),
             RunEvent::Output(bytes) => output.borrow_mut().push(bytes),
             RunEvent::Refused(host) => drop(self.gate().admitting(&host)),
         };

@@ -246,11 +246,11 @@ fn shutdown_state(team: &Team, teammate: &Name, id: &RequestId) -> Result<String
 
 /// When the user wants a plan first: your split into tasks and teammates. Your turn ends, and the verdict wakes you.
 #[derive(Deserialize, JsonSchema)]
-pub struct SubmitSplit {
+pub struct SubmitLeadPlan {
     plan: String,
 }
 
-impl Tool for SubmitSplit {
+impl Tool for SubmitLeadPlan {
     const NAME: &str = "submit_plan";
     const REACH: Reach = Reach::Team;
 

@@ -140,7 +140,7 @@ const LONG_WORK: &[BuiltInTool] = &[
     entry::<turn::Subagent>(),
 ];
 /// An outside agent has this instead of those above.
-const OUTSIDE: &[BuiltInTool] = &[entry::<permission::AskLeave>()];
+const OUTSIDE: &[BuiltInTool] = &[entry::<permission::AskPermission>()];
 /// Only a team with runners has it.
 const REMOTE: &[BuiltInTool] = &[entry::<shell::RunRemotely>()];
 /// A role's `tools` does not take these away: without them a member could not be part of a team.
@@ -164,12 +164,12 @@ const LEAD: &[BuiltInTool] = &[
     entry::<lead::ShutdownRequest>(),
     entry::<lead::ShutdownState>(),
     entry::<lead::AnswerPlan>(),
-    entry::<lead::SubmitSplit>(),
+    entry::<lead::SubmitLeadPlan>(),
 ];
 const REVIEWER: &[BuiltInTool] = &[entry::<completion::ReviewTask>()];
 /// Of the tools that change the team's files, those that the lead has before its plan is approved.
 const BEFORE_PLAN: [&str; 4] =
-    [lead::SubmitSplit::NAME, lead::AnswerPlan::NAME, completion::ReviewTask::NAME, ASK_USER];
+    [lead::SubmitLeadPlan::NAME, lead::AnswerPlan::NAME, completion::ReviewTask::NAME, ASK_USER];
 const TEAMMATE: &[BuiltInTool] = &[entry::<turn::ShutdownResponse>(), entry::<turn::SubmitPlan>()];
 
 /// Refuses a role that names a tool which does not exist.

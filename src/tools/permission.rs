@@ -1,4 +1,4 @@
-//! An outside agent's request for leave. It is run as a call, so that waiting for the user works as for ours.
+//! An outside agent's request for permission. It is run as a call, so that it waits for the user as ours do.
 
 use anyhow::Result;
 use schemars::JsonSchema;
@@ -10,13 +10,13 @@ pub const PERMISSION: &str = "permission";
 
 /// Not offered to any model.
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub struct AskLeave {
+pub struct AskPermission {
     pub command: Option<String>,
     pub detail: String,
     pub is_edit: bool,
 }
 
-impl Tool for AskLeave {
+impl Tool for AskPermission {
     const NAME: &str = PERMISSION;
     const REACH: Reach = Reach::Acts;
 

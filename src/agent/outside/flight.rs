@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::connection::{PermissionRequest, SERVER};
 use crate::store::journal::{CallOutcome, CallRecord};
 use crate::text;
-use crate::tools::permission::AskLeave;
+use crate::tools::permission::AskPermission;
 use crate::tools::server::CallAnswer;
 
 /// No tool of ours has it, so after a crash such a call cannot be run.
@@ -132,12 +132,12 @@ pub fn is_ours(call: &Value, tools: &[String]) -> bool {
     !has_command && !changes_files(call) && tools.iter().any(is_named)
 }
 
-pub fn permission_arguments(call: &Value) -> AskLeave {
+pub fn permission_arguments(call: &Value) -> AskPermission {
     let command =
         call["rawInput"]["command"].as_str().filter(|_| call["kind"] == "execute").map(str::to_owned);
     let input =
         serde_json::to_string_pretty(call.get("rawInput").unwrap_or(&call["content"])).unwrap_or_default();
-    AskLeave {
+    AskPermission {
         command,
         detail: format!("{}\n{input}", text::one_line(field(call, "title"), 200)),
         is_edit: changes_files(call),
