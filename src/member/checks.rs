@@ -29,9 +29,14 @@ pub struct CheckResults {
 }
 
 impl Member {
+    /// The check that every task has to pass.
+    pub fn team_check(&self) -> Option<&String> {
+        self.settings.check.as_ref().filter(|check| !check.trim().is_empty())
+    }
+
     /// The task's check and the team's, after asking the user where that is needed.
     pub(super) async fn permit_checks(&self, action: &ActionId, task: Option<&Task>) -> Result<Vec<Check>> {
-        let team_check = self.settings.check.as_ref().filter(|check| !check.trim().is_empty());
+        let team_check = self.team_check();
         let task_check = task.and_then(|task| task.check.as_ref()).filter(|check| Some(*check) != team_check);
         let mut checks = Vec::new();
         if let Some(script) = task_check {

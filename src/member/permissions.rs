@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::Member;
 use super::command_line::{self, SimpleCommand};
-use crate::config::{Boss, Permissions};
+use crate::config::Permissions;
 use crate::os::sandbox;
 use crate::os::sandbox::Confinement;
 use crate::os::watch::Watch;
@@ -198,16 +198,10 @@ impl Member {
             "that is too long to show to the user for approval; do it in smaller steps"
         );
         let watch = Watch::new([self.team.approvals()]);
+        let detail = self.shell.keys.redact(&detail);
         let approval = Approval {
-            id: id.clone(),
-            member: self.name().clone(),
-            kind: ApprovalKind::Tool,
-            detail: self.shell.keys.redact(&detail),
-            options: Vec::new(),
-            approver: Boss::User,
             grants,
-            review: None,
-            verdict: None,
+            ..asking::request_to_user(id.clone(), self.name(), ApprovalKind::Tool, detail)
         };
         // Journalled first: after a crash this says that the tool had not begun.
         self.record(&Record::note([Effect::Wait(Waiting::Approval(id.clone()))])).await?;

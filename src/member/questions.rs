@@ -3,7 +3,6 @@
 use anyhow::{Result, bail};
 
 use super::Member;
-use crate::config::Boss;
 use crate::os::watch::Watch;
 use crate::store::approvals::{self, Approval, ApprovalKind};
 use crate::store::ids::{ActionId, RequestId};
@@ -25,16 +24,10 @@ impl Member {
             options.iter().map(|option| text::one_line(&redact(option), usize::MAX)).collect();
         let numbered: String =
             (1..).zip(&options).map(|(number, option)| format!("\n{number}. {option}")).collect();
+        let detail = redact(question) + &numbered;
         let request = Approval {
-            id: id.clone(),
-            member: self.name().clone(),
-            kind: ApprovalKind::Question,
-            detail: redact(question) + &numbered,
             options,
-            approver: Boss::User,
-            grants: Vec::new(),
-            review: None,
-            verdict: None,
+            ..asking::request_to_user(id.clone(), self.name(), ApprovalKind::Question, detail)
         };
         let task_file = self.state().task_id().map(|task| task.path(&self.team));
         let watch =

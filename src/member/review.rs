@@ -71,21 +71,16 @@ impl Member {
         let reviewer = reviews::find_reviewer(team, &self.settings, self.name())?;
         // A client that leads has no tool for reviews, and our lead's model is not to be called.
         let reviewer = if reviewer.is_lead() && client_lead::leads(team) { Name::user() } else { reviewer };
+        let detail = self.shell.keys.redact(&submission.describe(&whole));
         let request = Approval {
-            id: id.clone(),
-            member: self.name().clone(),
-            kind: ApprovalKind::Review,
-            detail: self.shell.keys.redact(&submission.describe(&whole)),
-            options: Vec::new(),
             approver: if reviewer.is_user() { Boss::User } else { Boss::Lead },
-            grants: Vec::new(),
             review: Some(ReviewRequest {
                 task: submission.task.id,
                 reviewer,
                 call: submission.call.clone(),
                 round,
             }),
-            verdict: None,
+            ..asking::request_to_user(id.clone(), self.name(), ApprovalKind::Review, detail)
         };
         // First: if we die before we have asked, the call runs again and asks.
         self.record(&Record::note([Effect::Wait(Waiting::Review(id))])).await?;

@@ -9,11 +9,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::Member;
-use crate::config::TEAM_LEAD;
-use crate::config::{Permissions, WorkspaceMode};
+use crate::config::{Name, Permissions, TEAM_LEAD, WorkspaceMode};
 use crate::os::lock;
 use crate::store::task::{Task, TaskStatus};
-use crate::store::{alerts, events};
+use crate::store::{Team, alerts, events};
 use crate::team::vanished;
 use crate::workspace::snapshots::{
     Activity, Author, GitReader, KnownHead, Loss, OpenCommand, Overwrite, SnapshotWriter,
@@ -54,9 +53,7 @@ impl Member {
                 let told = writer.notices.len();
                 writer =
                     on_thread(move || writer.watch_tracked_ignored(head, paths).map(|()| writer)).await?;
-                writer.notices[told..]
-                    .iter()
-                    .for_each(|notice| events::warn(&self.team, self.name(), notice));
+                warn_of(&self.team, self.name(), &writer.notices[told..]);
             }
             match activity {
                 Activity::Job(_) => self.snapshots.has_open_job.set(true),
@@ -100,7 +97,7 @@ impl Member {
     pub async fn task_files(&self, task: &Task) -> Vec<PathBuf> {
         let held = self.state().protocol.task.clone().filter(|held| held.id == task.id);
         let written = held.map(|held| held.files).unwrap_or_default();
-        let work = task.work_id.clone().unwrap_or_default().0;
+        let work = task.work().to_owned();
         let occasion = format!("task {} ends", task.id);
         if written.is_empty() && !vanished::snapshots(&self.team).may_have_changed_files(&work) {
             self.snapshot_in_background(occasion);
@@ -137,7 +134,7 @@ impl Member {
             let Some(lock) = lock.filter(|_| !store.are_paused()) else { return Ok(()) };
             let mut writer = store.writer(lock, keys);
             writer.take(&occasion)?;
-            writer.notices.iter().for_each(|notice| events::warn(&team, &name, notice));
+            warn_of(&team, &name, &writer.notices);
             drop(writer);
             vanished::clear_returned(&team)
         };
@@ -188,7 +185,7 @@ impl Member {
         on_thread(move || {
             let mut writer = store.writer(lock, keys);
             let is_on = writer.take(&occasion)?;
-            writer.notices.iter().for_each(|notice| events::warn(&team, &name, notice));
+            warn_of(&team, &name, &writer.notices);
             Ok(is_on.then_some(writer))
         })
         .await
@@ -284,6 +281,12 @@ impl Member {
     pub fn git_reader<'a>(&'a self, root: &'a Path) -> GitReader<'a> {
         let confinement = self.bounds().confinement_of_git(Permissions::ReadOnly);
         GitReader { shell: &self.shell, root, confinement }
+    }
+}
+
+fn warn_of(team: &Team, member: &Name, notices: &[String]) {
+    for notice in notices {
+        events::warn(team, member, notice);
     }
 }
 

@@ -81,14 +81,14 @@ impl Surroundings {
         }];
         lines.push(format!("System: {} on {}, with bash.", system_name(), std::env::consts::ARCH));
         lines.push(format!("Sandbox: {}", sandbox_rule(member)));
-        let check = member.settings.check.as_ref().filter(|check| !check.trim().is_empty());
+        let check = member.team_check();
         lines.extend(
             check.map(|check| format!("Every task must pass this check, which complete_task runs: {check}")),
         );
         lines.extend(member.settings.review.clone().map(|reviewer| {
             format!(
                 "Review: complete_task also gets a yes from the {}, and waits for that at no cost; nobody has to arrange it. \
-         So change files only in a task that you hold.",
+                 So change files only in a task that you hold.",
                 String::from(reviewer)
             )
         }));

@@ -26,6 +26,21 @@ pub enum HostStanding {
     NotAsked,
 }
 
+/// An open request for the user to decide.
+pub fn request_to_user(id: RequestId, member: &Name, kind: ApprovalKind, detail: String) -> Approval {
+    Approval {
+        id,
+        member: member.clone(),
+        kind,
+        detail,
+        options: Vec::new(),
+        approver: Boss::User,
+        grants: Vec::new(),
+        review: None,
+        verdict: None,
+    }
+}
+
 /// Asks the user for a host that the settings do not list, unless they have answered already.
 pub fn ask_for_host(team: &Team, member: &Name, host: &Destination) -> Result<HostStanding> {
     let (queue, grants) = (approvals::open(team)?, vec![Grant::Host(host.clone())]);
@@ -44,18 +59,8 @@ pub fn ask_for_host(team: &Team, member: &Name, host: &Destination) -> Result<Ho
     if was_denied {
         return Ok(HostStanding::Refused);
     }
-    let request = Approval {
-        id,
-        member: member.clone(),
-        kind: ApprovalKind::Network,
-        detail: format!("connect to {host}"),
-        options: Vec::new(),
-        approver: Boss::User,
-        grants,
-        review: None,
-        verdict: None,
-    };
-    ask(team, &request).map(|()| HostStanding::Asked)
+    let request = request_to_user(id, member, ApprovalKind::Network, format!("connect to {host}"));
+    ask(team, &Approval { grants, ..request }).map(|()| HostStanding::Asked)
 }
 
 /// Takes back every "always".

@@ -28,14 +28,12 @@ impl TeamView {
         needs.extend(self.roster_problem.clone());
         for member in self.members() {
             let (name, protocol) = (member.name(), &member.state().protocol);
-            needs.extend(
-                match (member.status(self.lead.process.is_some()), &protocol.halt, &protocol.waiting) {
-                    ((MemberStatus::Failed, reason), ..) => Some(format!("{name} has failed: {reason}")),
-                    (_, Some(Halt::Looping(reason)), _) => Some(format!("{name} is paused: {reason}")),
-                    (.., Some(Waiting::Budget { reason, .. })) => Some(format!("{name} waits: {reason}")),
-                    _ => None,
-                },
-            );
+            needs.extend(match (member.status(self.lead_runs()), &protocol.halt, &protocol.waiting) {
+                ((MemberStatus::Failed, reason), ..) => Some(format!("{name} has failed: {reason}")),
+                (_, Some(Halt::Looping(reason)), _) => Some(format!("{name} is paused: {reason}")),
+                (.., Some(Waiting::Budget { reason, .. })) => Some(format!("{name} waits: {reason}")),
+                _ => None,
+            });
         }
         let failed = self.board.summaries().filter(|(_, task)| task.status == TaskStatus::Failed);
         for task in failed.take(MOST).filter_map(|(id, _)| Task::read(&self.team, id).ok()) {

@@ -77,7 +77,7 @@ impl Report {
             needs_user.extend(lead_failure.map(|failure| format!("the lead failed: {failure}")));
             needs_user.extend(budget_reached.into_iter().chain(work_left));
             for member in view.teammates.values().filter(|member| goal.covers(member.state().since)) {
-                if let (MemberStatus::Failed, why) = member.status(view.lead.process.is_some()) {
+                if let (MemberStatus::Failed, why) = member.status(view.lead_runs()) {
                     needs_user.push(format!("{} has failed: {why}", member.name()));
                 }
             }

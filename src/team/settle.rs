@@ -57,7 +57,7 @@ pub struct Scope {
 }
 
 impl TeamView {
-    fn lead_runs(&self) -> bool {
+    pub fn lead_runs(&self) -> bool {
         self.lead.process.is_some()
     }
 

@@ -55,7 +55,7 @@ impl TeamView {
                 });
             }
             let was_never_asked_for = member.state().process.runs == 0 && member.entry.generation == 0;
-            match member.status_dead(self.lead.process.is_some()).0 {
+            match member.status_dead(self.lead_runs()).0 {
                 MemberStatus::Restarting => Some(RosterStatus::Working),
                 // It must not come to look as if it had idled out.
                 MemberStatus::Shutdown if was_never_asked_for => None,

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use super::asking;
 use super::view::TeamView;
-use crate::config::{Boss, Name};
+use crate::config::Name;
 use crate::os::fs::Durability;
 use crate::os::lock::LifeLock;
 use crate::os::process::Process;
-use crate::store::approvals::{self, Approval, ApprovalKind, ApprovalRecord};
+use crate::store::approvals::{self, ApprovalKind, ApprovalRecord};
 use crate::store::ids::RequestId;
 use crate::store::inbox;
 use crate::store::journal::{Effect, ExitCause, Journal, MemberExit, Record};
@@ -107,19 +108,8 @@ impl TestTeam {
     }
 
     pub fn ask(&self, member: &str, id: &str, kind: ApprovalKind) {
-        let id = RequestId(id.into());
-        let detail = String::new();
-        self.approvals(ApprovalRecord::Asked(Approval {
-            review: None,
-            id,
-            member: name(member),
-            kind,
-            detail,
-            options: Vec::new(),
-            approver: Boss::User,
-            grants: Vec::new(),
-            verdict: None,
-        }));
+        let request = asking::request_to_user(RequestId(id.into()), &name(member), kind, String::new());
+        self.approvals(ApprovalRecord::Asked(request));
     }
 
     pub fn approvals(&self, record: ApprovalRecord) {

@@ -64,7 +64,7 @@ impl Worktrees {
     }
 
     pub fn task_place(&self, task: &Task) -> Place {
-        Place { branch: self.repo.branches.task(task.id.0), work: task.work_id.clone().unwrap_or_default().0 }
+        Place { branch: self.repo.branches.task(task.id.0), work: task.work().to_owned() }
     }
 
     pub fn own_place(&self, member: &Name) -> Place {

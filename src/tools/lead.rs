@@ -122,7 +122,7 @@ impl ListTeammates {
     fn list(team: &Team) -> Result<String> {
         let view = TeamView::read(team)?;
         let line = |member: &MemberView| {
-            let (status, reason) = member.status(view.lead.process.is_some());
+            let (status, reason) = member.status(view.lead_runs());
             let task =
                 view.board.held_by(member.name()).map(|task| format!(" on {task}")).unwrap_or_default();
             format!(

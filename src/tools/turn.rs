@@ -170,18 +170,8 @@ impl Tool for SubmitPlan {
                 member.settings.plan_approver
             };
         let id = RequestId::from(&call.id);
-        let request = Approval {
-            id: id.clone(),
-            member: member.name().clone(),
-            kind: ApprovalKind::Plan,
-            detail: self.plan,
-            options: Vec::new(),
-            approver,
-            grants: Vec::new(),
-            review: None,
-            verdict: None,
-        };
-        asking::ask(&member.team, &request)?;
+        let request = asking::request_to_user(id.clone(), member.name(), ApprovalKind::Plan, self.plan);
+        asking::ask(&member.team, &Approval { approver, ..request })?;
         let answer = format!("Plan {id} is with the {}. Wait for the verdict.", approver.name());
         call.effect(Effect::SubmitPlan(id));
         call.end_turn();
