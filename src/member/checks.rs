@@ -63,8 +63,9 @@ impl Member {
         task: Option<&Task>,
         dir: &Path,
     ) -> Result<CheckResults> {
-        let (action, timeout, mut results) =
-            (&action.part("check"), self.settings.check_timeout.0, CheckResults::default());
+        let action = &action.part("check");
+        let timeout = self.settings.check_timeout.0;
+        let mut results = CheckResults::default();
         for Check { script, confinement } in checks {
             let (began, hints) = (Timestamp::now(), self.hints(confinement)?);
             let (end, output) = if self.settings.runners.is_empty() {
@@ -90,9 +91,14 @@ impl Member {
                 let hint = self.explain(&hints, &output, end);
                 results.complaint = Some(format!("`{script}` failed ({end}){place}:\n{output}{hint}"));
             }
-            let (member, task, command) =
-                (self.name().clone(), task.map(|task| task.id), self.shell.keys.redact(script));
-            results.runs.push(CheckRun { member, task, command, began, passed, output });
+            results.runs.push(CheckRun {
+                member: self.name().clone(),
+                task: task.map(|task| task.id),
+                command: self.shell.keys.redact(script),
+                began,
+                passed,
+                output,
+            });
             if !passed {
                 break;
             }

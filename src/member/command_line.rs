@@ -49,7 +49,9 @@ pub fn split(script: &str) -> Option<Vec<SimpleCommand>> {
         let joint = ["&&", "||", ";", "|"].iter().find_map(|joint| rest.strip_prefix(joint));
         match (quote, c) {
             (None, _) if redirect.or(joint).is_some() => {
-                parts.extend(redirect.is_none().then(|| std::mem::take(&mut part)));
+                if redirect.is_none() {
+                    parts.push(std::mem::take(&mut part));
+                }
                 rest = redirect.or(joint)?;
                 continue;
             }

@@ -45,7 +45,9 @@ impl Member {
     /// Returns what the model is to hear.
     pub fn explain(&self, hints: &Hints, output: &str, end: CommandEnd) -> String {
         let hint = hints.after(output, end);
-        hint.for_user.into_iter().for_each(|warning| self.warn(warning));
+        if let Some(warning) = hint.for_user {
+            self.warn(warning);
+        }
         hint.for_model
     }
 }

@@ -110,7 +110,8 @@ impl Member {
                     now,
                     name,
                     &Finished { result, files: &files, commit: Some(&commit) },
-                )
+                );
+                Ok(())
             })?;
             return Ok(Ok(String::new()));
         }

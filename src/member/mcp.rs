@@ -120,7 +120,11 @@ impl Member {
                 has_new |= names.iter().any(|tool| self.may_use(tool) && !offered.contains(tool));
             }
         }
-        has_new && self.mcp.renewals.replace(self.mcp.renewals.get().saturating_add(1)) < MAX_RENEWALS
+        if !has_new || self.mcp.renewals.get() >= MAX_RENEWALS {
+            return false;
+        }
+        self.mcp.renewals.set(self.mcp.renewals.get() + 1);
+        true
     }
 
     async fn connect_or_warn(&self, name: &str, server: &McpServer) -> Option<Rc<Connection>> {

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::atomic::AtomicBool;
@@ -161,7 +162,7 @@ fn redirect_of(server: &McpServer, url: &Url, answer: reqwest::Result<reqwest::R
             "it redirects to {}, which is not followed. Put that into its \"url\" if you trust it",
             target.origin().ascii_serialization()
         ),
-        (401 | 403, _) if !server.headers.is_empty() => bail!("it refuses the token in its \"headers\""),
+        (401 | 403, _) if !headers_are_absent => bail!("it refuses the token in its \"headers\""),
         (401 | 403, _) => bail!(
             "it wants a login, and OAuth is not spoken here. Give it a token in \"headers\", or run it through mcp-remote"
         ),
@@ -187,9 +188,14 @@ fn lifecycle() -> ClientLifecycleMode {
 
 /// Keeps the start of a server's stderr and drains the rest, so that it never blocks on it.
 pub async fn keep_log(mut stderr: pipe::Receiver, path: PathBuf) {
-    let (mut file, mut buffer, mut room) = (std::fs::File::create(path).ok(), [0; 4096], MIB);
+    let mut log = std::fs::File::create(path).ok();
+    let (mut buffer, mut room) = ([0; 4096], MIB);
     while let Ok(length @ 1..) = stderr.read(&mut buffer).await {
-        file.take_if(|file| room < length || std::io::Write::write_all(file, &buffer[..length]).is_err());
+        if let Some(file) = &mut log
+            && (room < length || file.write_all(&buffer[..length]).is_err())
+        {
+            log = None;
+        }
         room = room.saturating_sub(length);
     }
 }

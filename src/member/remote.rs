@@ -53,24 +53,28 @@ impl std::fmt::Display for NoVerdict {
 struct RemoteStatus<'a>(&'a Member);
 
 impl RemoteStatus<'_> {
-    fn say(&self, activity: Option<(bool, String)>) {
+    fn waiting(&self, text: String) {
+        self.set(Some((true, text)));
+    }
+
+    fn running(&self, text: String) {
+        self.set(Some((false, text)));
+    }
+
+    fn set(&self, activity: Option<(bool, String)>) {
         let member = self.0.name().clone();
         let _ = LandingQueue::update(&self.0.team, |queue| {
             queue.remote_runs.retain(|run| run.member != member);
-            let run = activity.zip(Process::current().ok());
-            queue.remote_runs.extend(run.map(|((is_waiting, text), process)| RemoteActivity {
-                member,
-                process,
-                is_waiting,
-                text,
-            }));
+            if let (Some((is_waiting, text)), Ok(process)) = (activity, Process::current()) {
+                queue.remote_runs.push(RemoteActivity { member, process, is_waiting, text });
+            }
         });
     }
 }
 
 impl Drop for RemoteStatus<'_> {
     fn drop(&mut self) {
-        self.say(None);
+        self.set(None);
     }
 }
 
@@ -147,7 +151,7 @@ impl Member {
                 }
             }
             if began.elapsed() < 2 * SLOT_INTERVAL {
-                status.say(Some((true, "every runner's slots are taken".into())));
+                status.waiting("every runner's slots are taken".into());
             }
             tokio::time::sleep((began.elapsed() / 10).clamp(SLOT_INTERVAL, 10 * SLOT_INTERVAL)).await;
         }
@@ -205,12 +209,10 @@ impl Member {
         status: &RemoteStatus<'_>,
     ) -> Result<(CommandEnd, String)> {
         let (output, name) = (RefCell::new(self.capture(action)), runner.name());
-        status.say(Some((true, format!("starting `{name}`"))));
+        status.waiting(format!("starting `{name}`"));
         let hear = |event: RunEvent| match event {
-            RunEvent::Queued(said) => {
-                status.say(Some((true, format!("`{name}`: {}", text::one_line(said, 120)))))
-            }
-            RunEvent::Started => status.say(Some((false, format!("running on `{name}`")))),
+            RunEvent::Queued(said) => status.waiting(format!("`{name}`: {}", text::one_line(said, 120))),
+            RunEvent::Started => status.running(format!("running on `{name}`")),
             RunEvent::Output(bytes) => output.borrow_mut().push(bytes),
             RunEvent::Refused(host) => drop(self.gate().admitting(&host)),
         };

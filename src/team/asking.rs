@@ -43,8 +43,10 @@ pub fn request_to_user(id: RequestId, member: &Name, kind: ApprovalKind, detail:
 
 /// Asks the user for a host that the settings do not list, unless they have answered already.
 pub fn ask_for_host(team: &Team, member: &Name, host: &Destination) -> Result<HostStanding> {
-    let (queue, grants) = (approvals::open(team)?, vec![Grant::Host(host.clone())]);
-    let (queue, id) = (queue.state(), RequestId(Digest::of(format!("{member} {host}")).short()));
+    let log = approvals::open(team)?;
+    let queue = log.state();
+    let grants = vec![Grant::Host(host.clone())];
+    let id = RequestId(Digest::of(format!("{member} {host}")).short());
     if queue.grants().contains(&grants[0]) {
         return Ok(HostStanding::Allowed);
     }
@@ -52,12 +54,11 @@ pub fn ask_for_host(team: &Team, member: &Name, host: &Destination) -> Result<Ho
         return Ok(HostStanding::Asked);
     }
     let was_denied = queue.for_hosts().any(|request| request.grants == grants && request.verdict.is_some());
-    let is_full = queue.for_hosts().filter(|request| request.verdict.is_none()).count() >= MAX_OPEN_FOR_HOSTS;
-    if is_full && !was_denied {
-        return Ok(HostStanding::NotAsked);
-    }
     if was_denied {
         return Ok(HostStanding::Refused);
+    }
+    if queue.for_hosts().filter(|request| request.verdict.is_none()).count() >= MAX_OPEN_FOR_HOSTS {
+        return Ok(HostStanding::NotAsked);
     }
     let request = request_to_user(id, member, ApprovalKind::Network, format!("connect to {host}"));
     ask(team, &Approval { grants, ..request }).map(|()| HostStanding::Asked)

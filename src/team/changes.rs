@@ -144,12 +144,11 @@ impl ChangeReader {
             self.snapshots.drop_committed(&mut edits, &git.tree(&head).await);
         }
         // Nothing says any more whether those were undone.
-        if edits
-            .values_mut()
-            .map(|edits| edits.extract_if(.., |edit| is_gone(&edit.author)).count())
-            .sum::<usize>()
-            > 0
-        {
+        let mut left_out = 0;
+        for edits in edits.values_mut() {
+            left_out += edits.extract_if(.., |edit| is_gone(&edit.author)).count();
+        }
+        if left_out > 0 {
             text::warn(
                 "note: this leaves out tasks whose records were deleted; `git status` lists every change",
             );

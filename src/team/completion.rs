@@ -55,12 +55,11 @@ pub fn complete(task: &mut Task, name: &Name, finished: &Finished) {
 }
 
 /// For work that landed just before its process died. What has landed is completed, whatever was decided since.
-pub fn complete_landed(task: &mut Task, name: &Name, finished: &Finished) -> Result<()> {
+pub fn complete_landed(task: &mut Task, name: &Name, finished: &Finished) {
     if !task.status.is_open() {
         task.add_note(&format!("It had landed already when it was marked {}.", task.status));
     }
     complete(task, name, finished);
-    Ok(())
 }
 
 pub fn count_failed_check(task: &mut Task, complaint: &str) {

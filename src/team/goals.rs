@@ -197,9 +197,13 @@ fn read_from(team: &Team, log: &GoalLog, offset: u64) -> Result<Vec<Goal>> {
     let unrecorded = Unrecorded::read(team, last.marks)?;
     let new_goal = unrecorded.as_new_goal(last);
     let is_open = last.is_open || new_goal.is_some();
-    new_goal.into_iter().for_each(|began| add(&mut goals, began));
+    if let Some(began) = new_goal {
+        add(&mut goals, began);
+    }
     if let Some(goal) = goals.last_mut().filter(|_| is_open) {
-        goal.ending.take_if(|_| unrecorded.work_began.is_some());
+        if unrecorded.work_began.is_some() {
+            goal.ending = None;
+        }
         goal.tasks.extend(unrecorded.tasks);
         goal.answer = unrecorded.answer.or(goal.answer.take());
     }
@@ -209,7 +213,9 @@ fn read_from(team: &Team, log: &GoalLog, offset: u64) -> Result<Vec<Goal>> {
 fn add(goals: &mut Vec<Goal>, record: GoalRecord) {
     match (record, goals.last_mut()) {
         (GoalRecord::Began { goal: id, text, began, from }, before) => {
-            before.into_iter().for_each(|before| before.until = Some(from));
+            if let Some(before) = before {
+                before.until = Some(from);
+            }
             goals.push(Goal {
                 id,
                 text,

@@ -92,7 +92,7 @@ impl TeamView {
                 || conversation.turn.is_some()
                 || protocol.plan.is_some()
                 || self.next_step(member).is_work()
-                || self.is_paused && member.mail.has(Pending::Waking)
+                || (self.is_paused && member.mail.has(Pending::Waking))
         };
         self.board.summaries().any(|(_, task)| task.status.is_open())
             || self.members().any(is_at_work)

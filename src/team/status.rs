@@ -157,7 +157,7 @@ impl MemberView {
                     bail!("{name} failed to start: {}", exit.detail)
                 }
                 _ if state.process.generation >= entry.generation
-                    || member.is_running() && state.process.generation >= entry.restart_generation =>
+                    || (member.is_running() && state.process.generation >= entry.restart_generation) =>
                 {
                     return Ok(());
                 }

@@ -87,7 +87,9 @@ impl<'a> Reversal<'a> {
         let cut_short = format!("`{TEAM_LEAD} {}` was cut short. Run it again", self.arguments());
         let carry_out = || {
             self.check(&task, board::ids(team)?)?;
-            planned.iter().try_for_each(|(writer, plan)| writer.check_unchanged(plan))?;
+            if let Some((writer, plan)) = &planned {
+                writer.check_unchanged(plan)?;
+            }
             if publication.commit().is_some() || planned.is_some() {
                 let about = Concern::Undoing { task: id, commit: publication.commit().map(str::to_owned) };
                 alerts::raise_quietly(team, Alert::new(about, cut_short).with_work_left())?;
@@ -95,7 +97,9 @@ impl<'a> Reversal<'a> {
             publication.publish()?;
             if let Some((writer, plan)) = &mut planned {
                 let mut restored = writer.carry_out(plan, &format!("{} {}", self.verb(), id.0))?;
-                restored.failures.pop().map_or(Ok(()), Err)?;
+                if let Some(failure) = restored.failures.pop() {
+                    return Err(failure);
+                }
                 reversed.files = [restored.written, restored.deleted].concat();
             }
             crash::point("undo.done");
@@ -110,7 +114,9 @@ impl<'a> Reversal<'a> {
             Ok(())
         };
         tasks::change_with(team, &Name::user(), &ActionId::random(), id, mark, carry_out)?;
-        planned.iter().for_each(|(writer, plan)| writer.forget_reversal(plan));
+        if let Some((writer, plan)) = &planned {
+            writer.forget_reversal(plan);
+        }
         alerts::clear(team, |about| about.is_undo_of(id))?;
         Ok(Reversed { commit: publication.commit().map(str::to_owned), ..reversed })
     }

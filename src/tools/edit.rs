@@ -259,10 +259,9 @@ impl Invocation<'_> {
             // An edit of a file that holds others' changes does not make those known.
             Ok((!is_blind_edit || extent == Extent::Whole).then_some(hash))
         });
-        written
-            .with_context(|| format!("{given} was not changed"))?
-            .into_iter()
-            .for_each(|hash| self.see(&path, hash));
+        if let Some(hash) = written.with_context(|| format!("{given} was not changed"))? {
+            self.see(&path, hash);
+        }
         let shown = path.strip_prefix(workspace).unwrap_or(&path).to_string_lossy();
         self.effect(Effect::Change { path: shown.as_ref().into() });
         Ok(())

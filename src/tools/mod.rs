@@ -112,13 +112,13 @@ impl BuiltInTool {
             schemars::generate::SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
         let mut schema = (self.schema)(&mut settings.into_generator()).to_value();
         let description = schema["description"].as_str().unwrap_or_default().replace('\n', " ");
-        schema.as_object_mut().map(|schema| schema.shift_remove("description"));
+        if let Some(schema) = schema.as_object_mut() {
+            schema.shift_remove("description");
+        }
         schema["properties"] = schema.get("properties").cloned().unwrap_or(json!({}));
-        schema["properties"]
-            .as_object_mut()
-            .into_iter()
-            .flatten()
-            .for_each(|(_, property)| simplify(property));
+        if let Some(properties) = schema["properties"].as_object_mut() {
+            properties.values_mut().for_each(simplify);
+        }
         (description, schema)
     }
 }
@@ -199,6 +199,7 @@ impl Member {
         let has_remote = !self.settings.runners.is_empty() && !self.profile.forbids(shell::Bash::NAME);
         let (workspace, long_work) =
             if self.is_outside { (OUTSIDE, &[][..]) } else { (WORKSPACE, LONG_WORK) };
+        // Each with whether a role has it even if its `tools` does not list it.
         let families = [
             (workspace, self.is_outside),
             (long_work, false),
@@ -207,10 +208,12 @@ impl Member {
             (own, true),
             (reviewing, true),
         ];
-        let families = families.into_iter().take(if for_subagent { 1 } else { usize::MAX });
-        families.flat_map(move |(family, is_teamwork)| {
-            let may_use =
-                move |name| if is_teamwork { !self.profile.forbids(name) } else { self.profile.allows(name) };
+        // A helper has only the first.
+        let count = if for_subagent { 1 } else { families.len() };
+        families.into_iter().take(count).flat_map(move |(family, needs_no_listing)| {
+            let may_use = move |name| {
+                if needs_no_listing { !self.profile.forbids(name) } else { self.profile.allows(name) }
+            };
             // An outside agent compacts by itself.
             let applies = move |name| !(self.is_outside && name == turn::Compact::NAME);
             family.iter().filter(move |entry| may_use(entry.name) && applies(entry.name))

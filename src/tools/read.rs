@@ -63,7 +63,9 @@ impl Tool for ReadFile {
         };
         let (text, hash) =
             tokio::task::spawn_blocking(read).await?.with_context(|| format!("cannot read {}", self.path))?;
-        hash.into_iter().for_each(|hash| call.see(&path, hash));
+        if let Some(hash) = hash {
+            call.see(&path, hash);
+        }
         Ok(text)
     }
 }

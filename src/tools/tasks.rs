@@ -290,7 +290,7 @@ impl TaskUpdate {
         if let Some(check) = self.check.map(unless_blank).filter(|check| *check != task.check) {
             let is_users = task.creator.as_ref().is_none_or(Name::is_user);
             ensure!(
-                is_creator || leads && (!is_users || task.check.is_none()),
+                is_creator || (leads && (!is_users || task.check.is_none())),
                 "only {} can change its check",
                 if me.is_user() { "a person".into() } else { format!("the creator of {id}") }
             );
