@@ -76,6 +76,13 @@ pub fn join<T: fmt::Display>(items: impl IntoIterator<Item = T>, separator: &str
     items.join(separator)
 }
 
+/// "a, b and 3 more".
+pub fn first_few(items: impl ExactSizeIterator<Item = String>, most: usize, separator: &str) -> String {
+    let more = items.len().saturating_sub(most);
+    let named = join(items.take(most), separator);
+    if more == 0 { named } else { format!("{named} and {more} more") }
+}
+
 /// "1 task", "2 tasks".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

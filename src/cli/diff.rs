@@ -13,7 +13,6 @@ use crate::store::Team;
 use crate::store::archived::Archives;
 use crate::store::task::{TaskId, TaskStatus};
 use crate::team::changes::{ChangeReader, PatchSize, Unmerged};
-use crate::team::vanished;
 use crate::text;
 use crate::ui::style;
 use crate::ui::style::{BAD, GOOD, PLAIN, span};
@@ -104,5 +103,5 @@ impl Diff {
 }
 
 fn list_paths(paths: &[PathBuf]) -> String {
-    vanished::first_few(paths.iter().map(|path| path.display().to_string()), 10, ", ")
+    text::first_few(paths.iter().map(|path| path.display().to_string()), 10, ", ")
 }

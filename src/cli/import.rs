@@ -15,7 +15,6 @@ use crate::store::import::Plan;
 use crate::store::roster::Roster;
 use crate::store::task::{Task, TaskId, TaskStatus};
 use crate::store::{Team, board, import};
-use crate::team::vanished;
 use crate::text;
 use crate::ui::style;
 use crate::ui::style::{DIM, PLAIN, span};
@@ -61,7 +60,7 @@ impl Import {
         if !remarks.is_empty() {
             text::warn(format_args!(
                 "note: {}",
-                vanished::first_few(remarks.into_iter(), MAX_REMARKS, "\nnote: ")
+                text::first_few(remarks.into_iter(), MAX_REMARKS, "\nnote: ")
             ));
         }
         match (self.format.json, self.dry_run) {

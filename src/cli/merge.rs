@@ -10,7 +10,6 @@ use super::input;
 use crate::cli::output;
 use crate::lead::shipment::Shipment;
 use crate::store::Team;
-use crate::team::vanished;
 use crate::text;
 use crate::workspace::git::repo::Repo;
 
@@ -27,7 +26,7 @@ pub struct Merge {
 pub async fn warn_of_unlanded(shipment: &Shipment) -> Result<()> {
     let unlanded = shipment.unlanded().await?;
     if !unlanded.is_empty() {
-        let list = vanished::first_few(unlanded.into_iter(), 10, "\n  ");
+        let list = text::first_few(unlanded.into_iter(), 10, "\n  ");
         text::warn(format_args!("warning: some work has not landed, and is not part of this:\n  {list}"));
     }
     Ok(())

@@ -81,7 +81,7 @@ fn say_changes(restored: &Restored) -> Result<()> {
     let Restored { written, deleted, replaced, kept, failures, .. } = restored;
     for (verb, paths) in [("Restored", written), ("Deleted", deleted)] {
         if !paths.is_empty() {
-            let listed = vanished::first_few(paths.iter().cloned(), MAX_LISTED, ", ");
+            let listed = text::first_few(paths.iter().cloned(), MAX_LISTED, ", ");
             output::say(format_args!("{verb} {}: {listed}.", text::count(paths.len(), "file")))?;
         }
     }
@@ -95,7 +95,7 @@ fn say_changes(restored: &Restored) -> Result<()> {
 }
 
 fn describe(work: &[(String, Author)]) -> String {
-    vanished::first_few(work.iter().map(|(path, author)| format!("{path} by {author}")), MAX_LISTED, ", ")
+    text::first_few(work.iter().map(|(path, author)| format!("{path} by {author}")), MAX_LISTED, ", ")
 }
 
 /// A command that names the first few of these files, and works from the current folder.

@@ -48,7 +48,7 @@ impl SnapshotsArguments {
 fn row(snapshot: &Snapshot) -> [Option<String>; 5] {
     let authors: BTreeSet<_> = snapshot.changes.iter().map(|change| change.author.name.clone()).collect();
     let files = if snapshot.lost.is_empty() {
-        vanished::first_few(snapshot.changes.iter().map(|change| text::one_line(&change.path, 60)), 3, ", ")
+        text::first_few(snapshot.changes.iter().map(|change| text::one_line(&change.path, 60)), 3, ", ")
     } else {
         vanished::describe(&snapshot.lost)
     };

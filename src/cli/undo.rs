@@ -10,7 +10,6 @@ use crate::config::TEAM_LEAD;
 use crate::store::Team;
 use crate::store::task::TaskId;
 use crate::team::undo::{Reversal, Reversed};
-use crate::team::vanished;
 use crate::text;
 use crate::workspace::git::branches::Branches;
 use crate::workspace::snapshots::Direction;
@@ -52,11 +51,11 @@ pub async fn carry_out(reversal: Reversal<'_>) -> Result<()> {
             " with commit {commit:.12} on {branch}, which `{TEAM_LEAD} merge` brings to you. No check has run on it"
         ),
         None if files.is_empty() => ", which changed no file".into(),
-        None => format!(" in {}", vanished::first_few(files.into_iter(), 20, ", ")),
+        None => format!(" in {}", text::first_few(files.into_iter(), 20, ", ")),
     };
     output::say(format_args!("{done} task {id}{how}. `{TEAM_LEAD} {back} {}` undoes this.", id.0))?;
     if !uncommitted.is_empty() {
-        let files = vanished::first_few(uncommitted.iter().map(|path| path.display().to_string()), 10, ", ");
+        let files = text::first_few(uncommitted.iter().map(|path| path.display().to_string()), 10, ", ");
         text::warn(format_args!(
             "warning: you have uncommitted edits in {files}, which may conflict with this when you merge"
         ));

@@ -11,7 +11,7 @@ use crate::store::roster::Roster;
 use crate::store::task::{Task, TaskId, TaskStatus};
 use crate::store::{Team, inbox};
 use crate::team::changes::ChangeReader;
-use crate::team::{archive, tasks, vanished};
+use crate::team::{archive, tasks};
 use crate::text;
 
 /// `seen` is the task as the user was shown it.
@@ -40,7 +40,7 @@ pub async fn reject(team: &Team, id: TaskId, reason: &str) -> Result<Option<Name
     };
     check(&task)?;
     let commits = ChangeReader::open(team).await.commits(&task).await?;
-    let files = vanished::first_few(task.files.iter().map(|path| path.display().to_string()), 20, ", ");
+    let files = text::first_few(task.files.iter().map(|path| path.display().to_string()), 20, ", ");
     let landed = match commits.last() {
         _ if task.files.is_empty() => "It had changed no file.".into(),
         Some(commit) => format!(

@@ -200,7 +200,7 @@ impl<'a> Reversal<'a> {
         ensure!(
             built.is_empty(),
             "nothing was changed: later work depends on {id}: {}. Undo or cancel that first",
-            vanished::first_few(built.iter().map(describe), 10, "; ")
+            text::first_few(built.iter().map(describe), 10, "; ")
         );
         Ok(waiting.iter().filter(|other| other.status == TaskStatus::Pending).map(|other| other.id).collect())
     }
@@ -222,7 +222,7 @@ impl<'a> Reversal<'a> {
         ensure!(
             unseen.is_empty() || has_landed || self.direction == Direction::Redo,
             "nothing was changed: no snapshot has what {id} did to {}, as with an ignored file. `--keep PATH` undoes the rest",
-            vanished::first_few(unseen.into_iter(), 10, ", ")
+            text::first_few(unseen.into_iter(), 10, ", ")
         );
         edits.retain(|path, _| !self.keep.contains(path));
         let guess = |(path, edits): (&String, &Vec<FileEdit>)| {
@@ -233,7 +233,7 @@ impl<'a> Reversal<'a> {
             guesses.is_empty() || self.includes_guesses || self.direction == Direction::Redo,
             "nothing was changed: these changed while a command of {id} ran, and may hold edits that you saved meanwhile: {}. \
              `{TEAM_LEAD} diff {}` shows them. `--all` undoes them too, and `--keep PATH` leaves one as it is",
-            vanished::first_few(guesses.into_iter(), 10, ", "),
+            text::first_few(guesses.into_iter(), 10, ", "),
             id.0
         );
         Ok(edits)

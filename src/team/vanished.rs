@@ -46,15 +46,9 @@ pub fn describe(files: &[LostFile]) -> String {
     }
     let owners = by_owner.iter().map(|(owner, paths)| {
         let paths = paths.iter().map(|path| text::one_line(path, 120));
-        format!("{} by {owner}", first_few(paths, MAX_FILES_NAMED, ", "))
+        format!("{} by {owner}", text::first_few(paths, MAX_FILES_NAMED, ", "))
     });
-    first_few(owners, MAX_OWNERS_NAMED, "; ")
-}
-
-pub fn first_few(items: impl ExactSizeIterator<Item = String>, most: usize, separator: &str) -> String {
-    let more = items.len().saturating_sub(most);
-    let named = text::join(items.take(most), separator);
-    if more == 0 { named } else { format!("{named} and {more} more") }
+    text::first_few(owners, MAX_OWNERS_NAMED, "; ")
 }
 
 /// The snapshots that alerts name, and when each was raised.

@@ -9,8 +9,8 @@ use crate::os::maybe;
 use crate::store::Team;
 use crate::store::terms::SettingsInForce;
 use crate::team::changes::Unmerged;
-use crate::team::vanished::first_few;
 use crate::team::worktrees::Worktrees;
+use crate::text::first_few;
 use crate::ui::style::{DIM, NOTICE, span};
 
 type Sentences = Vec<Line<'static>>;
