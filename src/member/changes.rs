@@ -99,7 +99,5 @@ impl Member {
 }
 
 pub fn list_files(files: &[PathBuf]) -> String {
-    const MOST: usize = 30;
-    let more = (files.len() > MOST).then(|| format!("and {} more", files.len() - MOST));
-    text::join(files.iter().take(MOST).map(|path| path.display().to_string()).chain(more), ", ")
+    text::first_few(files.iter().map(|path| path.display().to_string()), 30, ", ")
 }
