@@ -90,7 +90,9 @@ struct Arguments {
     verb: Option<Verb>,
 }
 
+// Deferred, so that a start builds the arguments of its own verb only.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Verb {
     /// Work on a goal in the foreground until the team settles
     #[command(after_help = "Example:\n  team-lead run --budget 5 --timeout 1h \"fix the failing tests\"")]
@@ -429,8 +431,10 @@ mod tests {
                     .map(drop)
                     .unwrap_or_else(|error| panic!("{example}: {error}"));
             }
-            command.get_subcommands().for_each(check);
+            command.get_subcommands().filter(|verb| verb.get_name() != "help").for_each(check);
         }
-        check(&Arguments::command());
+        let mut command = Arguments::command();
+        command.build();
+        check(&command);
     }
 }
