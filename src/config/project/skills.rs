@@ -117,7 +117,7 @@ fn skill_file(dir: &Path) -> Option<PathBuf> {
 
 /// The skills' folders, also where they are sorted into groups, and what was probably meant to be a skill.
 fn folders_in(dir: &Path, depth: u32, seen: &mut HashSet<PathBuf>) -> Vec<PathBuf> {
-    if !dir.canonicalize().is_ok_and(|real| seen.insert(real)) {
+    if !dir.is_dir() || !dir.canonicalize().is_ok_and(|real| seen.insert(real)) {
         return Vec::new();
     }
     let mut paths: Vec<PathBuf> = std::fs::read_dir(dir)

@@ -111,7 +111,9 @@ pub(super) fn list(places: &Places, is_thorough: bool, inventory: &mut Inventory
     let used = inventory.items.iter().filter(|item| item.is_used);
     let used: HashSet<String> =
         used.filter_map(|item| item.text.split(", with ").next().map(str::to_owned)).collect();
-    let is_unused = |path: &Path| path.canonicalize().is_ok_and(|real| !used.contains(&places.show(&real)));
+    let is_unused = |path: &Path| {
+        path.exists() && path.canonicalize().is_ok_and(|real| !used.contains(&places.show(&real)))
+    };
     for dir in places.folders() {
         for (path, remedy) in
             FILES.iter().map(|(name, remedy)| (dir.join(name), remedy)).filter(|(path, _)| is_unused(path))
