@@ -3,6 +3,8 @@
 use std::time::Duration;
 use std::time::SystemTime;
 
+use jiff::tz::{Offset, TimeZone};
+use nix::libc;
 use serde::Deserialize;
 use serde::Serialize;
 
@@ -30,7 +32,8 @@ impl Timestamp {
     /// In the local time zone, in a format of `strftime`'s.
     pub fn local(self, format: &str) -> String {
         let time = jiff::Timestamp::from_second(self.0 as i64).unwrap_or_default();
-        time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime(format).to_string()
+        let zone = TimeZone::fixed(local_offset(time.as_second()).unwrap_or(Offset::UTC));
+        time.to_zoned_datetime(zone).strftime(format).to_string()
     }
 
     pub fn since(self, earlier: Self) -> Duration {
@@ -43,6 +46,14 @@ impl From<SystemTime> for Timestamp {
         let since_1970 = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         Self(since_1970.as_micros() as f64 / 1e6)
     }
+}
+
+/// From libc, which reads one file. jiff first lists every zone on the disk.
+fn local_offset(seconds: libc::time_t) -> Option<Offset> {
+    let mut time = std::mem::MaybeUninit::uninit();
+    // SAFETY: it returns null, or `time` filled in. It reads `TZ`, and the program never calls setenv.
+    let time = unsafe { libc::localtime_r(&seconds, time.as_mut_ptr()).as_ref()? };
+    Offset::from_seconds(time.tm_gmtoff.try_into().ok()?).ok()
 }
 
 /// Differs after every reboot.
