@@ -40,10 +40,15 @@ pub async fn ensure_lead(team: &Team, options: &LeadOptions) -> Result<bool> {
             .stderr(stderr);
         child = Some(children::spawn(&mut command, &[]).context("cannot start the lead")?);
     }
-    let watch = Watch::new([team.journal(&Name::lead())]);
+    let watch = Watch::new([]);
     let mut lead = MemberView::read(team, RosterEntry::new(Name::lead(), "lead"))?;
     let ready = async {
         while !lead.is_running() {
+            // Only now, since most leads run already and a first watch is slow.
+            if watch.add(team.journal(&Name::lead())) {
+                lead.refresh(team)?;
+                continue;
+            }
             // The one to wait for is whoever has the place: ours may have lost a race for it.
             let holder = lead.process.and_then(|process| process.handle());
             let ours = || {
