@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 use serde::Serialize;
+use serde::Serializer;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -52,22 +53,58 @@ impl Item {
     }
 }
 
+/// Text that goes into every request, and so is turned into JSON only once.
+#[derive(Clone, Deserialize)]
+#[serde(from = "String")]
+pub struct FixedText {
+    text: String,
+    json: Box<RawValue>,
+}
+
+impl FixedText {
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+}
+
+impl From<String> for FixedText {
+    fn from(text: String) -> Self {
+        Self { json: serde_json::value::to_raw_value(&text).unwrap_or_default(), text }
+    }
+}
+
+impl Default for FixedText {
+    fn default() -> Self {
+        String::new().into()
+    }
+}
+
+impl Serialize for FixedText {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.json.serialize(serializer)
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ToolSpec {
     pub name: String,
-    pub description: String,
+    pub description: FixedText,
     pub schema: Box<RawValue>,
 }
 
 impl ToolSpec {
     pub fn new(name: String, description: String, schema: &Value) -> Option<Self> {
-        Some(Self { name, description, schema: serde_json::value::to_raw_value(schema).ok()? })
+        Some(Self {
+            name,
+            description: description.into(),
+            schema: serde_json::value::to_raw_value(schema).ok()?,
+        })
     }
 }
 
 #[derive(Clone, Default)]
 pub struct Conversation {
-    pub system: String,
+    pub system: FixedText,
     pub tools: Vec<ToolSpec>,
     pub items: Vec<Item>,
 }
@@ -86,13 +123,15 @@ impl Conversation {
 
     /// Its size when it had only this many items.
     pub fn bytes_before(&self, items: usize) -> u64 {
-        let tools =
-            self.tools.iter().map(|tool| tool.name.len() + tool.description.len() + tool.schema.get().len());
+        let tools = self
+            .tools
+            .iter()
+            .map(|tool| tool.name.len() + tool.description.text.len() + tool.schema.get().len());
         let items = self.items.iter().take(items).map(|item| match item {
             Item::User(content) | Item::ToolResult { content, .. } => content.weight_bytes(),
             Item::Assistant(native) => native.get().len(),
         });
-        (self.system.len() + tools.chain(items).sum::<usize>()) as u64
+        (self.system.text.len() + tools.chain(items).sum::<usize>()) as u64
     }
 }
 

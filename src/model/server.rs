@@ -1,6 +1,6 @@
 //! One provider's HTTP server: reaching it with our key, and telling how that failed.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -21,6 +21,8 @@ pub(super) struct Server {
     headers: Vec<Header>,
     /// Built on first use: loading the CAs takes time and memory.
     http: OnceCell<reqwest::Client>,
+    /// Parsed once, since nearly every request goes where the last one went.
+    last_url: Cell<Option<reqwest::Url>>,
 }
 
 /// An HTTP client for `url`. Loopback goes through no proxy, and plain HTTP loads no CAs.
@@ -45,7 +47,14 @@ pub fn http_client(url: &str) -> reqwest::ClientBuilder {
 impl Server {
     pub fn new(name: &str, provider: &Provider, keys: &Keys, silence: Duration) -> Self {
         let (key, headers) = (keys.get(name).cloned(), keys.headers(name).to_vec());
-        Self { provider: provider.clone(), silence, key, headers, http: OnceCell::new() }
+        Self {
+            provider: provider.clone(),
+            silence,
+            key,
+            headers,
+            http: OnceCell::new(),
+            last_url: Cell::default(),
+        }
     }
 
     /// The same for all who share a rate limit.
@@ -102,6 +111,11 @@ impl Server {
                 self.http.get_or_init(|| built)
             }
         };
+        let url = match self.last_url.take().filter(|last| last.as_str() == url) {
+            Some(last) => last,
+            None => url.parse().with_context(|| format!("cannot reach {url}; check the base URL"))?,
+        };
+        self.last_url.set(Some(url.clone()));
         Ok(match body {
             Some(body) => http.post(url).header(CONTENT_TYPE, "application/json").body(body),
             None => http.get(url),

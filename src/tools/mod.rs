@@ -233,10 +233,10 @@ impl Member {
     }
 
     /// Changes when the member's tools do. It can be had without starting an MCP server.
-    pub fn tools_digest(&self) -> Digest {
+    pub fn tools_digest(&self, own_tools: &[ToolSpec]) -> Digest {
         let servers: Vec<_> = self.mcp_servers().collect();
         let lists = (&self.profile.tools, &self.profile.disallowed_tools);
-        Digest::of(serde_json::to_vec(&(self.own_tools(false), servers, lists)).unwrap_or_default())
+        Digest::of(serde_json::to_vec(&(own_tools, servers, lists)).unwrap_or_default())
     }
 
     pub fn reach(&self, tool: &str) -> Reach {

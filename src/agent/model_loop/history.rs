@@ -91,8 +91,11 @@ pub(super) fn extend(member: &Member, conversation: &mut Conversation, record: &
         Record::Context { system, tools, opening, .. } => {
             let tools =
                 tools.iter().filter_map(|tool| serde_json::from_str(&tool.to_string()).ok()).collect();
-            *conversation =
-                Conversation { system: system.clone(), tools, items: user(opening).into_iter().collect() };
+            *conversation = Conversation {
+                system: system.clone().into(),
+                tools,
+                items: user(opening).into_iter().collect(),
+            };
         }
         Record::Input { text, .. } if text.is_empty() && images(record).next().is_none() => {}
         Record::Input { text, .. } if text.is_empty() => {
@@ -144,12 +147,14 @@ impl ModelLoop<'_> {
     pub(super) async fn begin_conversation(&self, opening: Prompt) -> Result<()> {
         let member = self.member;
         let mut tools = member.own_tools(false);
+        let setup = self.history.setup.get_or_init(|| self.setup_with(&tools)).clone();
         for tool in member.unless_stopped(Box::pin(member.mcp_tools())).await? {
-            tools.push(ToolSpec { description: Prompt::text(&tool.description).into_string(), ..tool });
+            let description = Prompt::text(tool.description.as_str()).into_string().into();
+            tools.push(ToolSpec { description, ..tool });
         }
         let guidance = guidance::news(member, &BTreeMap::new());
         let context = Record::Context {
-            setup: self.setup().clone(),
+            setup,
             system: system::for_member(member, guidance.text).into_string(),
             tools: tools.into_iter().map(serde_json::to_value).collect::<Result<_, _>>()?,
             opening: opening.into_string(),
@@ -159,10 +164,11 @@ impl ModelLoop<'_> {
     }
 
     pub(super) fn setup(&self) -> &Setup {
-        self.history.setup.get_or_init(|| Setup {
-            provider: self.caller.client.origin(),
-            tools: self.member.tools_digest(),
-        })
+        self.history.setup.get_or_init(|| self.setup_with(&self.member.own_tools(false)))
+    }
+
+    fn setup_with(&self, own_tools: &[ToolSpec]) -> Setup {
+        Setup { provider: self.caller.client.origin(), tools: self.member.tools_digest(own_tools) }
     }
 
     /// Lets go of a long conversation, and of the heap that the work has left free.

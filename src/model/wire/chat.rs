@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::CacheMark;
 use crate::model::dialect::Dialect;
-use crate::model::{Conversation, EncodedContent, Image, Item, Request};
+use crate::model::{Conversation, EncodedContent, FixedText, Image, Item, Request};
 use crate::text::Digest;
 
 /// Stands between a tool's result and mail, for a server that wants the model to speak there.
@@ -18,7 +18,7 @@ pub fn options(request: &Request) -> Value {
     let mut options = json!({
         "max_completion_tokens": request.max_tokens,
         "stream_options": {"include_usage": true},
-        "prompt_cache_key": Digest::of(&request.conversation.system),
+        "prompt_cache_key": Digest::of(request.conversation.system.as_str()),
     });
     if let Some(effort) = request.effort {
         options["reasoning_effort"] = json!(effort);
@@ -36,7 +36,7 @@ pub fn content<'a>(request: &Request<'a>, dialect: &Dialect) -> impl Serialize +
     #[derive(Serialize)]
     #[serde(tag = "type", content = "function", rename_all = "lowercase")]
     enum ChatTool<'a> {
-        Function { name: &'a str, description: &'a str, parameters: &'a RawValue },
+        Function { name: &'a str, description: &'a FixedText, parameters: &'a RawValue },
     }
 
     let conversation = request.conversation;

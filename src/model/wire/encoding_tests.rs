@@ -23,7 +23,7 @@ fn conversation(question: Content, first_result: Content) -> Conversation {
         Item::ToolResult { call_id: "a".into(), content: first_result, is_error: false },
         Item::ToolResult { call_id: "b".into(), content: text("no"), is_error: true },
     ];
-    Conversation { system: "rules".into(), tools: Vec::new(), items }
+    Conversation { system: "rules".to_owned().into(), tools: Vec::new(), items }
 }
 
 fn illustrated() -> Conversation {

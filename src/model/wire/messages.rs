@@ -15,7 +15,7 @@ use super::decoder::{
 use crate::model::catalog::{Facts, Trait};
 use crate::model::dialect::Dialect;
 use crate::model::{
-    Call, Content, EncodedContent, Failure, Item, Listener, Reply, Request, StopReason, Usage,
+    Call, Content, EncodedContent, Failure, FixedText, Item, Listener, Reply, Request, StopReason, Usage,
 };
 
 pub fn options(request: &Request, facts: &Facts) -> Value {
@@ -32,15 +32,22 @@ pub fn options(request: &Request, facts: &Facts) -> Value {
 pub fn content<'a>(request: &Request<'a>, dialect: &Dialect) -> impl Serialize + use<'a> {
     #[derive(Serialize)]
     struct MessagesBody<'a> {
-        system: Value,
+        system: [SystemBlock<'a>; 1],
         #[serde(skip_serializing_if = "Vec::is_empty")]
         tools: Vec<MessagesTool<'a>>,
         messages: Vec<MessagesEntry<'a>>,
     }
     #[derive(Serialize)]
+    #[serde(tag = "type", rename = "text")]
+    struct SystemBlock<'a> {
+        text: &'a FixedText,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        cache_control: Option<CacheMark>,
+    }
+    #[derive(Serialize)]
     struct MessagesTool<'a> {
         name: &'a str,
-        description: &'a str,
+        description: &'a FixedText,
         input_schema: &'a RawValue,
     }
     #[derive(Serialize)]
@@ -102,11 +109,9 @@ pub fn content<'a>(request: &Request<'a>, dialect: &Dialect) -> impl Serialize +
     if let Some(mark) = last_mark {
         *mark = Some(CacheMark::Ephemeral);
     }
-    let mut system = json!([{"type": "text", "text": conversation.system}]);
     // This mark is what members of one kind share. The other follows the conversation.
-    if dialect.takes_cache_control() {
-        system[0]["cache_control"] = json!(CacheMark::Ephemeral);
-    }
+    let cache_control = dialect.takes_cache_control().then_some(CacheMark::Ephemeral);
+    let system = [SystemBlock { text: &conversation.system, cache_control }];
     let tools = conversation.tools.iter();
     MessagesBody {
         system,

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::decoder::{CallIds, Decoder, replayable_name, reported_usd, string, tokens};
 use crate::model::catalog::{Facts, Trait};
 use crate::model::{
-    Call, Content, EncodedContent, Failure, Item, Listener, Reply, Request, StopReason, Usage,
+    Call, Content, EncodedContent, Failure, FixedText, Item, Listener, Reply, Request, StopReason, Usage,
 };
 use crate::text::Digest;
 
@@ -15,7 +15,7 @@ pub fn options(request: &Request, facts: &Facts) -> Value {
     let mut options = json!({
         "max_output_tokens": request.max_tokens,
         "store": false,
-        "prompt_cache_key": Digest::of(&request.conversation.system),
+        "prompt_cache_key": Digest::of(request.conversation.system.as_str()),
     });
     match request.effort {
         Some(effort) => options["reasoning"] = json!({"effort": effort, "summary": "auto"}),
@@ -32,7 +32,7 @@ pub fn options(request: &Request, facts: &Facts) -> Value {
 pub fn content<'a>(request: &Request<'a>) -> impl Serialize + 'a {
     #[derive(Serialize)]
     struct ResponsesBody<'a> {
-        instructions: &'a str,
+        instructions: &'a FixedText,
         #[serde(skip_serializing_if = "Vec::is_empty")]
         tools: Vec<ResponsesTool<'a>>,
         input: Vec<ResponsesInput<'a>>,
@@ -41,7 +41,7 @@ pub fn content<'a>(request: &Request<'a>) -> impl Serialize + 'a {
     #[serde(tag = "type", rename = "function")]
     struct ResponsesTool<'a> {
         name: &'a str,
-        description: &'a str,
+        description: &'a FixedText,
         parameters: &'a RawValue,
         strict: bool,
     }
