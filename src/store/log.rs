@@ -198,11 +198,8 @@ impl<S: Fold> Log<S> {
         self.next_checkpoint = end + CHECKPOINT_EVERY_BYTES.max(end - start);
     }
 
-    pub fn append(&mut self, event: &S::Event, durability: Durability) -> Result<()>
-    where
-        S::Event: Clone,
-    {
-        self.update(durability, |_| Ok((Some(event.clone()), ())))
+    pub fn append(&mut self, event: &S::Event, durability: Durability) -> Result<()> {
+        self.locked(&mut |log, file| log.write(file, event, durability))
     }
 
     /// Decides on the latest state and appends the decision, all under the file's lock.
@@ -211,30 +208,37 @@ impl<S: Fold> Log<S> {
         durability: Durability,
         decide: impl FnOnce(&S) -> Result<(Option<S::Event>, T)>,
     ) -> Result<T> {
-        let (path, mut decide) = (self.path.clone(), Some(decide));
+        let (mut decide, mut answer) = (Some(decide), None);
+        self.locked(&mut |log, file| {
+            let Some(decide) = decide.take() else { return Ok(()) };
+            let (event, decided) = decide(&log.state)?;
+            answer = Some(decided);
+            event.map_or(Ok(()), |event| log.write(file, &event, durability))
+        })?;
+        answer.context("a decision was not made")
+    }
+
+    /// Runs `work` once, under the file's lock and with all of the file read.
+    fn locked(&mut self, work: &mut dyn FnMut(&mut Self, &mut Appender) -> Result<()>) -> Result<()> {
+        let path = self.path.clone();
         loop {
-            let answer = lines::locked(&path, |file| {
+            let is_done = lines::locked(&path, |file| {
                 if file.len != self.offset || file.inode != self.inode {
                     self.refresh()?;
                 }
-                if let Some(hole) = self.end_hole() {
+                match self.end_hole() {
                     // That replaces the file, so the lock has to be taken again.
-                    return self.cut_at(hole).map(|()| None);
+                    Some(hole) => self.cut_at(hole).map(|()| false),
+                    None => work(self, file).map(|()| true),
                 }
-                let Some(decide) = decide.take() else { return Ok(None) };
-                let (event, answer) = decide(&self.state)?;
-                if let Some(event) = event {
-                    self.write(file, event, durability)?;
-                }
-                Ok(Some(answer))
             })?;
-            if let Some(answer) = answer {
-                return Ok(answer);
+            if is_done {
+                return Ok(());
             }
         }
     }
 
-    fn write(&mut self, file: &mut Appender, event: S::Event, durability: Durability) -> Result<()> {
+    fn write(&mut self, file: &mut Appender, event: &S::Event, durability: Durability) -> Result<()> {
         let line = lines::encode(&Timed { time: Timestamp::now(), event })?;
         // Our state comes from the line too, so that it is what every reader will find.
         let LogLine::Record(entry) = LogLine::parse(Some(&line)) else { bail!(Unreadable) };

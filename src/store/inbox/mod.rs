@@ -67,10 +67,15 @@ pub fn send(team: &Team, to: &Name, message: &Message, attempt: Attempt) -> Resu
 pub struct InboxLine {
     pub start: u64,
     pub after: Cursor,
-    /// Recognises it after the file was edited.
-    pub identity: Digest,
     /// Or why the line is not one.
     pub message: Result<Message>,
+}
+
+impl InboxLine {
+    /// Recognises it after the file was edited.
+    fn identity(&self) -> Digest {
+        self.message.as_ref().map_or(self.after.last_hash, identity)
+    }
 }
 
 /// Every line, read or not.
@@ -87,8 +92,7 @@ pub fn inbox_lines(file: Option<File>, offset: u64) -> Result<impl Iterator<Item
         }
         let message = text.and_then(|text| Message::parse(&text));
         let after = Cursor::after(&line);
-        let identity = message.as_ref().map_or(after.last_hash, identity);
-        Some(InboxLine { start: line.start, after, identity, message })
+        Some(InboxLine { start: line.start, after, message })
     };
     Ok(Lines::new(file, offset, MAX_LINE_BYTES)?
         .filter_map(move |line| line.map(mail).map_err(Into::into).transpose()))
@@ -140,7 +144,7 @@ impl Iterator for Unread {
                 error => return Some(error),
             };
             self.end = mail.after;
-            match self.had.as_mut().and_then(|had| had.get_mut(&mail.identity)) {
+            match self.had.as_mut().and_then(|had| had.get_mut(&mail.identity())) {
                 Some(times @ 1..) => *times -= 1,
                 _ => return Some(Ok(mail)),
             }
@@ -181,7 +185,7 @@ pub fn next_batch(team: &Team, name: &Name, cursor: Cursor, max_bytes: usize) ->
                 batch.delivery.messages.push(message);
             }
             Err(problem) => {
-                batch.delivery.skipped.push(mail.identity);
+                batch.delivery.skipped.push(mail.after.last_hash);
                 batch.problems.push(describe(team, name, &problem, mail.start));
             }
         }
