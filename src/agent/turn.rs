@@ -31,7 +31,8 @@ impl<R: TurnRunner> Agent<'_, R> {
 
         // One batch for each reply, so that a flood cannot fill the window at once.
         let max_bytes = member.max_mail_bytes();
-        if (turn.unanswered_bytes <= max_bytes / 2 && self.runner.takes_mail()) || member.has_urgent_mail() {
+        let has_room = turn.unanswered_bytes <= max_bytes / 2 && self.runner.takes_mail();
+        if !member.pending_mail()?.is_all_read() && (has_room || member.has_urgent_mail()) {
             let mail = member.incoming_mail(max_bytes)?;
             if !mail.effects.is_empty() {
                 self.runner.tell(prompt::inbox(member, &mail.messages, max_bytes), mail.effects).await?;

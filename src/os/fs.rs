@@ -239,6 +239,22 @@ impl FileId {
     }
 }
 
+/// Inode, length and change time: if they are the same, so is the file.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Stamp {
+    inode: u64,
+    pub len: u64,
+    changed: (i64, i64),
+}
+
+impl Stamp {
+    /// Take it before the file is read, so that a change in between is seen again.
+    pub fn of(path: &Path) -> Option<Self> {
+        let meta = path.metadata().ok()?;
+        Some(Self { inode: meta.ino(), len: meta.len(), changed: (meta.ctime(), meta.ctime_nsec()) })
+    }
+}
+
 /// Puts a file that was written as `Cached` on disk, with its name.
 pub fn sync(path: &Path) -> Result<()> {
     let sync = || File::open(path)?.sync_all().and_then(|()| sync_parent(path));

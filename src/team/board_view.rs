@@ -2,7 +2,6 @@
 //! It may lag. The files stay the truth, and a claim checks them under the lock.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::os::unix::fs::MetadataExt;
 
 use anyhow::Result;
 
@@ -10,6 +9,7 @@ use super::handout::Claimants;
 use super::next_step::Board;
 use super::tasks;
 use crate::config::{Boss, Name};
+use crate::os::fs::Stamp;
 use crate::os::watch::Changes;
 use crate::store::brief::Brief;
 use crate::store::roster::RosterEntry;
@@ -28,9 +28,6 @@ pub struct TaskSummary {
     /// Only while it is in progress.
     pub brief: Option<Brief>,
 }
-
-/// Inode, length and change time: if they are the same, so is the file.
-type Stamp = (u64, u64, i64, i64);
 
 #[derive(Default)]
 pub struct BoardView {
@@ -72,12 +69,7 @@ impl BoardView {
     }
 
     fn refresh_task(&mut self, team: &Team, id: TaskId) {
-        // Stamped before it is read, so that a change in between is seen again.
-        let stamp = id
-            .path(team)
-            .metadata()
-            .ok()
-            .map(|meta| (meta.ino(), meta.len(), meta.ctime(), meta.ctime_nsec()));
+        let stamp = Stamp::of(&id.path(team));
         if stamp == self.stamps.get(&id).copied() {
             return;
         }
@@ -88,7 +80,7 @@ impl BoardView {
             Ok(Some(task)) => self.insert(task),
             Ok(None) => {}
             // An empty file is one that the shell has opened and not yet written.
-            Err(_) if matches!(stamp, Some((_, 0, _, _))) => {}
+            Err(_) if stamp.is_some_and(|stamp| stamp.len == 0) => {}
             Err(problem) => {
                 self.problems.insert(id, format!("{problem:#}"));
             }

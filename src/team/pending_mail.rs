@@ -1,9 +1,12 @@
 //! What is waiting in an inbox. Each line is parsed once, however long it lies unread.
 
+use std::fs::File;
+
 use anyhow::Result;
 
 use crate::config::{Boss, Name};
 use crate::os::clock::Timestamp;
+use crate::os::fs::Stamp;
 use crate::store::inbox::cursor::Cursor;
 use crate::store::inbox::message::MessageKind;
 use crate::store::inbox::{InboxLine, inbox_lines, unread};
@@ -14,6 +17,8 @@ use crate::store::{Team, lines};
 #[derive(Default)]
 pub struct PendingMail {
     scanned: Cursor,
+    /// The inbox and its reader's cursor at the last look, unless the inbox had been edited.
+    looked: Option<(Stamp, Cursor)>,
     /// For each kind of line, where the last one ends. It is unread if that is past the cursor.
     ends: [u64; 6],
     read: u64,
@@ -43,7 +48,28 @@ impl PendingMail {
     /// Says whether anything came or went.
     pub fn refresh(&mut self, team: &Team, name: &Name, cursor: Cursor) -> Result<bool> {
         let before = (self.scanned, self.ends);
-        let file = lines::open(&team.inbox(name))?;
+        let path = team.inbox(name);
+        let stamp = Stamp::of(&path);
+        match self.looked.filter(|(known, _)| Some(*known) == stamp) {
+            Some((_, known)) if known == cursor => return Ok(false),
+            Some((stamp, _)) if self.scanned == cursor => {
+                *self = Self { looked: Some((stamp, cursor)), ..Self::starting_at(cursor) }
+            }
+            _ => {
+                self.looked = None;
+                let is_intact = self.scan(team, name, lines::open(&path)?, cursor)?;
+                self.looked = stamp.filter(|_| is_intact).map(|stamp| (stamp, cursor));
+            }
+        }
+        Ok(before != (self.scanned, self.ends))
+    }
+
+    fn starting_at(cursor: Cursor) -> Self {
+        Self { scanned: cursor, last: cursor, read: cursor.offset, ..Self::default() }
+    }
+
+    /// Says whether the cursor still holds in the file.
+    fn scan(&mut self, team: &Team, name: &Name, file: Option<File>, cursor: Cursor) -> Result<bool> {
         let intact = cursor.holds(file.as_ref());
         // What a garbled line means depends on whether it is the next to be read.
         let has_neared_garble = cursor.offset != self.read && self.garbled_end > cursor.offset;
@@ -52,7 +78,7 @@ impl PendingMail {
             && self.scanned.offset > cursor.offset
             && self.scanned.holds(file.as_ref());
         if !goes_on {
-            *self = Self { scanned: cursor, last: cursor, ..Self::default() };
+            *self = Self::starting_at(cursor);
         }
         self.read = if intact { cursor.offset } else { 0 };
         let inbox_lines: Box<dyn Iterator<Item = _>> = if intact {
@@ -68,7 +94,7 @@ impl PendingMail {
                 self.scanned = line.after;
             }
         }
-        Ok(before != (self.scanned, self.ends))
+        Ok(intact)
     }
 
     fn note(&mut self, name: &Name, line: &InboxLine) {
@@ -109,6 +135,11 @@ impl PendingMail {
 
     pub fn has(&self, kind: Pending) -> bool {
         self.ends[kind as usize] > self.read
+    }
+
+    /// Whether the reader has passed every line, of whatever kind.
+    pub fn is_all_read(&self) -> bool {
+        self.looked.is_some_and(|(_, cursor)| cursor == self.scanned)
     }
 
     pub fn last(&self) -> Cursor {
