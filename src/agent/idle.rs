@@ -18,8 +18,8 @@ use crate::store::inbox::message::{Message, MessageKind};
 use crate::store::journal::{Effect, ExitCause, MemberExit, Record};
 use crate::store::steering::Steering;
 use crate::store::task::Task;
-use crate::store::{approvals, member_lock, ready_list, users_folder};
-use crate::team::handout::Lookout;
+use crate::store::{approvals, member_lock, users_folder};
+use crate::team::handout::{self, Lookout};
 use crate::team::next_step::WaitFor;
 use crate::team::{asking, goals, omissions};
 use crate::{prompt, text};
@@ -95,7 +95,7 @@ impl<R: TurnRunner> Agent<'_, R> {
             self.let_go(&held, Task::read(&member.team, held.id).ok().as_ref()).await?;
         }
         // If we die before this is journalled, the task is found again as ours and not yet told of.
-        let listed = ready_list::tasks_for(&member.team, member.name());
+        let listed = handout::listed_for(&member.team, member.name());
         let Some(task) = member.claim_next(&listed)? else { return Ok(()) };
         let (text, effects) = prompt::claimed(member, &task, &listed, member.max_mail_bytes()).await?;
         self.runner
@@ -113,7 +113,7 @@ impl<R: TurnRunner> Agent<'_, R> {
         if self.member.name().is_lead() || self.lookout.is_some_and(Process::is_alive) {
             return Ok(false);
         }
-        let lookout = Lookout::take_over(team)?;
+        let lookout = Lookout::take_over(team, self.member.name())?;
         mailbox.watch.add_exit(lookout, team.lookout_lock());
         self.lookout = Some(lookout);
         Ok(true)

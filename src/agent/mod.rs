@@ -35,6 +35,7 @@ use crate::store::member_lock::MemberLock;
 use crate::store::roster::RosterEntry;
 use crate::store::steering::{Steering, Switch};
 use crate::store::{Team, lines};
+use crate::team::handout::HEAD_START;
 use crate::team::next_step::{Step, WaitFor};
 use crate::team::{exit, profile};
 use model_loop::ModelLoop;
@@ -52,6 +53,8 @@ struct Agent<'a, R> {
     attempt: Attempt,
     /// Since when it has had nothing to do.
     idle_since: Option<Instant>,
+    /// When the last step began, if it took in mail or a task.
+    woke_at: Option<Instant>,
     /// The teammate that keeps a ready list, which may be this one.
     lookout: Option<Process>,
 }
@@ -100,7 +103,14 @@ async fn run_as_it_is(member: &Member, is_new_process: bool) -> Result<Parting> 
     });
     match runner {
         Ok(runner) => {
-            let agent = Agent { member, runner, attempt: Attempt::Replay, idle_since: None, lookout: None };
+            let agent = Agent {
+                member,
+                runner,
+                attempt: Attempt::Replay,
+                idle_since: None,
+                woke_at: None,
+                lookout: None,
+            };
             agent.run(is_new_process).await
         }
         Err(error) if member.name().is_lead() => Err(error),
@@ -153,7 +163,10 @@ impl<R: TurnRunner> Agent<'_, R> {
     async fn live(&mut self) -> Result<Parting> {
         let mut errors = 0;
         loop {
-            self.member.check_folders()?;
+            // Not between taking in work and the request for it, if that took no time.
+            if self.woke_at.take().is_none_or(|at| at.elapsed() > HEAD_START) {
+                self.member.check_folders()?;
+            }
             if signal::is_stopping() {
                 return Ok(Parting::Leave(self.member.exit_for_signal()));
             }
@@ -194,6 +207,7 @@ impl<R: TurnRunner> Agent<'_, R> {
         if !matches!(step, Step::Wait(_)) {
             self.idle_since = None;
         }
+        self.woke_at = matches!(step, Step::ReadMail { wakes: true } | Step::Claim(_)).then(Instant::now);
         if matches!(step, Step::Claim(_) | Step::Wait(WaitFor::Work | WaitFor::Job | WaitFor::Mail))
             && self.find_lookout()?
         {

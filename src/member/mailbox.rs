@@ -60,6 +60,8 @@ impl Member {
 
     /// Also returns if a folder of the team is gone, which the main loop then finds.
     pub(super) async fn urgent_mail(&self) {
+        // A request that was just made is written by a task of its own, which goes first.
+        tokio::task::yield_now().await;
         loop {
             self.mailbox.watch.changed().await;
             if self.has_urgent_mail() || self.check_folders().is_err() {

@@ -138,8 +138,12 @@ impl Member {
             drop(writer);
             vanished::clear_returned(&team)
         };
-        // The next snapshot meets the same error, and reports it.
-        let _ = std::thread::Builder::new().spawn(take);
+        tokio::spawn(async move {
+            // The request goes first.
+            tokio::task::yield_now().await;
+            // The next snapshot meets the same error, and reports it.
+            let _ = std::thread::Builder::new().spawn(take);
+        });
     }
 
     /// Takes a snapshot, and runs `then` under the same lock. `None` if there is no snapshot.

@@ -86,6 +86,8 @@ struct Interest {
     targets: BTreeMap<PathBuf, PathBuf>,
     /// Targets that were created, removed or replaced, so that their watch is on the wrong inode.
     stale: BTreeSet<PathBuf>,
+    /// What was watched for targets that are now removed.
+    unwanted: BTreeSet<PathBuf>,
     changes: Changes,
     /// Set if it has to poll. It outlasts a wait that is dropped, or a busier source would starve it.
     next_poll: Option<Instant>,
@@ -128,6 +130,17 @@ fn dispatch(event: notify::Result<notify::Event>) {
             subscriber.bell.notify_one();
         }
     }
+}
+
+/// Wakes this process's readers of `target` as a change would, and says whether it has any.
+pub fn wake_readers_of(target: &Path) -> bool {
+    let mut readers = subscribers();
+    readers.retain(|subscriber| guard(&subscriber.interest).targets.contains_key(target));
+    for reader in &readers {
+        guard(&reader.interest).changes.add(target);
+        reader.bell.notify_one();
+    }
+    !readers.is_empty()
 }
 
 impl Interest {
@@ -176,11 +189,11 @@ impl Watch {
         is_new
     }
 
+    /// The kernel is told at the next wait, since that is slow.
     pub fn remove(&self, target: &Path) {
-        let watched = guard(&self.0.interest).targets.remove(target);
-        if let Some(watched) = watched {
-            release(&watched);
-        }
+        let mut interest = guard(&self.0.interest);
+        let watched = interest.targets.remove(target);
+        interest.unwanted.extend(watched);
     }
 
     /// Asks the kernel for the inode that is at `target` now.
@@ -245,6 +258,8 @@ impl Watch {
 
     /// Waits for a change. Nothing is lost if the wait is dropped.
     pub async fn changed(&self) -> Changes {
+        let unwanted = std::mem::take(&mut guard(&self.0.interest).unwanted);
+        unwanted.iter().for_each(|watched| release(watched));
         loop {
             guard(&self.0.interest).begin_wait();
             let changes = self.take();
@@ -291,10 +306,10 @@ fn release(path: &Path) {
 impl Drop for Watch {
     fn drop(&mut self) {
         guard(&SUBSCRIBERS).retain(|other| !std::ptr::eq(other.as_ptr(), Arc::as_ptr(&self.0)));
-        let targets = std::mem::take(&mut guard(&self.0.interest).targets);
+        let Interest { targets, unwanted, .. } = std::mem::take(&mut *guard(&self.0.interest));
         // Removing a watch is slow, and a reader with this many is about to exit.
         if targets.len() <= 8 {
-            targets.values().for_each(|watched| release(watched));
+            targets.values().chain(&unwanted).for_each(|watched| release(watched));
         }
     }
 }

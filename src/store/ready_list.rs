@@ -116,27 +116,35 @@ pub fn held_if_current(team: &Team) -> Option<Vec<TaskId>> {
     Some(list.held.into_iter().map(|(_, id)| id).collect())
 }
 
+/// From the lists on disk.
 pub fn tasks_for(team: &Team, name: &Name) -> Listed {
-    let mut listed = Listed::default();
-    for list in
-        [ListWriter::Lead, ListWriter::Lookout].into_iter().filter_map(|writer| ReadyList::read(team, writer))
-    {
-        for (owner, id) in list.held {
+    let lists = [ListWriter::Lead, ListWriter::Lookout].map(|writer| ReadyList::read(team, writer));
+    Listed::of(lists.iter().flatten(), name)
+}
+
+impl Listed {
+    pub fn of<'a>(lists: impl IntoIterator<Item = &'a ReadyList>, name: &Name) -> Self {
+        let mut listed = Self::default();
+        lists.into_iter().for_each(|list| listed.add(list, name));
+        listed
+    }
+
+    fn add(&mut self, list: &ReadyList, name: &Name) {
+        for (owner, id) in &list.held {
             if owner == name.as_str() {
-                listed.held.insert(id);
+                self.held.insert(*id);
             } else {
-                listed.held_by_others.insert(id);
+                self.held_by_others.insert(*id);
             }
         }
-        for group in list.ready {
+        for group in &list.ready {
             let is_for_it = match &group.members {
                 Among::Only(names) => names.contains(name),
                 Among::AllBut(names) => !names.contains(name),
             };
             if is_for_it {
-                listed.ready.push(group.ids());
+                self.ready.push(group.ids());
             }
         }
     }
-    listed
 }

@@ -26,7 +26,7 @@ use crate::store::ready_list::ListWriter;
 use crate::store::roster::Roster;
 use crate::store::{Team, events, member_lock};
 use crate::team::folders::Folders;
-use crate::team::handout::ListKeeper;
+use crate::team::handout::{HEAD_START, ListKeeper};
 use crate::team::view::TeamView;
 use supervised::{Supervised, Supervision};
 
@@ -35,7 +35,6 @@ pub use launch::{Launcher, find_teammate};
 pub use settling::Settling;
 pub use supervised::LEAVING_TIME;
 
-const MEMBERS_HEAD_START: Duration = Duration::from_micros(700);
 /// Copying statuses into the roster costs a sync, so it waits for a lull of sorts.
 const MIRROR_DELAY: Duration = Duration::from_millis(100);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
@@ -106,9 +105,9 @@ pub async fn run(
             () = exits.next() => supervisor.reap(),
             changed = supervisor.view.changed() => {
                 changes = changed;
-                // Mail wakes a member too, which should have the processor first. For a task it waits for us.
-                if !changes.touches_entry_of(&team.tasks_dir()) {
-                    std::thread::sleep(MEMBERS_HEAD_START);
+                // It should have the processor first.
+                if supervisor.view.is_work_of_running_member(&changes) {
+                    std::thread::sleep(HEAD_START);
                 }
             }
             () = maybe(deadline.map(tokio::time::sleep_until)) => {}

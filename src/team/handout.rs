@@ -3,8 +3,11 @@
 //!
 //! Two processes follow the board and keep a list each: the lead, and the one teammate that is the
 //! lookout. So either of them may be dead or frozen, and a thousand members read no board.
+//! The lookout's own member sees its list a moment before it is written, so that one task need
+//! not start a race of everybody.
 
 use std::collections::BTreeSet;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -17,14 +20,31 @@ use super::view::{MemberView, TeamView};
 use crate::config::Name;
 use crate::os::lock::LifeLock;
 use crate::os::process::Process;
-use crate::os::watch::{Changes, Watch};
+use crate::os::watch::{self, Changes, Watch};
 use crate::store::Team;
 use crate::store::brief::Brief;
-use crate::store::ready_list::{self, Among, ListWriter, ReadyGroup, ReadyList};
+use crate::store::ready_list::{self, Among, ListWriter, Listed, ReadyGroup, ReadyList};
 use crate::store::roster::{Roster, RosterEntry, Want};
 use crate::store::task::{Task, TaskId, TaskStatus};
 
 const RETRY_AFTER: Duration = Duration::from_millis(500);
+/// About as long as a member takes from waking to its request.
+pub const HEAD_START: Duration = Duration::from_micros(1500);
+
+/// In the lookout's process, its newest list.
+static OWN_LIST: Mutex<Option<ReadyList>> = Mutex::new(None);
+
+fn own_list() -> MutexGuard<'static, Option<ReadyList>> {
+    OWN_LIST.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// What the ready lists have for the member that this process runs.
+pub fn listed_for(team: &Team, name: &Name) -> Listed {
+    match &*own_list() {
+        Some(list) => Listed::of([list], name),
+        None => ready_list::tasks_for(team, name),
+    }
+}
 
 /// Who is handed a pending task.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,7 +95,7 @@ impl Board for ListedBoard<'_> {
     }
 
     fn task_for(&self, entry: &RosterEntry) -> Option<TaskId> {
-        tasks::first_for(self.0, entry, &ready_list::tasks_for(self.0, &entry.name)).map(|task| task.id)
+        tasks::first_for(self.0, entry, &listed_for(self.0, &entry.name)).map(|task| task.id)
     }
 }
 
@@ -94,21 +114,29 @@ impl ListKeeper {
     /// It writes after every change of the board, even the same list: a member may have found a
     /// task taken that was given back before we looked, and has to be woken.
     pub fn update(&mut self, team: &Team, board: &BoardView, roster: &Roster) -> Result<()> {
-        let group =
-            |(claimants, ids): (&Claimants, &BTreeSet<TaskId>)| ReadyGroup::new(claimants.among(roster), ids);
-        let now = (board.revision(), board.ready().iter().map(group).collect::<Vec<_>>());
+        let list = list_of(board, roster);
+        let now = (board.revision(), list.ready.clone());
         if self.written.as_ref() != Some(&now) {
-            let held = board.held().map(|(owner, id)| (owner.to_string(), *id)).collect();
-            ReadyList { ready: now.1.clone(), held }.write(team, self.writer)?;
+            list.write(team, self.writer)?;
             self.written = Some(now);
         }
         Ok(())
     }
 }
 
+fn list_of(board: &BoardView, roster: &Roster) -> ReadyList {
+    let group =
+        |(claimants, ids): (&Claimants, &BTreeSet<TaskId>)| ReadyGroup::new(claimants.among(roster), ids);
+    ReadyList {
+        ready: board.ready().iter().map(group).collect(),
+        held: board.held().map(|(owner, id)| (owner.to_string(), *id)).collect(),
+    }
+}
+
 /// The teammate's half. Whoever holds the lock is the lookout for as long as its process lives.
 pub struct Lookout {
     team: Team,
+    name: Name,
     watch: Watch,
     board: BoardView,
     roster: Roster,
@@ -118,20 +146,21 @@ pub struct Lookout {
 
 impl Lookout {
     /// Makes this process the lookout, with its list written, or says who is.
-    pub fn take_over(team: &Team) -> Result<Process> {
+    pub fn take_over(team: &Team, name: &Name) -> Result<Process> {
         let lock = match LifeLock::acquire(&team.lookout_lock())? {
             Ok(lock) => lock,
             Err(holder) => return Ok(holder),
         };
         let mut lookout = Self {
             team: team.clone(),
+            name: name.clone(),
             watch: Watch::new([team.tasks_dir()]),
             board: BoardView::default(),
             roster: Roster::default(),
             keeper: ListKeeper::new(ListWriter::Lookout),
             _lock: lock,
         };
-        let mut looked = lookout.look(&Changes::Everything);
+        let mut looked = lookout.look(&Changes::Everything).and_then(|()| lookout.publish());
         tokio::spawn(async move {
             loop {
                 let changes = match looked {
@@ -141,10 +170,24 @@ impl Lookout {
                         Changes::Everything
                     }
                 };
-                looked = lookout.look(&changes);
+                looked = lookout.follow(&changes).await;
             }
         });
         Process::current()
+    }
+
+    async fn follow(&mut self, changes: &Changes) -> Result<()> {
+        self.look(changes)?;
+        let has_task = !listed_for(&self.team, &self.name).ready.is_empty();
+        if has_task && watch::wake_readers_of(&self.team.ready_dir()) {
+            tokio::time::sleep(HEAD_START).await;
+            self.look(&self.watch.take())?;
+        }
+        self.publish()
+    }
+
+    fn publish(&mut self) -> Result<()> {
+        self.keeper.update(&self.team, &self.board, &self.roster)
     }
 
     fn look(&mut self, changes: &Changes) -> Result<()> {
@@ -159,7 +202,8 @@ impl Lookout {
         } else {
             self.watch.remove(&self.team.roster());
         }
-        self.keeper.update(&self.team, &self.board, &self.roster)
+        *own_list() = Some(list_of(&self.board, &self.roster));
+        Ok(())
     }
 }
 

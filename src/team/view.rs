@@ -187,6 +187,15 @@ impl TeamView {
         Ok(changed)
     }
 
+    /// Whether a member that has a process is woken by these changes, or has made them.
+    pub fn is_work_of_running_member(&self, changes: &Changes) -> bool {
+        let Changes::Paths(paths) = changes else { return false };
+        let is_running = |name: Name| self.member(&name).is_some_and(|member| member.process.is_some());
+        paths.iter().filter_map(|path| self.concerned(path)).any(is_running)
+            || (changes.touches_entry_of(&self.team.tasks_dir())
+                && self.teammates.values().any(|member| member.process.is_some()))
+    }
+
     /// The member whose inbox, journal, lock or folder this is.
     fn concerned(&self, path: &Path) -> Option<Name> {
         let mut parts = path.strip_prefix(self.team.dir()).ok()?.iter().map(|part| part.to_str());

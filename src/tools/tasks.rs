@@ -9,15 +9,15 @@ use super::completion::CompleteTask;
 use super::{Invocation, Reach, Tool, mail};
 use crate::config::{Boss, Name};
 use crate::prompt;
+use crate::store::Team;
 use crate::store::brief::Brief;
 use crate::store::inbox::Attempt;
 use crate::store::journal::{Effect, PendingCalls};
 use crate::store::roster::Roster;
 use crate::store::task::{Task, TaskId, TaskStatus};
-use crate::store::{Team, ready_list};
 use crate::team::board_view::BoardView;
 use crate::team::changes::ChangeReader;
-use crate::team::{exit, tasks};
+use crate::team::{exit, handout, tasks};
 use crate::text::unless_blank;
 
 /// Put a task on the board. An idle teammate claims it as soon as its dependencies are completed.
@@ -358,7 +358,7 @@ impl Tool for ClaimTask {
             None => {}
         }
         let task = tasks::claim(&member.team, &member.entry, id)?;
-        let listed = ready_list::tasks_for(&member.team, member.name());
+        let listed = handout::listed_for(&member.team, member.name());
         let (text, effects) = prompt::claimed(member, &task, &listed, member.max_output_bytes()).await?;
         call.effects.borrow_mut().extend(effects);
         Ok(format!("Claimed. {text}"))
