@@ -89,7 +89,9 @@ fn a_search_takes_options_and_says_what_it_skipped() {
     project.write("../home/picture.bmp", b"BM6\x10\x0e\0\0\0\0\0");
     project.write("src/data", "\0tariff\n");
     ["tools/b.py", "out/app.js", "../home/notes"].iter().for_each(|path| project.write(path, "tariff\n"));
-    for (result, (_, arguments, expected)) in project.results().iter().zip(&cases) {
+    let results = project.results();
+    assert_eq!(results.len(), cases.len());
+    for (result, (_, arguments, expected)) in results.iter().zip(&cases) {
         assert!(result.ends_with(expected), "{arguments} gave:\n{result}");
     }
 }

@@ -110,7 +110,7 @@ fn narrower_permissions_bind_the_next_call_of_the_same_reply_and_end_the_jobs() 
     project.end_hold();
     project.settle();
 
-    assert!(!project.dir.join("project/late").exists());
+    assert!(!project.root.join("late").exists());
     has(&project.mail("alice").last().unwrap().to_string(), "the user has narrowed your permissions");
     assert_eq!(project.member("alice")["restarts"], 0);
 }

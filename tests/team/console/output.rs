@@ -86,7 +86,7 @@ lead>
     );
     project.end_hold();
     terminal.shows("All is done.").shows("Unmerged on team/main: new.");
-    assert_eq!(project.await_status("alice", "shutdown")["status"], "shutdown");
+    project.await_status("alice", "shutdown");
     terminal.type_in("/team\r").shows("resting");
     for clutter in ["✉", "Everybody is idle", "is down"] {
         lacks(&terminal.text(), clutter);

@@ -45,7 +45,6 @@ lead>
         .shows("run: touch proof\ny yes")
         .type_in("A\r")
         .shows("Allowed from now on: commands that start");
-    project.await_file("file");
     project.settle();
     assert!(project.root.join("proof").exists() && project.read("file").contains("changed"));
     assert_eq!(terminal.bells(), 2);

@@ -187,7 +187,7 @@ fn an_undo_that_is_run_again_after_a_kill_takes_out_nothing_more() {
         project.ok("run");
         project.edit("lines", "9\n", "mine\n");
         project.crash_at("undo.done");
-        project.run("undo 1 --all");
+        project.fails(-1, "undo 1 --all");
         project.ok("undo 1 --all");
         assert_eq!(project.result_in("lines"), format!("x\nx\nx\n{}", TEN_LINES.replace("9", "mine")));
     });
