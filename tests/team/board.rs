@@ -129,11 +129,10 @@ fn any_member_gets_a_task_while_the_lead_is_frozen_or_dead() {
         project.ok(&format!("spawn m{n}"));
     }
     project.settle();
-    let lead = project.pid("lead");
-    signal(lead, SIGSTOP);
+    signal(project.pid("lead"), SIGSTOP);
     project.ok("task add first --for m9");
     await_that("m9 has done it", || project.task(1)["status"] == "completed");
-    signal(lead, SIGKILL);
+    project.kill("lead");
     project.ok("task add second --for m9");
     project.settle();
     assert_eq!(project.task(2)["status"], "completed");
@@ -149,8 +148,8 @@ fn a_member_gets_a_task_while_the_lookout_is_frozen_and_takes_its_place_when_it_
     signal(lookout, SIGSTOP);
     project.ok("task add first");
     await_that("the other has done it", || project.task(1)["status"] == "completed");
-    signal(project.pid("lead"), SIGKILL);
-    signal(lookout, SIGKILL);
+    project.kill("lead");
+    project.kill("lookout");
     project.ok("task add second");
     project.settle();
     assert_eq!(project.task(2)["owner"], "other");
@@ -180,7 +179,7 @@ fn a_team_of_over_a_hundred_works_with_a_lead_and_without() {
     project.ok("up --detach");
     project.ok("task add offered --for m0");
     project.settle();
-    signal(project.pid("lead"), SIGKILL);
+    project.kill("lead");
     project.ok("task add found --for m0");
     project.settle();
     assert_eq!(project.task(2)["status"], "completed");

@@ -87,7 +87,7 @@ fn kill_and_stop_stay_down_even_for_a_frozen_member_with_no_lead() {
             signal(pid, SIGSTOP);
         }
         if leaderless {
-            signal(project.pid("lead"), SIGKILL);
+            project.kill("lead");
         }
         project.ok(&format!("{verb} alice"));
         assert!(!is_alive(pid));
@@ -188,9 +188,7 @@ fn members_outlive_the_lead_and_the_next_one_adopts_and_restarts() {
     project.ok("spawn bob");
     let alice = project.pid("alice");
     let bob = project.pid("bob");
-    let lead = project.pid("lead");
-    signal(lead, SIGKILL);
-    await_that("the lead is gone", || !is_alive(lead));
+    project.kill("lead");
     signal(bob, SIGKILL);
     assert_eq!(project.await_status("bob", "shutdown")["pid"], Value::Null);
     project.ok("task add alone");
@@ -208,10 +206,8 @@ fn members_outlive_the_lead_and_the_next_one_adopts_and_restarts() {
 #[test]
 fn a_dead_member_is_never_shown_as_working() {
     let project = stalled("");
-    let lead = project.pid("lead");
     let alice = project.pid("alice");
-    signal(lead, SIGKILL);
-    await_that("the lead is gone", || !is_alive(lead));
+    project.kill("lead");
     let wait = project.start("wait");
     signal(alice, SIGKILL);
     assert_eq!(finish(wait).code, 3);
@@ -356,7 +352,7 @@ fn no_descendant_outlives_its_member() {
                 signal(alice, SIGKILL);
             }
             _ => {
-                signal(project.pid("lead"), SIGKILL);
+                project.kill("lead");
                 signal(alice, SIGKILL);
             }
         }

@@ -91,6 +91,7 @@ mod prelude {
             let records = self.lines(&format!(".team/members/{member}/journal.jsonl"));
             records.iter().filter_map(|record| Some(record["content"].as_str()?.to_owned())).collect()
         }
+
         /// `$OUTSIDE` is a folder that both the test and the members' commands can write.
         pub fn in_workspace(self, workspace: &str, settings: &str) -> Self {
             let outside = self.dir.join("outside").display().to_string();
@@ -113,6 +114,15 @@ mod prelude {
         pub fn end_hold(&self) {
             self.write("../outside/go", "");
         }
+
+        /// Returns once the process is gone. Until then it holds its lock, and the next command takes it for alive.
+        #[track_caller]
+        pub fn kill(&self, name: &str) {
+            let pid = self.pid(name);
+            signal(pid, SIGKILL);
+            await_that(&format!("{name} is gone"), || !is_alive(pid));
+        }
+
         /// Has alice work through the script, and returns the results of her tools.
         #[track_caller]
         pub fn results(&self) -> Vec<String> {

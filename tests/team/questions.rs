@@ -25,9 +25,7 @@ fn a_question_waits_across_a_stop_and_a_kill_and_its_answer_outlasts_a_compactio
     has(&project.fails(2, &format!("approve {id}")), "team-lead answer");
 
     project.ok("up --detach");
-    let lead = project.pid("lead");
-    signal(lead, SIGKILL);
-    await_that("the lead is gone", || !is_alive(lead));
+    project.kill("lead");
     has(&project.ok(&format!("answer {id} 2")), "Postgres");
     has(&project.fails(1, &format!("answer {id} 1")), "already answered");
     assert_eq!(project.ok("run"), "noted\n");

@@ -34,7 +34,7 @@ fn a_pause_holds_for_mail_and_tasks_and_outlasts_every_process() {
     project.ok("pause");
     project.ok("task add job");
     project.ok("send lead hello");
-    signal(project.pid("alice"), SIGKILL);
+    project.kill("alice");
     project.settle_with(3);
     project.ok("down");
     has(&project.fails(3, "run"), "the team is paused");
@@ -121,9 +121,7 @@ fn narrower_permissions_outlast_a_killed_lead_while_work_is_unfinished() {
     project.begin("job");
     project.await_hold();
     project.ok("permissions ask");
-    let lead = project.pid("lead");
-    signal(lead, SIGKILL);
-    await_that("it is dead", || !is_alive(lead));
+    project.kill("lead");
     project.ok("up --detach");
     has(&project.ok("permissions"), "are ask");
 }
@@ -146,9 +144,8 @@ fn an_adopted_member_gives_up_a_switch_with_the_lead_that_made_it() {
     project.ok("send alice first");
     project.settle();
     std::fs::remove_file(project.dir.join("home/escaped")).unwrap();
-    let (lead, alice) = (project.pid("lead"), project.pid("alice"));
-    signal(lead, SIGKILL);
-    await_that("it is gone", || !is_alive(lead));
+    let alice = project.pid("alice");
+    project.kill("lead");
     project.ok("up --detach");
     project.ok("send alice second");
     project.settle();

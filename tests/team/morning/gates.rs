@@ -52,9 +52,7 @@ fn a_task_waits_for_the_user_across_a_kill_at_no_cost_and_holds_up_nobody() {
         project.ok("task add 'echo b > b' --for bob");
         project.settle_with(3);
         project.ok(&format!("approve {}", project.json("approvals")[1]["id"]));
-        let alice = project.pid("alice");
-        signal(alice, SIGKILL);
-        await_that("alice is gone", || !is_alive(alice));
+        project.kill("alice");
         project.settle_with(3);
         assert_eq!([&project.task(1)["status"], &project.task(2)["status"]], ["in_progress", "completed"]);
         assert!(!project.has_branch() || project.result_in("a").is_empty());

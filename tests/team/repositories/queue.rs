@@ -128,7 +128,7 @@ fn a_member_that_is_dead_or_frozen_holds_nobody_up() {
         project.enqueue("alice", "checking");
         project.enqueue("bob", if slots == 1 { "waiting" } else { "checking" });
         let alice = project.pid("alice");
-        signal(project.pid("lead"), SIGKILL);
+        project.kill("lead");
         signal(alice, blow);
         project.go("bob");
         project.await_completed(2);
