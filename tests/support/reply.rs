@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde_json::{Value, json};
 
-use super::{Profile, Wire};
+use super::{Profile, THOUGHT, Wire};
 
 #[derive(Clone, Default)]
 pub struct Reply {
@@ -119,7 +119,7 @@ impl Reply {
 
     fn messages(&self, signature: &str, stop: &str, input: u64, output: u64) -> (Vec<Value>, Vec<Value>) {
         let thinking = vec![
-            json!({"type": "thinking_delta", "thinking": "Let me see."}),
+            json!({"type": "thinking_delta", "thinking": THOUGHT}),
             json!({"type": "signature_delta", "signature": signature}),
         ];
         let mut blocks = vec![(json!({"type": "thinking", "thinking": "", "signature": ""}), thinking)];

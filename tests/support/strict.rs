@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{Request, Wire, list, text, text_of, without_marks};
+use super::{Request, THOUGHT, Wire, list, text, text_of, without_marks};
 
 macro_rules! demand {
     ($condition:expr, $($message:tt)*) => {
@@ -168,7 +168,7 @@ fn messages(request: &Request) -> Result<String, String> {
                         block["signature"] == signature.as_str(),
                         "thinking block is bound to a different conversation"
                     );
-                    demand!(block["thinking"] == "Let me see.", "Invalid `signature` in thinking block");
+                    demand!(block["thinking"] == THOUGHT, "Invalid `signature` in thinking block");
                     continue;
                 }
                 ("image", true) => {}

@@ -28,11 +28,7 @@ fn a_lead_and_two_members_do_three_tasks() {
     }
     has(project.server.last("lead").opening(), "<identity>You are 'lead', role: lead, team: default.");
     assert_eq!(project.processes(), [0; 0]);
-    assert!(
-        list(&project.lines(".team/events.jsonl").into())
-            .iter()
-            .any(|event| event["event"] == "team_settled")
-    );
+    assert!(!project.events("team_settled").is_empty());
 }
 
 #[test]
@@ -52,7 +48,7 @@ fn a_member_finds_its_own_work_in_numeric_order_without_the_leads_model() {
             .starts_with("<identity>You are 'alice', role: tester, team: default.")
     );
     project.write(".tasks/task_40.json", r#"{"subject": "dropped in", "mine": [1]}"#);
-    await_that("the dropped task is done", || project.task(40)["status"] == "completed");
+    project.await_completed(40);
     assert_eq!(project.task(40)["mine"], json!([1]));
     assert!(project.server.from("lead").is_empty());
 }
@@ -99,11 +95,7 @@ fn many_members_do_each_task_once(project: &Project, members: usize, tasks: usiz
     project.ok("task import ../list.md");
     project.settle();
     let requests = project.server.requests();
-    let mut given: Vec<u64> = requests
-        .iter()
-        .filter(|request| request.news().contains("<auto-claimed>"))
-        .map(|request| request.task().unwrap())
-        .collect();
+    let mut given: Vec<u64> = requests.iter().filter_map(|request| claimed(request)).collect();
     given.sort_unstable();
     assert_eq!(given, Vec::from_iter(1..=tasks as u64));
     assert!(list(&project.json("task list")).iter().all(|task| task["status"] == "completed"));
@@ -131,7 +123,7 @@ fn any_member_gets_a_task_while_the_lead_is_frozen_or_dead() {
     project.settle();
     signal(project.pid("lead"), SIGSTOP);
     project.ok("task add first --for m9");
-    await_that("m9 has done it", || project.task(1)["status"] == "completed");
+    project.await_completed(1);
     project.kill("lead");
     project.ok("task add second --for m9");
     project.settle();
@@ -147,7 +139,7 @@ fn a_member_gets_a_task_while_the_lookout_is_frozen_and_takes_its_place_when_it_
     let lookout = project.pid("lookout");
     signal(lookout, SIGSTOP);
     project.ok("task add first");
-    await_that("the other has done it", || project.task(1)["status"] == "completed");
+    project.await_completed(1);
     project.kill("lead");
     project.kill("lookout");
     project.ok("task add second");

@@ -10,10 +10,6 @@ fn spendthrift(request: &Request) -> Reply {
     }
 }
 
-fn spent(project: &Project) -> f64 {
-    project.json("cost")["usd"].as_f64().unwrap()
-}
-
 #[test]
 fn eight_members_race_for_the_last_dollar_and_a_raise_resumes_them() {
     let project = Project::new(spendthrift).settings("[budget]\nusd = 1");
@@ -22,7 +18,7 @@ fn eight_members_race_for_the_last_dollar_and_a_raise_resumes_them() {
     }
     project.ok("broadcast go");
     has(&project.settle_with(4), "team-lead budget");
-    assert!((0.9..=1.0).contains(&spent(&project)), "{}", spent(&project));
+    assert!((0.9..=1.0).contains(&project.spent()), "{}", project.spent());
     let requests = project.server.count();
     project.ok("down");
     project.fails(4, "run");
@@ -30,7 +26,7 @@ fn eight_members_race_for_the_last_dollar_and_a_raise_resumes_them() {
     project.ok("up --detach");
     project.ok("budget 2");
     project.settle_with(4);
-    assert!((1.9..=2.0).contains(&spent(&project)), "{}", spent(&project));
+    assert!((1.9..=2.0).contains(&project.spent()), "{}", project.spent());
     project.ok("down");
     assert_eq!(project.json("cost --reset")["usd"], 0.0);
 }
@@ -56,7 +52,7 @@ fn a_members_own_budget_and_a_token_budget_hold() {
         project.settings("[[members]]\nname = 'alice'\nbudget = { usd = 0.2 }\n[budget]\ntokens = 100_000");
     project.ok("spawn alice --prompt go");
     has(&project.settle_with(4), "budget of alice");
-    assert!(spent(&project) <= 0.2);
+    assert!(project.spent() <= 0.2);
     project.ok("spawn bob --prompt go");
     project.await_requests("bob", 1);
     project.ok("spawn carol --prompt go --model anthropic:unheard-of");
@@ -85,7 +81,7 @@ fn cost_is_by_member_and_by_task_and_a_new_goal_starts_it_again() {
         [&json!(1.0), &json!(1.0), &json!(1.0), &json!(500_000)]
     );
     project.ok("run go");
-    assert_eq!(spent(&project), 1.0);
+    assert_eq!(project.spent(), 1.0);
 }
 
 fn thanker(request: &Request) -> Reply {
@@ -179,12 +175,12 @@ fn the_servers_own_bill_stays_under_the_limit_while_members_are_killed_and_inter
             (1, _) => drop(project.run(&format!("send {name} --urgent hurry"))),
             _ => drop(project.run(&format!("restart {name}"))),
         }
-        spent(&project) > 0.8
+        project.spent() > 0.8
     });
     // The last few reservations are held by members that a random blow would take long to find.
     await_that("the budget is reached", || {
         (0..8).for_each(|n| drop(project.run(&format!("send m{n} --urgent hurry"))));
-        spent(&project) > 0.9 && project.run("wait --timeout 1").code == 4
+        project.spent() > 0.9 && project.run("wait --timeout 1").code == 4
     });
     // The server says that half of each prompt came from its cache.
     let price = |request: &Request| {
@@ -203,10 +199,10 @@ fn a_request_that_is_cut_off_is_booked_once_as_an_estimate() {
         project.ok("spawn alice");
         project.await_requests("alice", 1);
         project.ok(cut);
-        await_that("it is booked", || spent(&project) > 0.0);
+        await_that("it is booked", || project.spent() > 0.0);
         let cost = project.json("cost");
         // 32,000 tokens at ten dollars a million, and the prompt.
-        assert!((0.32..0.35).contains(&spent(&project)), "{cut}: {cost}");
+        assert!((0.32..0.35).contains(&project.spent()), "{cut}: {cost}");
         assert_eq!([&cost["estimated_usd"], &cost["tasks"][0]["usd"]], [&cost["usd"]; 2], "{cut}");
         has(&project.ok("cost"), "is an estimate");
     }
@@ -218,7 +214,7 @@ fn an_unknown_model_counts_at_the_dearest_price_only_under_a_limit_that_was_set(
     for (settings, flag) in [("", "--budget 1"), ("budget.usd = 25", ""), ("roles.lead.budget.usd = 1", "")] {
         let project = Project::new(script).settings(settings);
         has(&project.fails(4, &format!("run go --model anthropic:unheard-of {flag}")), "dearest known price");
-        assert!(spent(&project) > 0.5);
+        assert!(project.spent() > 0.5);
         has(&project.run("cost").stderr, "dearest known price");
     }
     let project = Project::new(script);
@@ -235,5 +231,5 @@ fn a_price_that_the_server_reports_is_used_unless_the_user_gave_one() {
     assert_eq!([&project.json("cost")["usd"], &project.json("cost")["estimated_usd"]], [0.015625, 0.0]);
     project.write("team.toml", "prices.'unheard/of' = { input = 0, output = 50_000 }");
     project.ok("run again --budget 5000");
-    assert_eq!(spent(&project), 1.0);
+    assert_eq!(project.spent(), 1.0);
 }

@@ -1,6 +1,6 @@
 //! Mail and a task graph flow while members, senders and the lead are killed, stopped and frozen.
-//! One member is an outside agent. Meanwhile the user works in the repository, and a disk may fill. Then a checker that shares no code
-//! with the product reads the files. `scripts/chaos` runs it long.
+//! One member is an outside agent. Meanwhile the user works in the repository, and a disk may fill.
+//! Then a checker that shares no code with the product reads the files. `scripts/chaos` runs it long.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -13,10 +13,6 @@ use crate::repositories::disk::Disk;
 const MEMBERS: [&str; 4] = ["ann", "ben", "cat", "dan"];
 /// Enough for several blocks, so that a full disk can cut a file short.
 const FILE_LINES: u64 = 2000;
-
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
-}
 
 /// Marks look like `{{u.12}}` for the user's mail and `{{ann.40}}` for a member's.
 fn marks(text: &str) -> impl Iterator<Item = &str> {

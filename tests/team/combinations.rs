@@ -132,10 +132,9 @@ fn model_of(root: &Path, request: &Request) -> Reply {
 
 #[test]
 fn a_goal_gets_through_a_kill_under_any_settings() {
-    let number = |name, default: u64| std::env::var(name).map_or(default, |value| value.parse().unwrap());
-    let first = number("COMBINATION_SEED", 0);
+    let first = setting("COMBINATION_SEED", 0);
     let has_strict = Project::new(worker).run("doctor").stdout.contains("can enforce `strict`");
-    for seed in first..first + number("COMBINATIONS", 8) {
+    for seed in first..first + setting("COMBINATIONS", 8) {
         let combination = Combination::draw(seed, has_strict);
         eprintln!("COMBINATION_SEED={seed}: {combination:?}");
         combination.take_through();

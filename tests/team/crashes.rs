@@ -183,7 +183,7 @@ fn a_replayed_update_does_not_undo_what_others_did_since() {
     project.ok("spawn alice");
     project.crash_at("release.renamed");
     project.ok("send lead reopen");
-    await_that("alice has done it", || project.task(1)["status"] == "completed");
+    project.await_completed(1);
     project.ok("up --detach");
     project.settle();
     assert!(project.has_crashed());

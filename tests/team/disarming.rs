@@ -146,7 +146,7 @@ fn a_role_and_the_teams_name() {
 
 #[test]
 fn a_sender_and_its_mail_delivered_or_fetched() {
-    let pause = bash("echo > started; until [ -e go ]; do sleep 0.01; done");
+    let pause = bash(PAUSE);
     let project =
         Project::new(move |request| steps(request.replies(), [pause.clone().and("read_inbox", json!({}))]));
     let send = |content: &str| {

@@ -2,6 +2,7 @@
 
 use crate::prelude::*;
 use crate::providers::{MODELS, on_each, replaying};
+use crate::tools::read;
 
 /// The start of each format, up to a size of 1200 by 900.
 const HEADERS: [(&str, &[u8]); 4] = [
@@ -11,10 +12,6 @@ const HEADERS: [(&str, &[u8]); 4] = [
     ("webp", b"RIFF\x16\0\0\0WEBPVP8X\n\0\0\0\0\0\0\0\xaf\x04\0\x83\x03\0"),
 ];
 pub const PNG: &[u8] = HEADERS[0].1;
-
-fn read(path: &str) -> Reply {
-    call("read_file", json!({"path": path}))
-}
 
 #[test]
 fn each_format_is_shown_on_each_wire_and_sent_again_after_a_restart() {

@@ -29,7 +29,7 @@ fn mail_and_an_interrupt_end_the_command_and_the_mail_is_answered() {
 fn mail_is_answered_though_an_interrupt_cut_the_request_that_carried_it() {
     let has_stalled = AtomicBool::new(false);
     let project = Project::new(move |request| match request.replies() {
-        0 => bash("echo > started; until [ -e go ]; do sleep 0.01; done"),
+        0 => bash(PAUSE),
         _ if !has_stalled.swap(true, SeqCst) => stall(),
         _ => answer(request),
     });

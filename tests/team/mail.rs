@@ -23,9 +23,7 @@ fn alice_tells_idle_bob_who_reports_to_the_lead() {
 
 #[test]
 fn mail_reaches_a_busy_member_before_its_next_call() {
-    let project = Project::new(|request| {
-        steps(request.replies(), [bash("echo > started; until [ -e go ]; do sleep 0.01; done")])
-    });
+    let project = Project::new(|request| steps(request.replies(), [bash(PAUSE)]));
     project.ok("spawn alice --prompt work");
     project.await_file("started");
     project.ok("send alice first");
@@ -168,7 +166,7 @@ fn an_interrupt_to_an_idle_member_does_not_end_its_next_task() {
 
 #[test]
 fn mail_in_the_last_round_or_beside_idle_is_still_answered() {
-    let pause = || bash("echo > started; until [ -e go ]; do sleep 0.01; done");
+    let pause = || bash(PAUSE);
     for (rounds, first) in [(1, pause()), (9, pause().and("read_inbox", json!({})).and("idle", json!({})))] {
         let project = Project::new(move |request| steps(request.replies(), [first.clone()]))
             .settings(&format!("max_rounds = {rounds}"));

@@ -54,16 +54,20 @@ mod prelude {
 
     pub use crate::support::*;
 
+    /// The task that the member has just been handed.
+    pub fn claimed(request: &Request) -> Option<u64> {
+        request.task().filter(|_| request.news().contains("<auto-claimed>"))
+    }
+
     /// Completes whatever task it is given, and otherwise says "done".
     pub fn worker(request: &Request) -> Reply {
-        request
-            .task()
-            .filter(|_| request.news().contains("<auto-claimed>"))
-            .map_or_else(|| say("done"), complete)
+        claimed(request).map_or_else(|| say("done"), complete)
     }
 
     /// A command that waits, from [`Project::await_hold`] until [`Project::end_hold`].
     pub const HOLD: &str = r#"echo > "$OUTSIDE/held"; until test -e "$OUTSIDE/go"; do sleep 0.01; done"#;
+    /// The same in the shared workspace itself: it writes `started`, and waits for `go`.
+    pub const PAUSE: &str = "echo > started; until [ -e go ]; do sleep 0.01; done";
     pub const WORKSPACES: [&str; 2] = ["shared", "worktree"];
 
     /// alice makes these replies in order, whatever she is told in between.
@@ -72,6 +76,11 @@ mod prelude {
             "alice" => steps(request.replies(), replies.clone()),
             _ => say("done"),
         }
+    }
+
+    /// A number that the environment may set, for a longer or a repeated run.
+    pub fn setting(name: &str, default: u64) -> u64 {
+        std::env::var(name).map_or(default, |value| value.parse().unwrap())
     }
 
     #[track_caller]
@@ -121,6 +130,37 @@ mod prelude {
             let pid = self.pid(name);
             signal(pid, SIGKILL);
             await_that(&format!("{name} is gone"), || !is_alive(pid));
+        }
+
+        #[track_caller]
+        pub fn await_completed(&self, task: u64) {
+            await_that(&format!("task {task} is completed"), || self.task(task)["status"] == "completed");
+        }
+
+        /// The first request that waits for the user.
+        #[track_caller]
+        pub fn await_approval(&self) -> Value {
+            until("the user is asked", || self.json("approvals").get(0).cloned())
+        }
+
+        pub fn check_failures(&self, task: u64) -> u64 {
+            self.task(task)["check_failures"].as_u64().unwrap_or(0)
+        }
+
+        #[track_caller]
+        pub fn spent(&self) -> f64 {
+            self.json("cost")["usd"].as_f64().unwrap()
+        }
+
+        /// Links them into `outside`, for a PATH that has nothing else.
+        pub fn folder_with_programs(&self, programs: &[&str]) -> std::path::PathBuf {
+            let folder = self.dir.join("outside");
+            for program in programs {
+                let mut places = std::env::split_paths(&self.env["PATH"]).map(|dir| dir.join(program));
+                let found = places.find(|path| path.exists()).expect(program);
+                std::os::unix::fs::symlink(found, folder.join(program)).unwrap();
+            }
+            folder
         }
 
         /// Has alice work through the script, and returns the results of her tools.

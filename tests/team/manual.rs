@@ -46,12 +46,7 @@ fn follow(commands: &[(&str, Vec<&str>)]) {
     project.write("walkthrough.toml", include_str!("../../docs/walkthrough.toml"));
     project.write("../home/.gitconfig", "[user]\nname = User\nemail = user@example.org\n");
     // Only these, so that no gh of this machine's is called.
-    let tools = project.dir.join("outside");
-    for name in ["bash", "cat", "git", "grep", "sh"] {
-        let found =
-            std::env::split_paths(&project.env["PATH"]).map(|dir| dir.join(name)).find(|path| path.exists());
-        std::os::unix::fs::symlink(found.unwrap(), tools.join(name)).unwrap();
-    }
+    let tools = project.folder_with_programs(&["bash", "cat", "git", "grep", "sh"]);
     std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_team-lead"), tools.join("team-lead")).unwrap();
     let script: String =
         commands.iter().map(|(command, _)| format!("{command} || exit\nprintf '{SEPARATOR}'\n")).collect();

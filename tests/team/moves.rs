@@ -38,10 +38,6 @@ fn who_can_write(project: &Project) -> Vec<&'static str> {
     MEMBERS.into_iter().filter(|name| project.root.join(format!("{name}.txt")).exists()).collect()
 }
 
-fn spent(project: &Project) -> f64 {
-    project.json("cost")["usd"].as_f64().unwrap()
-}
-
 fn rename_project(project: &mut Project) {
     let renamed = project.dir.join("renamed");
     std::fs::rename(&project.root, &renamed).unwrap();
@@ -66,12 +62,12 @@ fn a_renamed_project_keeps_its_members_terms() {
 #[test]
 fn a_renamed_project_keeps_its_count() {
     let mut project = stopped_team();
-    let before = spent(&project);
+    let before = project.spent();
     assert!(before > 0.0);
 
     rename_project(&mut project);
 
-    assert_eq!(spent(&project), before);
+    assert_eq!(project.spent(), before);
 }
 
 #[test]
@@ -86,15 +82,15 @@ fn a_copy_keeps_its_members_terms() {
 #[test]
 fn what_a_copy_spends_is_not_counted_in_the_original() {
     let mut project = stopped_team();
-    let (original, before) = (project.root.clone(), spent(&project));
+    let (original, before) = (project.root.clone(), project.spent());
 
     enter_a_copy(&mut project);
     project.ok("spawn writer --prompt 'hello again'");
     project.settle();
-    assert!(spent(&project) > 0.0);
+    assert!(project.spent() > 0.0);
 
     project.root = original;
-    assert_eq!(spent(&project), before);
+    assert_eq!(project.spent(), before);
 }
 
 #[test]

@@ -251,11 +251,9 @@ fn a_missing_teammate_program_says_how_to_build_it() {
 #[test]
 fn gc_deletes_only_when_asked_and_the_team_goes_on() {
     for workspace in WORKSPACES {
-        let project = Project::new(|request| {
-            match request.task().filter(|_| request.news().contains("<auto-claimed>")) {
-                Some(id) => bash(&format!("seq 300000; echo line > file{id}")).then(complete(id)),
-                None => say("done"),
-            }
+        let project = Project::new(|request| match claimed(request) {
+            Some(id) => bash(&format!("seq 300000; echo line > file{id}")).then(complete(id)),
+            None => say("done"),
         });
         let project = project.in_workspace(workspace, "").in_git();
         project.begin("first");

@@ -3,14 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 
 use crate::prelude::*;
-
-fn read(path: &str) -> Reply {
-    call("read_file", json!({"path": path}))
-}
-
-fn edit(path: &str, old: &str, new: &str) -> Reply {
-    call("edit_file", json!({"path": path, "old_text": old, "new_text": new}))
-}
+use crate::tools::{edit, read};
 
 #[test]
 fn a_write_keeps_all_that_it_did_not_mean_to_change() {

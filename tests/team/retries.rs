@@ -97,7 +97,7 @@ fn a_reply_that_outruns_its_limit_is_cut_off() {
         has(&project.fails(1, "run go"), "past its limit");
         assert_eq!(project.server.count(), 5);
         // 32,000 tokens and then a quarter of the window, at ten dollars a million.
-        assert!(project.json("cost")["usd"].as_f64().unwrap() < 1.1 * (0.32 + 4.0 * 0.5));
+        assert!(project.spent() < 1.1 * (0.32 + 4.0 * 0.5));
     });
 }
 

@@ -174,12 +174,7 @@ fn without_git_a_task_has_its_true_files_and_a_restore_can_be_undone() {
 #[test]
 fn with_no_git_on_the_path_a_sweep_is_an_alert_that_can_be_forgotten() {
     let project = Project::new(obey).in_git();
-    let bin = project.dir.join("outside");
-    for program in ["bash", "rm"] {
-        let path = project.env["PATH"].split(':').map(|dir| format!("{dir}/{program}"));
-        let found = path.into_iter().find(|path| std::fs::exists(path).unwrap_or(false)).unwrap();
-        std::os::unix::fs::symlink(found, bin.join(program)).unwrap();
-    }
+    let bin = project.folder_with_programs(&["bash", "rm"]);
     let project = project.env("PATH", bin.to_str().unwrap());
     add_task(&project, "alice", "rm -r *");
     project.settle();
@@ -201,7 +196,7 @@ fn two_members_at_once_each_get_their_own_files_and_their_own_blame() {
     );
     await_that("alice has written", || project.read("README").ends_with("a\n"));
     add_task(&project, "bob", "echo b > b.txt THEN git reset --hard");
-    await_that("bob is done", || project.task(2)["status"] == "completed");
+    project.await_completed(2);
     project.write(".git/go", "");
 
     has(&project.settle_with(3), "bob (task #2) ran `git reset --hard`: README by alice (task #1).");

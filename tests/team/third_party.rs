@@ -96,7 +96,7 @@ fn a_goal_is_completed_through_aimock_on_every_wire() {
         {"match": {"userMessage": "the goal", "hasToolResult": false}, "response": plan},
         {"match": {}, "response": {"content": "all done"}},
     ]});
-    for model in ["anthropic:claude-sonnet-5-6", "openai:gpt-6.2-sol", "openai-chat:gpt-6.2-sol"] {
+    for model in crate::providers::MODELS {
         let port = free_port();
         let project = Project::new(worker);
         let url = format!("http://127.0.0.1:{port}");

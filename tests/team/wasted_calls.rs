@@ -130,7 +130,7 @@ fn a_check_that_may_have_failed_on_anothers_files_names_them_and_costs_no_try() 
         project.ok(&format!("task add job --for alice --check '{check}'"));
         project.ok("spawn alice");
         project.await_requests("alice", 2);
-        assert_eq!(project.task(2)["check_failures"].as_u64().unwrap_or(0), tries, "{check}");
+        assert_eq!(project.check_failures(2), tries, "{check}");
         let request = project.server.last("alice");
         assert_eq!(
             request.result().contains("broken.py (task #1, held by bob)"),

@@ -61,10 +61,8 @@ fn top_scrolls_through_two_hundred_members_at_80_by_24() {
 #[test]
 fn a_task_is_read_as_a_diff_rejected_and_undone() {
     for workspace in WORKSPACES {
-        let project = Project::new(|request| match request.task() {
-            Some(id) if request.news().contains("<auto-claimed>") => {
-                write(&format!("file{id}"), &format!("line of {id}\n")).then(complete(id))
-            }
+        let project = Project::new(|request| match claimed(request) {
+            Some(id) => write(&format!("file{id}"), &format!("line of {id}\n")).then(complete(id)),
             _ => say("done"),
         });
         let project = project.in_workspace(workspace, "").in_git();

@@ -55,7 +55,7 @@ const TOOLS: &[Row] = &[
 #[test]
 fn every_tool_works_in_every_mode() {
     let mut trials = Vec::new();
-    for workspace in ["shared", "worktree"] {
+    for workspace in WORKSPACES {
         let mut modes = vec![Mode { workspace, permissions: "sandbox", folder: "app" }];
         for permissions in ["read-only", "ask", "sandbox", "full"] {
             modes.push(Mode { workspace, permissions, folder: "" });
@@ -181,7 +181,7 @@ fn read_inbox_gives_new_mail(member: &Member) {
 
 fn ask_user_gives_the_answer(member: &Member) {
     member.reply(call("ask_user", json!({"question": "Which?"})));
-    let answer = format!("answer {} both", member.team.await_question()["id"]);
+    let answer = format!("answer {} both", member.project().await_approval()["id"]);
     has(member.next_request(|| drop(member.project().ok(&answer))).result(), "both");
 }
 
@@ -315,7 +315,7 @@ fn shutdown_response_declines(alice: &Member) {
 
 fn plan_approval_submits_a_plan(alice: &Member) {
     alice.reply(call("plan_approval", json!({"plan": "Mop, then sweep."})));
-    let question = alice.team.await_question();
+    let question = alice.project().await_approval();
     assert_eq!(question["detail"], "Mop, then sweep.");
     has(alice.next_request(|| alice.team.approve(&question)).input(), "is approved");
 }

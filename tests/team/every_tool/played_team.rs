@@ -83,10 +83,6 @@ impl Team {
         request["request_id"].clone()
     }
 
-    pub fn await_question(&self) -> Value {
-        until("the user is asked", || self.project.json("approvals").get(0).cloned())
-    }
-
     pub fn approve(&self, question: &Value) {
         self.project.ok(&format!("approve {}", question["id"]));
     }
@@ -164,7 +160,7 @@ impl Member<'_> {
         let request = self.next_request(|| {
             self.reply(reply);
             if self.mode().permissions == "ask" {
-                let question = self.team.await_question();
+                let question = self.project().await_approval();
                 check_question(text(&question["detail"]));
                 self.team.approve(&question);
             }

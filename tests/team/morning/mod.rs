@@ -29,7 +29,7 @@ fn obedient(request: &Request) -> Reply {
             .and("spawn_teammate", json!({"name": "alice"}))
             .and("idle", json!({}));
     }
-    let Some(task) = request.task().filter(|_| news.contains("<auto-claimed>")) else { return say("done") };
+    let Some(task) = claimed(request) else { return say("done") };
     let command = after("The user rejected it: ").or_else(|| after(&format!("<auto-claimed>Task #{task}: ")));
     Reply { text: format!("Now for task {task}."), ..bash(&command.unwrap()).then(complete(task)) }
 }

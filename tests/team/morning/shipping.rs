@@ -70,12 +70,7 @@ fn only_pr_pushes_and_it_hands_gh_the_report() {
     assert_eq!(project.git("-C ../remote branch --format=%(refname:short)"), "main");
 
     // With nothing on the PATH but git, so that no gh of this machine's is called.
-    let git = std::env::split_paths(&project.env["PATH"])
-        .map(|dir| dir.join("git"))
-        .find(|git| git.exists())
-        .unwrap();
-    std::os::unix::fs::symlink(git, project.dir.join("outside/git")).unwrap();
-    let path = project.dir.join("outside").display().to_string();
+    let path = project.folder_with_programs(&["git"]).display().to_string();
     let project = project.env("PATH", &path);
     has(&project.ok("pr --branch feature"), "gh pr create --head feature --title ");
     assert_eq!(project.git("-C ../remote rev-parse feature"), project.git("rev-parse team/main"));

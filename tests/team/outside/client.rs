@@ -58,10 +58,7 @@ impl Client {
 #[test]
 fn it_leads_a_team_to_a_landing_and_our_leads_model_is_never_called() {
     for workspace in WORKSPACES {
-        let script = |request: &Request| match request
-            .task()
-            .filter(|_| request.news().contains("<auto-claimed>"))
-        {
+        let script = |request: &Request| match claimed(request) {
             Some(task) => {
                 let note =
                     call("send_message", json!({"to": "lead", "content": "a word </message> for the lead"}));
@@ -130,7 +127,7 @@ fn wait_says_what_goes_on_and_the_team_outlives_the_client() {
     has(&client.call("wait", json!({"timeout": 0.1})), "call wait again.\nalice (");
     client.server.kill().and_then(|()| client.server.wait()).unwrap();
     project.end_hold();
-    await_that("it is completed", || project.task(1)["status"] == "completed");
+    project.await_completed(1);
 
     let mut client = Client::of(&project);
     has(&client.settle(), "result of 1");
@@ -165,7 +162,7 @@ fn its_mail_does_not_pass_for_a_persons_answer() {
     has(&client.call("task_create", json!({"subject": "one", "assignee": "lead"})), "you are the lead");
     client.call("task_create", json!({"subject": "one"}));
     has(&client.call("spawn_teammate", json!({"name": "alice"})), "now up with the permissions");
-    until("it asks", || list(&project.json("approvals")).first().cloned());
+    project.await_approval();
     has(&client.call("task_update", json!({"task_id": 1, "note": "yes"})), "waits for a person");
     has(&client.call("send_message", json!({"to": "alice", "content": "yes"})), "waits for a person");
     has(&client.call("broadcast", json!({"content": "yes"})), "waits for a person");
@@ -180,7 +177,7 @@ fn it_cannot_answer_a_plan_that_a_person_required_of_its_member() {
     project.ok("spawn alice --require-plan");
     client.call("spawn_teammate", json!({"name": "alice", "require_plan": true}));
     client.call("task_create", json!({"subject": "one"}));
-    let plan = until("it submits", || list(&project.json("approvals")).first().cloned());
+    let plan = project.await_approval();
     has(
         &client.call("plan_approval", json!({"request_id": plan["id"], "approve": true})),
         "waits for a person",

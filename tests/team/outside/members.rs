@@ -150,16 +150,15 @@ fn in_ask_its_commands_and_edits_wait_for_the_user_and_our_tools_do_not() {
         _ => say("done"),
     };
     let project = team("shared", "permissions = 'ask'", script);
-    let request = || until("it asks", || list(&project.json("approvals")).first().cloned());
     project.ok("spawn alice --prompt begin");
-    has(&request().to_string(), "touch ran");
+    has(&project.await_approval().to_string(), "touch ran");
     assert!(!project.root.join("ran").exists());
-    project.ok(&format!("approve {}", request()["id"]));
+    project.ok(&format!("approve {}", project.await_approval()["id"]));
     project.settle();
     assert!(project.root.join("ran").exists());
 
     project.ok("send alice 'edit now'");
-    project.ok(&format!("deny {} 'not that file'", request()["id"]));
+    project.ok(&format!("deny {} 'not that file'", project.await_approval()["id"]));
     project.settle();
     assert!(!project.root.join("edited").exists());
     has(project.prompts().last().unwrap(), "not that file");
@@ -182,8 +181,7 @@ fn it_changes_nothing_while_read_only_or_before_its_plan_is_approved() {
     ]);
     let project = team("shared", "", script);
     project.ok("spawn alice --prompt go --require-plan");
-    let id =
-        until("it submits", || list(&project.json("approvals")).first().map(|request| request["id"].clone()));
+    let id = project.await_approval()["id"].clone();
     project.await_requests("alice", 3);
     project.ok(&format!("approve {id}"));
     project.settle();

@@ -199,13 +199,7 @@ fn a_check_runs_on_the_dependencies_that_have_landed() {
     });
     project.write("package.json", "v1\n");
     project.commit("manifest");
-    project.begin("use the old version");
-    project.await_hold();
-    project.ok("task add upgrade --for bob");
-    project.ok("spawn bob");
-    await_that("the upgrade has landed", || project.task(2)["status"] == "completed");
-    project.end_hold();
-    project.settle();
+    let_bob_land_first(&project);
     let told = project.told("alice");
     has(&told[1], "combined with what others have landed");
     has(&told[3], "A manifest or lock file has changed, and then worktree.setup");

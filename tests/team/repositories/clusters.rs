@@ -144,7 +144,7 @@ fn a_goal_lands_and_survives_a_kill_on_either_side(start: fn(&Project) -> (Vec<M
     drop(machines.remove(NODES.iter().position(|name| *name == node.trim()).unwrap()));
     project.settle();
     assert_eq!(project.landed_paths(), "file1\nfile2\nfile3\nfile4");
-    assert!((1..=4).all(|task| project.task(task)["check_failures"].as_u64().unwrap_or(0) == 0));
+    assert!((1..=4).all(|task| project.check_failures(task) == 0));
 }
 
 #[test]

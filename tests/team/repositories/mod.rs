@@ -37,11 +37,6 @@ fn commands(commands: &[&str]) -> impl Fn(&Request) -> Reply + use<> {
     }
 }
 
-/// The task that the member has just been handed.
-fn claimed(request: &Request) -> Option<u64> {
-    request.task().filter(|_| request.news().contains("<auto-claimed>"))
-}
-
 fn has_completed(request: &Request) -> bool {
     request.results().iter().any(|result| result.starts_with("Completed task"))
 }
@@ -113,7 +108,7 @@ fn let_bob_land_first(project: &Project) {
     project.await_hold();
     project.ok("task add his --for bob");
     project.ok("spawn bob");
-    await_that("bob has landed", || project.task(2)["status"] == "completed");
+    project.await_completed(2);
     project.end_hold();
     project.settle();
 }

@@ -40,15 +40,6 @@ impl Project {
         let own = |line: &str| Some(line.strip_prefix(member)?.trim_start_matches([':', ' ']).to_owned());
         self.read("../outside/checks").lines().filter_map(own).collect()
     }
-
-    #[track_caller]
-    fn await_completed(&self, task: u64) {
-        await_that(&format!("task {task} is completed"), || self.task(task)["status"] == "completed");
-    }
-
-    fn failures(&self, task: u64) -> u64 {
-        self.task(task)["check_failures"].as_u64().unwrap_or(0)
-    }
 }
 
 #[test]
@@ -82,7 +73,7 @@ fn a_failure_on_work_that_does_not_land_counts_for_nothing() {
     project.settle_with(3);
     assert_eq!(project.checks_of("bob"), ["b bad", "b"]);
     assert_eq!(project.checks_of("carol").last().unwrap(), "b c");
-    assert_eq!([1, 2, 3].map(|task| project.failures(task)), [1, 0, 0]);
+    assert_eq!([1, 2, 3].map(|task| project.check_failures(task)), [1, 0, 0]);
     assert_eq!(project.landed_paths(), "b\nc");
     assert_eq!(project.git("log --format=%s team/work/task-2 team/work/task-3 -- bad"), "");
 }
@@ -93,12 +84,12 @@ fn a_failure_counts_once_those_ahead_have_landed_and_those_behind_go_round_it() 
     MEMBERS.iter().for_each(|member| project.enqueue(member, "checking"));
     project.go("bob");
     await_that("carol is checked without bob", || project.checks_of("carol") == ["a bad c", "a c"]);
-    assert_eq!(project.failures(2), 0);
+    assert_eq!(project.check_failures(2), 0);
     project.go("carol");
     project.go("alice");
     project.settle_with(3);
     assert_eq!(
-        (project.checks_of("bob").len(), project.checks_of("carol").len(), project.failures(2)),
+        (project.checks_of("bob").len(), project.checks_of("carol").len(), project.check_failures(2)),
         (1, 2, 1)
     );
     assert_eq!(project.landed_paths(), "a\nc");
@@ -153,7 +144,7 @@ fn a_member_that_dies_on_a_stack_keeps_none_of_it() {
         await_that("bob has died", || project.has_crashed());
         project.go("alice");
         project.settle_with(3);
-        assert_eq!((project.landed_paths(), project.failures(2)), ("b".into(), 0), "{point}");
+        assert_eq!((project.landed_paths(), project.check_failures(2)), ("b".into(), 0), "{point}");
     }
 }
 
@@ -196,7 +187,7 @@ fn what_a_check_built_on_work_that_does_not_land_is_gone_before_the_next() {
     MEMBERS[..2].iter().for_each(|member| project.enqueue(member, "checking"));
     MEMBERS.iter().for_each(|member| project.go(member));
     project.settle_with(3);
-    assert_eq!((project.task(2)["status"].as_str(), project.failures(2)), (Some("completed"), 0));
+    assert_eq!((project.task(2)["status"].as_str(), project.check_failures(2)), (Some("completed"), 0));
 }
 
 #[test]

@@ -125,7 +125,7 @@ fn a_runner_that_never_works_is_reported_and_costs_the_task_nothing() {
     let project = with_runners(project, "worktree", &format!("{}{broken}", check("true")));
     project.begin("one");
     has(&project.settle_with(3), "no route to host");
-    assert_eq!(project.task(1)["check_failures"].as_u64().unwrap_or(0), 0);
+    assert_eq!(project.check_failures(1), 0);
     project.write("../outside/mended", "");
     project.ok("send alice go on");
     project.settle();
@@ -195,9 +195,6 @@ fn work_that_breaks_setup_there_goes_back_to_its_author_at_no_cost() {
     let project = with_runners(Project::new(script), "worktree", &settings);
     project.land("one");
     has(&project.told("alice").concat(), "worktree.setup failed (exit code 1): broken");
-    assert_eq!(
-        (project.landed("package.json"), project.task(1)["check_failures"].as_u64().unwrap_or(0)),
-        ("{}".into(), 0)
-    );
+    assert_eq!((project.landed("package.json"), project.check_failures(1)), ("{}".into(), 0));
     lacks(&project.ok("status"), "the runner");
 }
