@@ -110,7 +110,7 @@ impl Repo {
             .git
             .clone()
             .with("GIT_OPTIONAL_LOCKS", "0")
-            .paths(&["diff", "--name-only", "-z", "HEAD", "--"])
+            .paths(&["diff", "--name-only", "--no-renames", "-z", "HEAD", "--"])
             .await?;
         Ok(edited.into_iter().filter(|path| files.contains(path)).collect())
     }

@@ -244,9 +244,11 @@ impl Repo {
         Ok(entries.iter().filter_map(|entry| Some(entry.to_string_lossy().get(3..)?.to_owned())).collect())
     }
 
-    /// The files that merging the team's branch would change for the user.
+    /// The files that merging the team's branch would change for the user. A rename is two of them.
     pub async fn unmerged_files(&self) -> Result<Vec<PathBuf>> {
-        let changed = async |range: String| self.git.paths(&["diff", "--name-only", "-z", &range]).await;
+        let changed = async |range: String| {
+            self.git.paths(&["diff", "--name-only", "--no-renames", "-z", &range]).await
+        };
         let mut files = changed(format!("HEAD...{}", self.branches.main_ref)).await?;
         if !files.is_empty() {
             // The user may have the same change by another commit, as after a squash.

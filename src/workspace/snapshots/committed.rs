@@ -114,9 +114,8 @@ impl GitReader<'_> {
 
     /// In a member's checkout, what differs from where its branch left the team's.
     pub async fn unlanded_files(&self, team_branch: &str) -> Vec<PathBuf> {
-        let changed = self
-            .ask(&format!("--no-optional-locks diff --name-only --relative -z --merge-base {team_branch}"))
-            .await;
+        let listing = "--no-optional-locks diff --name-only --no-renames --relative -z";
+        let changed = self.ask(&format!("{listing} --merge-base {team_branch}")).await;
         let new = self.ask("ls-files -z --others --exclude-standard").await;
         changed
             .iter()

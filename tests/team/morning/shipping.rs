@@ -114,3 +114,13 @@ fn work_that_was_squashed_elsewhere_counts_as_merged() {
     assert_eq!(project.git("log -1 --format=%B next"), "echo c > c\n\n- echo c > c");
     assert_eq!(project.json("why a:1")["changes"][0]["task"], 1);
 }
+
+#[test]
+fn a_rename_is_unmerged_while_the_user_has_both_names() {
+    let project = project_with("worktree", "", obedient);
+    project.ok("run 'mv lines moved'");
+    project.write("moved", TEN_LINES);
+    project.commit("copied");
+    lacks(&project.ok("merge --squash"), "up to date");
+    assert_eq!(project.git("ls-files lines moved"), "moved");
+}
