@@ -10,7 +10,7 @@ use crate::store::goal_log::GoalOutcome;
 use crate::store::{Team, inbox};
 use crate::team::settle::{Scope, Settlement};
 use crate::team::view::TeamView;
-use crate::team::worktrees;
+use crate::team::{goals, worktrees};
 use crate::text;
 
 #[derive(clap::Args)]
@@ -33,7 +33,16 @@ impl Wait {
         let mut view = TeamView::watch(team)?;
         let deadline = self.timeout.map(|timeout| tokio::time::Instant::now() + timeout.0);
         let waiter = Waiter { scope: &Scope::default(), deadline, minds_dead_lead: false };
-        let ending = WaitResult::from(waiter.wait(&mut view, |_, _| {}).await?);
+        let end = waiter.wait(&mut view, |_, _| {}).await?;
+        // The lead records it a moment later, and the caller's next command may come first.
+        if let WaitEnd::Settled(settlement) = &end
+            && !view.is_paused
+            && (view.lead_runs() || settlement.outcome() == GoalOutcome::Done)
+            && let Err(error) = goals::end_settled(&view)
+        {
+            text::warn(format_args!("warning: cannot record how the goal ended: {error:#}"));
+        }
+        let ending = WaitResult::from(end);
         view.board.problems.values().for_each(text::warn);
         // Mail that could not be printed stays unread, and a closed pipe does not change the code.
         let _ = inbox::read_as_user(team, |message, _| {

@@ -152,6 +152,8 @@ impl PreparedLead {
     ) -> Result<Self> {
         let Loaded { settings, keys, .. } = &loaded;
         Roster::create(team)?;
+        // Before we hold the lead's place, which would pass for work under way.
+        let _ = goals::end_if_finished(team);
         // The teammates' grace, then the hooks'.
         signal::catch_stop(2 * (settings.stop_grace.0 + LEAVING_TIME), exit_code)?;
         let lock = Arc::new(MemberLock::take(team, &Name::lead())?);

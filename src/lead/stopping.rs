@@ -13,8 +13,8 @@ use crate::store::roster::{Roster, Want};
 use crate::store::terms::SettingsInForce;
 use crate::store::{Team, member_lock};
 use crate::supervisor::LEAVING_TIME;
-use crate::team::exit;
 use crate::team::view::TeamView;
+use crate::team::{exit, goals};
 use crate::text;
 
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
@@ -117,6 +117,7 @@ pub fn stop_team(team: &Team) -> Result<bool> {
     end(&running(), signal, grace)?;
     names.iter().for_each(|name| member_lock::await_commands(team, name));
     let _ = TeamView::read(team).and_then(|view| view.mirror_statuses());
+    let _ = lock::in_a_hurry(|| goals::end_if_finished(team));
     Ok(true)
 }
 

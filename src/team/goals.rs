@@ -132,6 +132,15 @@ pub fn end_settled(view: &TeamView) -> Result<()> {
     end_in(&mut goal_log::open(&view.team)?, &view.team, outcome, |_| false)
 }
 
+/// For a team that is down. Its lead may have gone before it could record that the work was over.
+pub fn end_if_finished(team: &Team) -> Result<()> {
+    if latest(team)?.is_none_or(|goal| goal.ending.is_some()) {
+        return Ok(());
+    }
+    let view = TeamView::read(team)?;
+    if view.has_unfinished_work() { Ok(()) } else { end_settled(&view) }
+}
+
 impl TeamView {
     /// A task that failed before the goal is none of its business.
     pub fn judge_goal(&self, goal: &Goal) -> Settlement {

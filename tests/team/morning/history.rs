@@ -172,3 +172,29 @@ fn a_fresh_lead_forgets_its_conversation_and_keeps_the_board() {
         assert_eq!([&project.task(1)["status"], &project.task(2)["status"]], ["completed"; 2]);
     }
 }
+
+#[test]
+fn a_finished_goal_is_done_however_soon_its_lead_goes() {
+    for verb in ["wait", "down", "run hi"] {
+        let project = Project::new(worker);
+        project.ok("up --detach");
+        project.ok("spawn alice");
+        project.settle();
+        // Frozen, it records nothing.
+        let lead = project.pid("lead");
+        signal(lead, SIGSTOP);
+        project.ok("task add one");
+        await_that("the task is done", || project.task(1)["status"] == "completed");
+        let alice = project.await_status("alice", "idle")["pid"].as_i64().unwrap() as i32;
+        signal(lead, SIGKILL);
+        await_that("the lead is gone", || !is_alive(lead));
+        if verb == "run hi" {
+            signal(alice, SIGKILL);
+            await_that("alice is gone", || !is_alive(alice));
+        }
+        project.ok(verb);
+        project.ok("task add later --for nobody");
+        project.run("run again");
+        assert_eq!(project.json("history")[0]["state"], "done", "{verb}");
+    }
+}
