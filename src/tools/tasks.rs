@@ -87,13 +87,16 @@ impl Tool for TaskCreate {
 
 impl ClientTool for TaskCreate {
     async fn run_for_client(self, call: &ClientCall<'_>) -> Result<String> {
-        ensure!(
-            self.assignee.as_deref() != Some("lead"),
-            "you are the lead, and take no tasks. Name a teammate"
-        );
+        check_not_for_client(self.assignee.as_deref())?;
         let task = Task { on_behalf_of: Boss::User, ..self.task(call.team, &PendingCalls::default())? };
         Ok(format!("Created task {}.", tasks::create(call.team, &Name::user(), task, Attempt::First)?.id))
     }
+}
+
+fn check_not_for_client(assignee: Option<&str>) -> Result<()> {
+    let is_lead = assignee.is_some_and(|assignee| assignee.trim().eq_ignore_ascii_case("lead"));
+    ensure!(!is_lead, "you are the lead, and take no tasks. Name a teammate");
+    Ok(())
 }
 
 impl TaskCreate {
@@ -233,12 +236,24 @@ impl Tool for TaskUpdate {
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
         let (member, task_id) = (call.member, self.task_id);
+        if let Some(status @ (TaskStatus::Completed | TaskStatus::InProgress)) = self.status {
+            let edited = self.edited_fields(&Task::read(&member.team, task_id)?, member.name());
+            ensure!(
+                edited.is_empty(),
+                "nothing was changed. Set {} in one call, and the status {status} in the next",
+                edited.join(", ")
+            );
+        }
         // No way around the checks, or around one task at a time.
         match self.status {
             Some(TaskStatus::Completed) => {
                 return CompleteTask { task_id, result: self.note, wait_for: None }.run(call).await;
             }
-            Some(TaskStatus::InProgress) => return ClaimTask { task_id }.run(call).await,
+            Some(TaskStatus::InProgress) => {
+                let has_note = self.note.and_then(unless_blank).is_some();
+                let remark = if has_note { "\nYour note was not kept. Send it with no status." } else { "" };
+                return Ok(ClaimTask { task_id }.run(call).await? + remark);
+            }
             _ => {}
         }
         let task = call.change_task(task_id, |task| {
@@ -264,6 +279,7 @@ impl ClientTool for TaskUpdate {
             !matches!(self.status, Some(TaskStatus::Completed | TaskStatus::InProgress)),
             "only a teammate takes or completes a task, so that its checks run"
         );
+        check_not_for_client(self.assignee.as_deref())?;
         let task = tasks::change(call.team, &me, &call.id, id, |task| {
             // To take the task away is the lead's right. Any other change would pass for the answer.
             let keeps_it = self.status.is_none() && task.status == TaskStatus::InProgress;
@@ -277,6 +293,25 @@ impl ClientTool for TaskUpdate {
 }
 
 impl TaskUpdate {
+    /// Some models fill in every argument, with blanks, with what the task has, or with themselves as its owner.
+    fn edited_fields(&self, task: &Task, me: &Name) -> Vec<&'static str> {
+        let differs = |new: &Option<String>, old: &str| {
+            new.as_deref().is_some_and(|new| !["", old.trim()].contains(&new.trim()))
+        };
+        let assignee = task.assignee.as_deref().unwrap_or_default();
+        let replaces_blockers =
+            self.blocked_by.as_ref().is_some_and(|ids| !ids.is_empty() && *ids != task.blocked_by);
+        let adds_blockers = self.add_blocked_by.iter().any(|id| !task.blocked_by.contains(id));
+        let fields = [
+            ("subject", differs(&self.subject, &task.subject)),
+            ("description", differs(&self.description, &task.description)),
+            ("blockedBy", replaces_blockers || adds_blockers),
+            ("assignee", differs(&self.assignee, assignee) && differs(&self.assignee, me.as_str())),
+            ("check", differs(&self.check, task.check.as_deref().unwrap_or_default())),
+        ];
+        fields.into_iter().filter(|(_, is_edited)| *is_edited).map(|(name, _)| name).collect()
+    }
+
     /// `me` is the user for a client, who may do what the lead may.
     fn apply(self, team: &Team, me: &Name, progress: impl FnOnce() -> String, task: &mut Task) -> Result<()> {
         let (before, id, leads) = (task.clone(), task.id, me.is_lead() || me.is_user());

@@ -265,3 +265,19 @@ fn the_lead_may_spawn_a_member_that_is_at_work_on_the_same_terms() {
     crate::tools::assert_results(&project.server.last("lead").results(), &["Woke alice", "alice is working"]);
     assert_eq!((project.pid("alice"), project.server.from("alice").len()), (pid, 1));
 }
+
+#[test]
+fn an_update_that_claims_or_completes_drops_no_edit_in_silence() {
+    let update = |arguments| call("task_update", arguments);
+    let project = Project::new(alice([
+        update(json!({"task_id": 1, "status": "completed", "description": "more", "check": "false"})),
+        update(json!({"task_id": 1, "status": "in_progress", "subject": "other", "blockedBy": [2]})),
+        update(json!({"task_id": 1, "status": "completed", "subject": "job", "check": "", "owner": "alice"})),
+    ]));
+    project.begin("job");
+    project.settle();
+    let told = project.told("alice");
+    has(&told[0], "nothing was changed. Set description, check in one call");
+    has(&told[1], "Set subject, blockedBy in one call");
+    has(&told[2], "Completed task #1");
+}

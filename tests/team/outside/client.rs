@@ -228,3 +228,12 @@ fn the_limits_of_the_leads_role_bind_it() {
         has(&client.call("list_teammates", json!({})), "no teammates");
     }
 }
+
+#[test]
+fn it_can_reserve_no_task_for_the_lead() {
+    let project = Project::new(worker);
+    let mut client = Client::of(&project);
+    has(&client.call("task_create", json!({"subject": "one", "assignee": " Lead"})), "take no tasks");
+    client.call("task_create", json!({"subject": "one"}));
+    has(&client.call("task_update", json!({"task_id": 1, "assignee": "lead"})), "take no tasks");
+}
