@@ -130,8 +130,16 @@ impl EditFile {
                 "old_text is not in the file.{}",
                 closest(&String::from_utf8_lossy(file), &self.old_text)
             ),
-            1 => {}
             _ if self.replace_all => {}
+            1 => {
+                // The search above skips a match that begins inside another.
+                let first = memmem::find(&shown, old.as_bytes()).unwrap_or_default();
+                ensure!(
+                    memmem::find(&shown[first + 1..], old.as_bytes()).is_none(),
+                    "old_text matches more than once, in places that overlap from line {}. Add the text around it",
+                    line_of(&places[0])
+                );
+            }
             count => bail!(
                 "old_text matches {count} times, first on lines {}. Add the text around it, or set replace_all",
                 text::join(places.iter().take(5).map(line_of), ", ")
@@ -308,5 +316,11 @@ mod tests {
         assert!(edit(b"x\ny\nx\n", "x", "z").unwrap_err().contains("matches 2 times, first on lines 1, 3"));
         let miss = edit(b"one\n\tlet total = 1;\nthree\n", "  let total = 2;", "").unwrap_err();
         assert!(miss.ends_with("line 2:\n\tlet total = 1;"), "{miss}");
+    }
+
+    #[test]
+    fn matches_that_overlap_are_not_unique() {
+        assert!(edit(b"x\na\na\na\n", "a\na\n", "b\n").unwrap_err().contains("overlap from line 2"));
+        assert_eq!(edit(b"x\na\na\n", "a\na\n", "b\n").unwrap(), b"x\nb\n");
     }
 }
