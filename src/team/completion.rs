@@ -28,10 +28,26 @@ pub fn check_may_complete(team: &Team, task: &Task, name: &Name) -> Result<()> {
     let blockers = tasks::blockers_on_disk(team, task);
     ensure!(
         blockers.is_empty(),
-        "{id} is blocked by {}. To wait for that at no cost, call complete_task again with wait_for. task_update changes its blockedBy",
-        blockers.join(", ")
+        "{id} is blocked by {}. {}",
+        blockers.join(", "),
+        way_past_blockers(team, task, name)
     );
     Ok(())
+}
+
+/// `wait_for` does not wait for a task that nobody has begun, which may need this very member.
+fn way_past_blockers(team: &Team, task: &Task, name: &Name) -> &'static str {
+    let ends_by_itself = |other: Task| match other.status {
+        TaskStatus::InProgress => !other.is_held_by(name),
+        status => status == TaskStatus::Completed,
+    };
+    if task.blocked_by.iter().all(|id| Task::read(team, *id).is_ok_and(ends_by_itself)) {
+        "To wait for that at no cost, call complete_task again with wait_for. task_update changes its blockedBy"
+    } else if task.is_held_by(name) {
+        "wait_for waits only for work under way. Use task_update: status pending puts yours back on the board until it is ready, or change its blockedBy"
+    } else {
+        "That has to be completed first, or task_update changes its blockedBy"
+    }
 }
 
 /// What a member hands in.
@@ -77,5 +93,32 @@ pub fn count_rejection(task: &mut Task, rejection: &str) {
         task.fail(&format!("its review said no {MAX_REJECTIONS} times. {rejection}"));
     } else {
         task.add_note(rejection);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waiting_is_advised_only_for_work_under_way() {
+        use crate::store::task::TaskId;
+        let (_dir, team) = Team::temporary();
+        let held = |id, owner: &str| Task {
+            id: TaskId(id),
+            subject: "job".into(),
+            status: TaskStatus::InProgress,
+            owner: owner.parse().ok(),
+            ..Task::default()
+        };
+        let advice = |blocker: Task| {
+            std::fs::write(blocker.id.path(&team), blocker.encode().unwrap()).unwrap();
+            let task = Task { blocked_by: vec![blocker.id], ..held(2, "alice") };
+            check_may_complete(&team, &task, &"alice".parse().unwrap()).unwrap_err().to_string()
+        };
+        assert!(advice(held(1, "bob")).contains("again with wait_for"));
+        for status in [TaskStatus::Pending, TaskStatus::Failed] {
+            assert!(advice(Task { status, ..held(1, "bob") }).contains("status pending"));
+        }
     }
 }
