@@ -106,6 +106,12 @@ pub fn ask(team: &Team, request: &Approval) -> Result<()> {
     Ok(())
 }
 
+/// `None` unless the request is that member's to decide.
+pub fn kind_for(team: &Team, id: &RequestId, name: &Name) -> Result<Option<ApprovalKind>> {
+    let queue = approvals::open(team)?;
+    Ok(queue.state().find(id).filter(|request| request.may_be_decided_by(name)).map(|request| request.kind))
+}
+
 /// Approves or denies. A question can only be denied.
 pub fn answer(team: &Team, id: &RequestId, verdict: Verdict) -> Result<Approval> {
     let is_question =

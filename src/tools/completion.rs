@@ -8,7 +8,7 @@ use super::{Invocation, Reach, Tool};
 use crate::config::{Boss, TEAM_LEAD};
 use crate::member::landing::NotLanded;
 use crate::prompt::Prompt;
-use crate::store::approvals::Verdict;
+use crate::store::approvals::{ApprovalKind, Verdict};
 use crate::store::ids::{ActionId, RequestId};
 use crate::store::journal::{Effect, PendingCalls};
 use crate::store::task::{Task, TaskId, TaskStatus};
@@ -151,6 +151,11 @@ impl Tool for ReviewTask {
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
         let member = call.member;
+        let id = RequestId(self.request_id);
+        ensure!(
+            asking::kind_for(&member.team, &id, member.name())? != Some(ApprovalKind::Plan),
+            "that is a plan. Answer it with plan_approval"
+        );
         ensure!(self.approve || !self.reasons.trim().is_empty(), "a no needs reasons");
         let feedback = text::clip(&self.reasons, 20_000).into_owned();
         let verdict = Verdict {
@@ -160,7 +165,7 @@ impl Tool for ReviewTask {
             by: member.name().clone(),
             grants: Vec::new(),
         };
-        let request = asking::answer(&member.team, &RequestId(self.request_id), verdict)?;
+        let request = asking::answer(&member.team, &id, verdict)?;
         let has_more_to_do =
             member.name().is_lead() || member.held_task().is_some() || !member.owed_reviews()?.is_empty();
         if !has_more_to_do && call.may_conclude() {

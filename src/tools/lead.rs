@@ -295,6 +295,11 @@ impl ClientTool for AnswerPlan {
 
 impl AnswerPlan {
     fn answer(self, team: &Team, id: &ActionId) -> Result<String> {
+        let request_id = RequestId(self.request_id);
+        ensure!(
+            asking::kind_for(team, &request_id, &Name::lead())? != Some(ApprovalKind::Review),
+            "that is a review. Answer it with review_task"
+        );
         let verdict = Verdict {
             approve: self.approve,
             feedback: self.feedback,
@@ -302,7 +307,7 @@ impl AnswerPlan {
             by: Name::lead(),
             grants: Vec::new(),
         };
-        let request = asking::answer(team, &RequestId(self.request_id), verdict)?;
+        let request = asking::answer(team, &request_id, verdict)?;
         Ok(format!("{} the plan of {}.", if self.approve { "Approved" } else { "Rejected" }, request.member))
     }
 }

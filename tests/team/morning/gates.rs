@@ -201,3 +201,16 @@ fn a_note_on_the_leads_own_task_ends_its_wait_for_the_review_of_another() {
     project.fails(3, "run --timeout 1m");
     has(&project.told("lead").concat(), "your task was changed");
 }
+
+#[test]
+fn the_lead_cannot_decide_a_review_as_if_it_were_a_plan() {
+    let project = project_with("shared", "review = 'lead'", |request| {
+        match request.news().split_once("request_id=\"") {
+            Some((_, rest)) => call("plan_approval", json!({"request_id": rest[..8], "approve": false})),
+            None => obedient(request),
+        }
+    });
+    project.begin("echo a > a");
+    has(&project.settle_with(3), "lead has not reviewed");
+    has(&project.told("lead").concat(), "Answer it with review_task");
+}
