@@ -212,12 +212,10 @@ fn begins_call(event: &Value) -> bool {
 
 /// What the model generated, without labels, signatures, and reasoning that a gateway says twice.
 fn output_bytes(value: &Value) -> usize {
-    const GENERATED: [&str; 15] = [
+    const GENERATED: [&str; 13] = [
         "content",
         "text",
         "thinking",
-        "reasoning",
-        "reasoning_content",
         "refusal",
         "partial_json",
         "tool_calls",
@@ -233,9 +231,21 @@ fn output_bytes(value: &Value) -> usize {
         Value::Array(items) => items.iter().map(output_bytes).sum(),
         Value::Object(fields) => {
             let bytes = |key: &str| fields.get(key).map_or(0, output_bytes);
-            let said_twice = bytes("reasoning").min(bytes("reasoning_content"));
-            GENERATED.into_iter().map(bytes).sum::<usize>() - said_twice
+            let reasoning = bytes("reasoning").max(bytes("reasoning_content"));
+            reasoning + GENERATED.into_iter().map(bytes).sum::<usize>()
         }
         other => string(other).len(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reasoning_is_counted_once_however_deep_it_lies() {
+        let twice = serde_json::json!({"reasoning": "abc", "reasoning_content": "abc", "content": "d"});
+        let nested = (0..100).fold(twice, |inner, _| serde_json::json!({"reasoning": inner}));
+        assert_eq!(output_bytes(&nested), 4);
     }
 }
