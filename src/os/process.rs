@@ -39,6 +39,11 @@ impl Pid {
         parent.filter(|pid| *pid > 0).map(Self)
     }
 
+    pub fn is_frozen(self) -> bool {
+        std::fs::read_to_string(format!("/proc/{self}/stat"))
+            .is_ok_and(|stat| stat.rsplit(") ").next().is_some_and(|rest| rest.starts_with('T')))
+    }
+
     /// The proportional set size, which counts shared pages once across all who share them.
     pub fn memory_bytes(self) -> Option<u64> {
         let rollup = std::fs::read_to_string(format!("/proc/{self}/smaps_rollup")).ok()?;
@@ -82,8 +87,7 @@ impl Process {
     }
 
     pub fn is_frozen(self) -> bool {
-        std::fs::read_to_string(format!("/proc/{}/stat", self.pid))
-            .is_ok_and(|stat| stat.rsplit(") ").next().is_some_and(|rest| rest.starts_with('T')))
+        self.pid.is_frozen()
     }
 
     /// `None` if it is gone. Checked after opening, so the handle is of this very process.

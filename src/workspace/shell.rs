@@ -15,11 +15,12 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
+use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use super::sandbox;
 use crate::config::{Keys, Memory, Name};
-use crate::os::process::Pid;
+use crate::os::process::{Pid, Signal};
 use crate::os::sandbox::Confinement;
 use crate::os::{children, keeper};
 
@@ -33,6 +34,9 @@ const UNATTENDED: [(&str, &str); 7] = [
     ("NO_COLOR", "1"),
     ("PYTHONUNBUFFERED", "1"),
 ];
+
+const THAW_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_THAWS: u32 = 20;
 
 #[derive(Clone)]
 pub struct Shell {
@@ -65,8 +69,15 @@ pub enum CommandEnd {
     KeeperKilled,
 }
 
+/// Dropping it ends the command.
+struct Lifeline {
+    _pipe: PipeWriter,
+    /// Tells the task that reaps the keeper.
+    _held: oneshot::Sender<()>,
+}
+
 pub struct Running {
-    lifeline: Option<PipeWriter>,
+    lifeline: Option<Lifeline>,
     status: JoinHandle<CommandEnd>,
 }
 
@@ -204,35 +215,42 @@ impl Shell {
 
     /// For a short command under a lock, where nothing may be awaited.
     pub fn run_blocking(&self, command: Command, timeout: Duration) -> Result<CommandEnd> {
-        let (mut keeper, lifeline) = self.spawn(command, &Confinement::FullAccess)?;
+        let (keeper, lifeline) = self.spawn(command, &Confinement::FullAccess)?;
         let pid = Pid::of(&keeper);
-        let is_in_time = pid.handle().is_some_and(|handle| handle.exits_within(timeout));
+        let handle = pid.handle();
+        let is_in_time = handle.as_ref().is_some_and(|handle| handle.exits_within(timeout));
         drop(lifeline);
-        let code = keeper.wait().ok().and_then(|status| status.code());
-        children::disown(pid);
-        Ok(if is_in_time {
-            code.map_or(CommandEnd::KeeperKilled, CommandEnd::Code)
-        } else {
-            CommandEnd::TimedOut
-        })
+        let mut thaws = 0;
+        while handle.as_ref().is_some_and(|handle| !handle.exits_within(THAW_INTERVAL)) {
+            thaws += 1;
+            thaw(pid, thaws);
+        }
+        let end = reap(keeper);
+        Ok(if is_in_time { end } else { CommandEnd::TimedOut })
     }
 
     /// Starts it with its output wherever the caller pointed it.
     pub fn start(&self, command: Command, confinement: &Confinement) -> Result<Running> {
-        let (mut keeper, lifeline) = self.spawn(command, confinement)?;
+        let (keeper, lifeline) = self.spawn(command, confinement)?;
         let pid = Pid::of(&keeper);
         let handle = pid.handle().context("cannot watch the command; check `ulimit -n`")?;
+        let (held, let_go) = oneshot::channel();
+        let keep_thawing = async move {
+            let _ = let_go.await;
+            for thaws in 1.. {
+                tokio::time::sleep(THAW_INTERVAL).await;
+                thaw(pid, thaws);
+            }
+        };
         // A task of its own, so that the keeper is reaped even if nobody waits for the command.
         let status = tokio::spawn(async move {
-            handle.exited().await;
-            let code = keeper.wait().ok().and_then(|status| status.code());
-            children::disown(pid);
-            code.map(CommandEnd::Code).unwrap_or_else(|| {
-                children::end_strays();
-                CommandEnd::KeeperKilled
-            })
+            tokio::select! {
+                () = handle.exited() => {}
+                () = keep_thawing => {}
+            }
+            reap(keeper)
         });
-        Ok(Running { lifeline: Some(lifeline), status })
+        Ok(Running { lifeline: Some(Lifeline { _pipe: lifeline, _held: held }), status })
     }
 
     /// Starts it with its stdout and stderr in one pipe.
@@ -242,6 +260,23 @@ impl Shell {
         let output = pipe::Receiver::from_owned_fd(OwnedFd::from(reader))?;
         Ok(Piped { running: self.start(command, confinement)?, output })
     }
+}
+
+/// A stopped keeper does not see its lifeline close. One that is stopped again and again is killed.
+fn thaw(keeper: Pid, thaws: u32) {
+    let signal = if thaws > MAX_THAWS && keeper.is_frozen() { Signal::KILL } else { Signal::CONT };
+    if let Some(handle) = keeper.handle() {
+        handle.signal(signal);
+    }
+}
+
+fn reap(mut keeper: Child) -> CommandEnd {
+    let code = keeper.wait().ok().and_then(|status| status.code());
+    children::disown(Pid::of(&keeper));
+    code.map(CommandEnd::Code).unwrap_or_else(|| {
+        children::end_strays();
+        CommandEnd::KeeperKilled
+    })
 }
 
 /// The name can be guessed, so a folder that is there already must be our own.

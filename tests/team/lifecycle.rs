@@ -459,3 +459,12 @@ fn an_adopted_member_stays_down_after_two_signals() {
     assert_eq!(project.member("alice")["status"], "shutdown");
     assert_eq!(project.events("started").len(), 2);
 }
+
+#[test]
+fn a_frozen_keeper_does_not_defeat_a_timeout() {
+    let freezes = ["kill -STOP $PPID; sleep 600", "while kill -STOP $PPID; do :; done; sleep 600"];
+    let replies = freezes.map(|command| call("bash", json!({"command": command, "timeout": 0.5})));
+    let results = scripted(replies).settings("permissions = 'full'").results();
+    assert_eq!(results.len(), 2);
+    results.iter().for_each(|result| has(result, "timed out"));
+}
