@@ -9,8 +9,9 @@ use anyhow::Result;
 use crate::config::TeamName;
 use crate::os::clock::Timestamp;
 use crate::store::archived::Archives;
+use crate::store::goal_log::GoalOutcome;
 use crate::store::ledger::Breakdown;
-use crate::store::task::{Task, TaskStatus};
+use crate::store::task::{Task, TaskId, TaskStatus};
 use crate::team::board_view::TaskSummary;
 use crate::team::changes::{ChangeReader, OwnWork, Unmerged};
 use crate::team::goals::Goal;
@@ -37,7 +38,12 @@ impl Goal {
     /// How it stands, and how long it has taken.
     pub fn standing(&self, view: &TeamView) -> (&'static str, Duration) {
         let last_worked = view.members().map(|member| member.state().worked_at.0).fold(0.0, f64::max);
+        let is_open = |id: &TaskId| view.board.status(*id).is_some_and(TaskStatus::is_open);
         let (state, end) = match self.ending {
+            // It was sent back since. Once the rework begins, that is the next goal.
+            Some((GoalOutcome::Done, time)) if self.until.is_none() && self.tasks.iter().any(is_open) => {
+                (GoalOutcome::WorkLeft.name(), time)
+            }
             Some((outcome, time)) => (outcome.name(), time),
             None if !view.is_quiet() => ("working", Timestamp::now()),
             // The lead records the end a moment later, if it lives.
@@ -61,6 +67,8 @@ impl Report {
 
     pub async fn of(view: &TeamView, mut goal: Goal) -> Result<Self> {
         let team = &view.team;
+        // Before the open tasks that are not its own join it.
+        let (state, duration) = goal.standing(view);
         let mut needs_user = Vec::new();
         if goal.until.is_none() {
             goal.tasks
@@ -85,7 +93,6 @@ impl Report {
             needs_user.extend(alerts.filter(|alert| !needs_user.contains(alert)).collect::<Vec<_>>());
         }
         let changes = ChangeReader::open(team).await;
-        let (state, duration) = goal.standing(view);
         Ok(Self {
             team: team.name().clone(),
             state,

@@ -198,3 +198,14 @@ fn a_finished_goal_is_done_however_soon_its_lead_goes() {
         assert_eq!(project.json("history")[0]["state"], "done", "{verb}");
     }
 }
+
+#[test]
+fn a_goal_whose_task_was_sent_back_has_work_left() {
+    let project = project_with("shared", "", obedient);
+    project.ok("run 'echo a > a'");
+    project.ok("task add unrelated");
+    assert_eq!(project.json("report")["state"], "done");
+    project.ok("task reject 1 'echo b > a'");
+    assert_eq!(project.json("report")["state"], "work_left");
+    assert_eq!(project.json("history")[0]["state"], "work_left");
+}
