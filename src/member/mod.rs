@@ -2,6 +2,7 @@
 //! Each part keeps its own state to itself. None of them knows how a model is prompted.
 
 mod board;
+mod budget;
 pub mod changes;
 mod checkout;
 mod checks;

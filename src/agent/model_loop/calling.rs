@@ -229,19 +229,12 @@ impl ModelLoop<'_> {
         }
 
         let reason = format!("{}: {}; trying again", caller.client.model.provider, failure.message);
-        self.show_waiting(Waiting::Retry { reason: member.shell.keys.redact(&reason) }).await?;
+        member.show_waiting(Waiting::Retry { reason: member.shell.keys.redact(&reason) }).await?;
         match wait {
             // Everybody with this key finds the pause as they reserve their next request, we too.
             Some(wait) => caller.spending.pause(wait)?,
             None => tokio::time::sleep(model::backoff(failures)).await,
         }
         Ok(Attempted::TryAgain)
-    }
-
-    pub(super) async fn show_waiting(&self, waiting: Waiting) -> Result<()> {
-        if self.member.state().protocol.waiting.as_ref() == Some(&waiting) {
-            return Ok(());
-        }
-        self.member.record(&Record::note([Effect::Wait(waiting)])).await
     }
 }

@@ -13,7 +13,6 @@ use crate::os::clock::Timestamp;
 use crate::os::fs::Durability;
 use crate::os::process::Process;
 use crate::store::Team;
-use crate::store::events::{self, EventKind};
 use crate::store::journal::Waiting;
 use crate::store::ledger::{self, Account, Amount, Breakdown, Ledger, LedgerRecord, Reservation};
 use crate::store::task::TaskId;
@@ -153,7 +152,7 @@ impl ModelLoop<'_> {
                 Some(Decision::Queue) => self.await_room(size, &mut sleep).await?,
                 Some(Decision::Paused(until)) => return self.await_provider(until).await.map(|()| None),
                 Some(Decision::Exhausted { reason }) => {
-                    self.pause_for_budget(reason, revision).await?;
+                    self.member.pause_for_budget(reason, revision).await?;
                     bail!(Postponed);
                 }
             }
@@ -162,12 +161,7 @@ impl ModelLoop<'_> {
 
     fn decide(&self, account: &Account, size: RequestSize) -> Result<(Decision, Allowance)> {
         let (member, spending) = (self.member, &self.caller.spending);
-        let mut own_budget = None;
-        if let Some(budget) = member.profile.budget {
-            let mut own = spending.own.borrow_mut();
-            own.refresh(&member.team, account)?;
-            own_budget = Some((budget, own.members.get(member.name()).copied().unwrap_or_default().amount()));
-        }
+        let own_budget = member.own_budget(account, &mut spending.own.borrow_mut())?;
         let (own, team_budget) =
             (member.profile.budget.unwrap_or_default(), account.budget(member.settings.budget));
         let known = self.caller.client.facts.rates;
@@ -175,7 +169,6 @@ impl ModelLoop<'_> {
             || account.has_chosen_limit(member.settings.budget)
             || spending.reported_rates.get().is_some();
         let is_price_assumed = known.is_none() && has_to_count;
-        let state = member.state();
         let mut allowance = Allowance {
             input_tokens: size.input,
             reply_tokens: size.reply,
@@ -189,7 +182,7 @@ impl ModelLoop<'_> {
                 .map(|held| held.slot + 1)
                 .max()
                 .unwrap_or(0),
-            task: state.task_id().or(state.conversation.turn.as_ref().and_then(|turn| turn.completed)),
+            task: member.task_to_bill(),
         };
         allowance.is_reserved |= allowance.worst(size.reply).usd > 0.0;
 
@@ -262,24 +255,12 @@ impl ModelLoop<'_> {
     async fn await_provider(&self, until: Timestamp) -> Result<()> {
         if !matches!(self.member.state().protocol.waiting, Some(Waiting::Retry { .. })) {
             let reason = format!("{} has asked the team to wait", self.caller.client.model.provider);
-            self.show_waiting(Waiting::Retry { reason }).await?;
+            self.member.show_waiting(Waiting::Retry { reason }).await?;
         }
         // Each resumes at its own moment, or all would hit the limit again together.
         let wait = until.remaining();
         let spread = (wait / 4).clamp(Duration::from_millis(100), Duration::from_secs(5));
         tokio::time::sleep(wait + spread.mul_f64(fastrand::f64())).await;
         Ok(())
-    }
-
-    async fn pause_for_budget(&self, reason: String, revision: u64) -> Result<()> {
-        let member = self.member;
-        if !matches!(member.state().protocol.waiting, Some(Waiting::Budget { .. })) {
-            events::publish(
-                &member.team,
-                member.name(),
-                EventKind::NeedsUser { id: None, kind: None, reason: reason.clone() },
-            );
-        }
-        self.show_waiting(Waiting::Budget { reason, revision }).await
     }
 }

@@ -1,14 +1,12 @@
 //! Booking what an outside agent says it has cost. Nothing can be reserved, so a budget stops it a request late.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use serde_json::Value;
 
 use super::OutsideAgent;
-use crate::member::Postponed;
 use crate::os::clock::Timestamp;
 use crate::os::fs::Durability;
-use crate::store::events::{self, EventKind};
-use crate::store::journal::{Effect, Record, Waiting};
+use crate::store::journal::{Effect, Record};
 use crate::store::ledger::{Amount, Cost, LedgerRecord};
 use crate::team::budget::{self, Decision, Intent};
 
@@ -53,11 +51,10 @@ impl OutsideAgent<'_> {
     }
 
     fn book(&self, cost: Cost) -> Result<()> {
-        let state = self.member.state();
         let spent = LedgerRecord::Spent {
             member: self.member.name().clone(),
             slot: 0,
-            task: state.task_id().or(state.conversation.turn.as_ref().and_then(|turn| turn.completed)),
+            task: self.member.task_to_bill(),
             model: self.model.to_string(),
             answered_by: None,
             cost,
@@ -66,41 +63,22 @@ impl OutsideAgent<'_> {
         self.ledger.borrow_mut().append(&spent, Durability::Cached)
     }
 
-    /// What to wait for, if a budget is used up.
-    pub(super) fn exhausted_budget(&self) -> Result<Option<Waiting>> {
-        let (member, mut ledger, mut own) = (self.member, self.ledger.borrow_mut(), self.spent.borrow_mut());
+    /// If a budget is used up: why, and the ledger's revision.
+    pub(super) fn exhausted_budget(&self) -> Result<Option<(String, u64)>> {
+        let (member, mut ledger) = (self.member, self.ledger.borrow_mut());
         ledger.refresh()?;
         let account = ledger.state();
-        if member.profile.budget.is_some() {
-            own.refresh(&member.team, account)?;
-        }
         let intent = Intent {
             member: member.name(),
             account: "",
             reply_tokens: 0,
             worst: &|_| Amount { usd: 1e-6, tokens: 1 },
-            own_budget: member
-                .profile
-                .budget
-                .map(|budget| (budget, own.members.get(member.name()).copied().unwrap_or_default().amount())),
+            own_budget: member.own_budget(account, &mut self.spent.borrow_mut())?,
             team_budget: account.budget(member.settings.budget),
         };
         Ok(match budget::decide(account, &intent, Timestamp::now()) {
-            Decision::Exhausted { reason } => Some(Waiting::Budget { reason, revision: account.revision }),
+            Decision::Exhausted { reason } => Some((reason, account.revision)),
             _ => None,
         })
-    }
-
-    pub(super) async fn pause_for_budget(&self, waiting: Waiting) -> Result<()> {
-        let member = self.member;
-        if let (Waiting::Budget { reason, .. }, None) = (&waiting, &member.state().protocol.waiting) {
-            events::publish(
-                &member.team,
-                member.name(),
-                EventKind::NeedsUser { id: None, kind: None, reason: reason.clone() },
-            );
-        }
-        member.record(&Record::note([Effect::Wait(waiting)])).await?;
-        bail!(Postponed)
     }
 }

@@ -24,7 +24,7 @@ use super::arriving::ArrivingReply;
 use super::calls::{CallMemory, CallRunner};
 use super::runner::TurnRunner;
 use crate::config::{AgentProgram, ModelId, Permissions};
-use crate::member::Member;
+use crate::member::{Member, Postponed};
 use crate::os::crash;
 use crate::os::watch::Watch;
 use crate::prompt::{Prompt, Surroundings};
@@ -116,9 +116,10 @@ impl TurnRunner for OutsideAgent<'_> {
 
     async fn answer(&self) -> Result<()> {
         let (member, live) = (self.member, &mut *self.live.lock().await);
-        if let Some(waiting) = self.exhausted_budget()? {
+        if let Some((reason, revision)) = self.exhausted_budget()? {
             self.end_agent(live).await;
-            return self.pause_for_budget(waiting).await;
+            member.pause_for_budget(reason, revision).await?;
+            bail!(Postponed);
         }
         let task = member.state().task_id().map(|task| task.path(&member.team));
         let task_changes = async {

@@ -300,3 +300,13 @@ fn an_answer_that_a_limit_cuts_off_is_not_taken_for_the_answer() {
         assert_eq!(project.mail("user").last().unwrap()["content"], "the whole answer");
     }
 }
+
+#[test]
+fn a_budget_that_runs_out_during_a_retry_wait_needs_the_user() {
+    let project = team("shared", "", |_| refuse(429, Value::Null));
+    project.begin("one");
+    await_that("alice waits", || project.read(".team/members/alice/journal.jsonl").contains("usage limit"));
+    project.ok("budget 0");
+    project.settle_with(4);
+    assert!(project.events("needs_user").iter().any(|event| event["member"] == "alice"));
+}
