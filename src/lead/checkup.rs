@@ -4,7 +4,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
 
 use super::runner_check::try_runner;
-use crate::config::project::{Inventory, InventoryItem, Places, agents};
+use crate::config::project::{Inventory, InventoryItem, Places};
 use crate::config::{AgentProgram, Flags, Key, Loaded, ModelId, WorkspaceMode, trust};
 use crate::model::{Client, probe};
 
@@ -15,7 +15,7 @@ use crate::store::{Team, inbox};
 use crate::team::board_view::BoardView;
 use crate::team::worktrees::Worktrees;
 use crate::workspace::{Git, Shell};
-use crate::{config, lead, supervisor, text, tools};
+use crate::{config, lead, supervisor, text};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -52,8 +52,9 @@ pub async fn run(team: &Team, flags: &Flags) -> Result<Vec<Finding>> {
     let is_strict = loaded.as_ref().is_ok_and(|loaded| loaded.settings.has_strict_member());
 
     let keys = loaded.as_ref().map(|loaded| loaded.keys.clone()).unwrap_or_default();
-    match loaded.and_then(|loaded| trusted(team, loaded)) {
-        Ok(loaded) => {
+    let mut refusal = None;
+    match loaded.and_then(|loaded| trust::require(team.root(), &loaded.sensitive).map(|()| loaded)) {
+        Ok(mut loaded) => {
             report.add("settings", Level::Problem, Ok("valid".into()));
             let settings = &loaded.settings;
             for doubt in super::doubts::about_roles(settings) {
@@ -69,7 +70,9 @@ pub async fn run(team: &Team, flags: &Flags) -> Result<Vec<Finding>> {
             for result in futures_util::future::join_all(trials).await {
                 report.add("runner", Level::Problem, result);
             }
-            check_model(team, loaded, &mut report).await?;
+            lead::choose_model(team, &mut loaded).await?;
+            check_model(team, &loaded, &mut report).await?;
+            refusal = lead::check_start(team, &loaded).err().map(|error| format!("{error:#}"));
         }
         Err(error) => report.add("settings", Level::Problem, Err(error)),
     }
@@ -94,19 +97,18 @@ pub async fn run(team: &Team, flags: &Flags) -> Result<Vec<Finding>> {
     report.add("inotify", Level::Warning, check_inotify());
     report.add("filesystem", Level::Problem, check_filesystem(team));
     report.add("team files", Level::Problem, check_files(team));
+    // In place of "valid", unless a check of its own has said the same.
+    if let Some(detail) = refusal.filter(|refusal| report.0.iter().all(|found| found.detail != *refusal)) {
+        report.0[0] = Finding { check: "settings", level: Level::Problem, detail };
+    }
     Ok(report.0)
 }
 
-fn trusted(team: &Team, loaded: Loaded) -> Result<Loaded> {
-    tools::check_roles(&loaded.settings)?;
-    let declared = loaded.settings.members.iter().filter_map(|member| member.role.as_deref());
-    agents::check_usable(team.root(), &loaded.settings, declared)?;
-    trust::require(team.root(), &loaded.sensitive).map(|()| loaded)
-}
-
-async fn check_model(team: &Team, mut loaded: Loaded, report: &mut Checkup) -> Result<()> {
-    lead::choose_model(team, &mut loaded).await?;
-    let Loaded { settings, keys, .. } = &loaded;
+async fn check_model(
+    team: &Team,
+    Loaded { settings, keys, .. }: &Loaded,
+    report: &mut Checkup,
+) -> Result<()> {
     let own = settings.roles.values().chain(&settings.members).filter_map(|role| role.model.as_deref());
     for wanted in std::collections::BTreeSet::from_iter([None].into_iter().chain(own.map(Some))) {
         if let Some(model) = settings.resolve_model(wanted, keys).ok().filter(ModelId::is_outside_agent) {

@@ -64,7 +64,13 @@ pub async fn choose_model(team: &Team, Loaded { settings, keys, .. }: &mut Loade
 pub async fn prepare(team: &Team, flags: &Flags, has_goal: bool) -> Result<Loaded> {
     let mut loaded = config::load(team.root(), &flags.for_team(team.name()))?;
     choose_model(team, &mut loaded).await?;
-    let Loaded { settings, keys, .. } = &loaded;
+    check_start(team, &loaded)?;
+    catch_up(team, &loaded.settings, &loaded.keys, has_goal).await?;
+    Ok(loaded)
+}
+
+/// Writes nothing, since `doctor` asks too.
+fn check_start(team: &Team, Loaded { settings, keys, .. }: &Loaded) -> Result<()> {
     tools::check_roles(settings)?;
     let declared = settings.members.iter().filter_map(|member| {
         Some(settings.profile(member.name.as_ref()?, member.role.as_deref().unwrap_or_default()))
@@ -93,9 +99,7 @@ pub async fn prepare(team: &Team, flags: &Flags, has_goal: bool) -> Result<Loade
     let declared = settings.members.iter().filter_map(|member| member.role.as_deref());
     let in_use =
         roster.members.iter().map(|entry| entry.role.as_str()).chain(declared).chain(reviewing.as_deref());
-    agents::check_usable(team.root(), settings, in_use.chain(["lead"]))?;
-    catch_up(team, settings, keys, has_goal).await?;
-    Ok(loaded)
+    agents::check_usable(team.root(), settings, in_use.chain(["lead"]))
 }
 
 fn check_profile(team: &Team, settings: &Settings, keys: &Keys, profile: &Role) -> Result<ModelId> {

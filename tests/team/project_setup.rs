@@ -286,3 +286,12 @@ fn gc_deletes_only_when_asked_and_the_team_goes_on() {
         }
     }
 }
+
+#[test]
+fn doctor_refuses_the_settings_that_run_refuses() {
+    let project = Project::new(worker).settings("hidden = ['..']");
+    has(&project.fails(2, "run hi"), "holds the project");
+    let report = project.run("doctor");
+    assert_eq!(report.code, 1);
+    has(&report.stdout, "`hidden` names ..");
+}
