@@ -71,6 +71,16 @@ pub fn unless_blank(text: String) -> Option<String> {
     Some(text.trim().to_owned()).filter(|text| !text.is_empty())
 }
 
+/// Splits words as a shell would, but takes each of `plain` for a letter. `None` if a quote is not closed.
+pub fn split_quoted(text: &str, plain: &[char]) -> Option<Vec<String>> {
+    // A backslash in front of one would stay there inside quotes, so noncharacters stand in for them.
+    let pairs = || plain.iter().copied().zip('\u{fdd0}'..);
+    let hide = |c| pairs().find(|(plain, _)| *plain == c).map_or(c, |(_, stand_in)| stand_in);
+    let show = |c| pairs().find(|(_, stand_in)| *stand_in == c).map_or(c, |(plain, _)| plain);
+    let words = shlex::split(&text.chars().map(hide).collect::<String>())?;
+    Some(words.iter().map(|word| word.chars().map(show).collect()).collect())
+}
+
 pub fn join<T: fmt::Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
     let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
     items.join(separator)

@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::front_matter::Document;
 use super::{Inventory, Places, imports, markdown_files, skills};
 use crate::config::invalid;
+use crate::text;
 
 const KIND: &str = "commands";
 
@@ -135,11 +136,10 @@ pub(super) fn defer_shell(body: &str) -> String {
 
 /// As a shell would if there are quotes that match, but that `#` starts no comment.
 fn split_words(arguments: &str) -> Vec<String> {
-    // A backslash in front of it would stay there inside quotes, so a NUL stands in for it.
     if arguments.contains(['"', '\''])
-        && let Some(words) = shlex::split(&arguments.replace('#', "\0"))
+        && let Some(words) = text::split_quoted(arguments, &['#'])
     {
-        return words.iter().map(|word| word.replace('\0', "#")).collect();
+        return words;
     }
     arguments.split_whitespace().map(str::to_owned).collect()
 }

@@ -230,14 +230,7 @@ impl Console<'_> {
             "tasks" => vec!["task".to_owned(), "list".to_owned()],
             _ => vec![command.to_owned()],
         };
-        // Prose has apostrophes and # in it, so only double quotes group words.
-        let escaped = rest.replace('\\', "\\\\").replace('\'', "\\'").replace('#', "\\#");
-        let words = if rest.starts_with('\'') || rest.contains(" '") {
-            shlex::split(rest)
-        } else {
-            shlex::split(&escaped)
-        };
-        arguments.extend(words.unwrap_or_else(|| rest.split_whitespace().map(str::to_owned).collect()));
+        arguments.extend(split_words(rest));
         let requests: Vec<_> = self.view.approvals.state().open_for(Boss::User).collect();
         let meant = match requests[..] {
             [only] => Some(only),
@@ -287,10 +280,29 @@ impl Console<'_> {
     }
 }
 
+/// Prose has `#` and apostrophes in it, so single quotes group words only if one starts a word.
+fn split_words(line: &str) -> Vec<String> {
+    let has_single_quotes = line.starts_with('\'') || line.contains(" '");
+    let plain: &[char] = if has_single_quotes { &['#'] } else { &['#', '\'', '\\'] };
+    text::split_quoted(line, plain).unwrap_or_else(|| line.split_whitespace().map(str::to_owned).collect())
+}
+
 /// `--follow`, or `-f` alone or among other short flags.
 fn is_follow_flag(word: &str) -> bool {
     match word.strip_prefix("--") {
         Some(long) => long == "follow",
         None => word.starts_with('-') && word.contains('f'),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn prose_in_a_command_stays_as_it_was_typed() {
+        assert_eq!(split_words("see 'x y' and #3 now"), ["see", "x y", "and", "#3", "now"]);
+        assert_eq!(split_words(r#"add "it's #3, a\b" #4"#), ["add", r"it's #3, a\b", "#4"]);
+        assert_eq!(split_words("a 5\" disk"), ["a", "5\"", "disk"]);
     }
 }
