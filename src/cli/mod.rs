@@ -320,10 +320,7 @@ fn main(program: &str, run: impl AsyncFnOnce() -> Result<Code>) -> ExitCode {
     memory::use_one_arena();
     let _ = signal::survive_file_size_limit();
     let code = os::block_on(run()).unwrap_or_else(|error| {
-        if error
-            .downcast_ref::<std::io::Error>()
-            .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
-        {
+        if output::is_closed(&error, std::io::stdout()) {
             return Code::Done;
         }
         text::warn(format_args!("{program}: {error:#}"));

@@ -2,13 +2,14 @@
 
 use std::io;
 use std::io::Write;
+use std::os::fd::AsFd;
 
 use anyhow::Result;
 use ratatui::text::Line;
 
 use crate::config::TEAM_LEAD;
-use crate::text;
 use crate::ui::style::Look;
+use crate::{os, text};
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Format {
@@ -30,11 +31,15 @@ pub fn say(text: impl std::fmt::Display) -> Result<()> {
     raw((text::printable(&text.to_string()) + "\n").as_bytes())
 }
 
+/// Whether the error is that the reader has had enough. Any other broken pipe is a failure.
+pub fn is_closed(error: &anyhow::Error, stdout: impl AsFd) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+        && os::has_no_reader(stdout)
+}
+
 /// For a command whose exit code is about the team's work, so that a failed write cannot be its error.
 pub fn warn_of_failed_write(error: &anyhow::Error) {
-    let is_closed =
-        error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
-    if !is_closed {
+    if !is_closed(error, io::stdout()) {
         text::warn(format_args!(
             "warning: cannot write to stdout: {error:#}. Your mail stays unread, and `{TEAM_LEAD} wait` shows it"
         ));
@@ -70,4 +75,19 @@ pub fn json(value: &impl serde::Serialize) -> Result<()> {
         if c.is_control() { line += &format!("\\u{:04x}", c as u32) } else { line.push(c) }
     }
     raw((line + "\n").as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_broken_pipe_is_harmless_only_if_it_is_stdout() {
+        let broken = io::Error::from(io::ErrorKind::BrokenPipe).into();
+        let (_reader, open) = io::pipe().unwrap();
+        assert!(!is_closed(&broken, open));
+        let (closed, reader) = std::os::unix::net::UnixStream::pair().unwrap();
+        reader.shutdown(std::net::Shutdown::Both).unwrap();
+        assert!(is_closed(&broken, closed));
+    }
 }

@@ -15,11 +15,13 @@ pub mod sandbox;
 pub mod signal;
 pub mod watch;
 
+use std::os::fd::AsFd;
 use std::os::fd::AsRawFd;
 use std::os::fd::OwnedFd;
 
 use anyhow::Context;
 use anyhow::Result;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -39,6 +41,13 @@ pub async fn maybe<T>(future: Option<impl Future<Output = T>>) -> T {
         Some(future) => future.await,
         None => std::future::pending().await,
     }
+}
+
+/// Whether it is a pipe or a socket whose other end is closed.
+pub fn has_no_reader(output: impl AsFd) -> bool {
+    let mut events = [PollFd::new(&output, PollFlags::OUT)];
+    poll(&mut events, Some(&Timespec::default())).is_ok()
+        && events[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
 }
 
 /// Hands a descriptor to the event loop, to await its becoming readable.
