@@ -45,9 +45,12 @@ impl Import {
             |error: anyhow::Error| invalid(format!("{}:{error:#}. Nothing was imported", file.display()));
         let name =
             file.canonicalize().map_or("a list".into(), |path| Places::new(team.root(), None).show(&path));
-        let Plan { format, tasks, remarks, .. } =
-            import::parse(&text, &name, self.tag.or_else(|| current_tag(file)).as_deref())
+        let Plan { format, tasks, mut remarks, has_tags, .. } =
+            import::parse(&text, &name, self.tag.clone().or_else(|| current_tag(file)).as_deref())
                 .map_err(in_file)?;
+        if self.tag.is_some() && !has_tags {
+            remarks.insert(0, "--tag is not used, as the file has no tags".into());
+        }
         let count = tasks.len();
         let number = |first| import::renumber(tasks, first, |id| id.path(team).exists()).map_err(in_file);
         let tasks = if self.dry_run {

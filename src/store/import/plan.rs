@@ -18,6 +18,8 @@ pub struct Plan {
     pub tasks: Vec<Task>,
     /// What was left out or guessed.
     pub remarks: Vec<String>,
+    /// Whether a tag chose them among several lists.
+    pub has_tags: bool,
     /// Those that their file calls blocked. They are open if it says by what.
     blocked: Vec<usize>,
     /// Those that are cancelled here, but only put off in their file.

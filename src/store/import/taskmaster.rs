@@ -49,6 +49,7 @@ fn choose<'a>(file: &'a Value, wanted: Option<&str>, remarks: &mut Vec<String>) 
 
 pub fn read(file: &Value, tag: Option<&str>) -> Result<Plan> {
     let mut plan = Plan::new("Taskmaster's tasks");
+    plan.has_tags = !file["tasks"].is_array();
     // Each one's item, and its parent's id and index.
     let mut items: Vec<(&Value, Option<(String, usize)>)> = Vec::new();
     let mut indexes = HashMap::new();

@@ -212,3 +212,14 @@ fn what_is_blocked_or_put_off_is_neither_ready_nor_done() {
     assert_eq!(tasks, expected);
     has(&notes, "3 tasks: put off or blocked");
 }
+
+#[test]
+fn a_tag_that_chooses_nothing_is_said() {
+    let project = Project::new(worker);
+    for plan in ["- [ ] one\n", r#"{"tasks": [{"id": 1, "title": "one"}]}"#] {
+        project.write("plan", plan);
+        has(&project.fails(0, "task import plan --tag nope"), "--tag is not used");
+    }
+    project.write("plan", r#"{"mine": {"tasks": [{"id": 1, "title": "one"}]}}"#);
+    lacks(&project.fails(0, "task import plan --tag mine"), "--tag is not used");
+}
