@@ -1,6 +1,6 @@
 //! Reading the settings files and laying them over each other.
 
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -106,8 +106,11 @@ pub fn load_untrusted(root: &Path, flags: &Flags) -> Result<Loaded> {
     if flags.worktrees {
         settings.workspace = WorkspaceMode::Worktree;
     }
-    check(&settings)
-        .map_err(|problem| invalid(format!("{}: {problem}", root.join("team.toml").display())))?;
+    check(&settings).map_err(|problem| {
+        let users = Settings { mcp_servers: settings.mcp_servers.clone(), ..users };
+        let file = users_file().filter(|_| check(&users).is_err_and(|own| own == problem));
+        invalid(format!("{}: {problem}", file.unwrap_or_else(|| root.join("team.toml")).display()))
+    })?;
     Ok(Loaded { settings, keys, sensitive, sensitive_if_used })
 }
 
@@ -116,10 +119,14 @@ pub fn known_keys(root: &Path) -> Keys {
     load_untrusted(root, &Flags::default()).map(|loaded| loaded.keys).unwrap_or_default()
 }
 
+fn users_file() -> Option<PathBuf> {
+    xdg_dir("XDG_CONFIG_HOME", ".config").map(|dir| dir.join("config.toml"))
+}
+
 /// The user's settings, and the project's laid over them.
 fn read_files(root: &Path) -> Result<(Settings, Settings)> {
     let read = |path: &Path| fs::read_text(path, MIB).map(Option::unwrap_or_default).map_err(invalid);
-    let users_file = xdg_dir("XDG_CONFIG_HOME", ".config").map(|dir| dir.join("config.toml"));
+    let users_file = users_file();
     let users_text = users_file.as_deref().map(read).transpose()?.unwrap_or_default();
     let (users, mut table) = parse(&users_text, &users_file.unwrap_or_default())?;
     let projects_file = root.join("team.toml");
@@ -211,5 +218,18 @@ fn check(settings: &Settings) -> Result<(), String> {
             text::suggestion(server, settings.mcp_servers.keys().map(String::as_str))
         )),
         None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_in_place_of_a_table_names_no_type_of_ours() {
+        for key in ["roles.x.budget", "roles.x", "prices.x", "worktree", "agents.x", "providers.x"] {
+            let error = parse(&format!("{key} = 3"), Path::new("team.toml")).err().unwrap().to_string();
+            assert!(error.contains("expected a table"), "{key}: {error}");
+        }
     }
 }

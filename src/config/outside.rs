@@ -13,7 +13,7 @@ use crate::text;
 
 /// Over the row of the same name, if there is one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct AgentSettings {
     pub command: Vec<String>,
     pub env: BTreeMap<String, String>,

@@ -18,7 +18,7 @@ pub enum Wire {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table")]
 pub struct Provider {
     pub wire: Wire,
     pub base_url: String,

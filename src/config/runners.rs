@@ -9,7 +9,7 @@ use super::Span;
 use crate::text;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct RunnerSettings {
     /// `program` and `runner` are added to it.
     pub command: Vec<String>,

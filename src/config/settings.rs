@@ -156,7 +156,7 @@ impl Settings {
 
 /// A `[roles.NAME]` table, or with `name` and `role` a `[[members]]` entry.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Role {
     pub name: Option<Name>,
     pub role: Option<String>,
@@ -290,7 +290,7 @@ pub enum Hook {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, expecting = "a table, such as budget.usd = 5")]
 pub struct Budget {
     pub usd: Option<Usd>,
     pub tokens: Option<u64>,
@@ -313,7 +313,7 @@ impl TeamBudget {
 
 /// Dollars per million tokens. Cached input costs as much as other input unless it says otherwise.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table, such as { input = 3, output = 15 }")]
 pub struct Price {
     pub input: Usd,
     pub output: Usd,
@@ -322,7 +322,7 @@ pub struct Price {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct WorktreeSettings {
     pub copy: Vec<PathBuf>,
     pub setup: Option<String>,

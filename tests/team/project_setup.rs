@@ -295,3 +295,12 @@ fn doctor_refuses_the_settings_that_run_refuses() {
     assert_eq!(report.code, 1);
     has(&report.stdout, "`hidden` names ..");
 }
+
+#[test]
+fn a_bad_value_is_blamed_on_the_file_that_has_it() {
+    let project = Project::new(worker);
+    project.write("../config/team-lead/config.toml", "max_rounds = 0");
+    has(&project.fails(2, "run hi"), "config.toml: max_rounds");
+    project.write("team.toml", "max_rounds = 5\ncheck_slots = 0");
+    has(&project.fails(2, "run hi"), "team.toml: check_slots");
+}
