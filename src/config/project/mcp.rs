@@ -145,8 +145,14 @@ fn parse_server(entry: Value, remarks: &mut Vec<String>) -> Result<Option<McpSer
                 server.timeout_ms =
                     Some(text(value)?.parse().context("its \"timeout\" is not a number of milliseconds")?)
             }
-            "disabled" | "enabled" if *value == (key == "disabled") => return Ok(None),
-            "disabled" | "enabled" | "name" => {}
+            "disabled" | "enabled" => {
+                match scalar(value).and_then(|word| word.to_lowercase().parse::<bool>().ok()) {
+                    Some(is_set) if is_set == (key == "disabled") => return Ok(None),
+                    Some(_) => {}
+                    None => remarks.push(format!("is on, since its \"{key}\" is neither true nor false")),
+                }
+            }
+            "name" => {}
             "type" | "transport" => match text(value)?.to_lowercase().replace(['-', '_'], "").as_str() {
                 "sse" => server.is_sse = true,
                 "stdio" | "local" | "http" | "streamablehttp" | "remote" | "url" => {}
@@ -198,5 +204,18 @@ mod tests {
         let lookup = |name: &str| (name == "A").then(|| "${B}".to_owned());
         assert_eq!(super::expand("x${A}y${B:-z}$C", lookup).unwrap(), "x${B}yz$C");
         assert!(super::expand("${B}", lookup).unwrap_err().to_string().contains("${B}"));
+    }
+
+    #[test]
+    fn a_switch_in_quotes_counts_and_any_other_is_remarked_on() {
+        let read = |key: &str, value: &str| {
+            let mut remarks = Vec::new();
+            let server = super::parse_server(serde_json::json!({"command": "x", key: value}), &mut remarks);
+            (server.unwrap().is_some(), remarks.len())
+        };
+        assert_eq!(read("disabled", "true"), (false, 0));
+        assert_eq!(read("enabled", "false"), (false, 0));
+        assert_eq!(read("disabled", "false"), (true, 0));
+        assert_eq!(read("disabled", "soon"), (true, 1));
     }
 }
