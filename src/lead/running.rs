@@ -90,6 +90,8 @@ impl<'a> GoalRun<'a> {
         };
         let loaded = super::prepare(team, &options.flags, goal.is_some()).await?;
         let workspace = loaded.settings.workspace;
+        let is_limit_dropped = goal.is_some() && options.budget.is_none();
+        let (old_limit, new_limit) = (ledger::open(team)?.state().limit(), loaded.settings.budget.usd());
         let prepared = match PreparedLead::new(team, &options, loaded, self.exit_code, &new_count) {
             Err(error) if error.is::<AlreadyRunning>() => {
                 background::ensure_lead(team, &LeadOptions::default()).await?;
@@ -97,6 +99,11 @@ impl<'a> GoalRun<'a> {
             }
             prepared => prepared?,
         };
+        if let Some(old) = old_limit.filter(|old| is_limit_dropped && *old != new_limit) {
+            text::warn(format_args!(
+                "warning: a new goal has the settings' budget of {new_limit}, not the {old} that was set before. `run --budget` sets its own"
+            ));
+        }
         submit(team, assignment, &prepared.loaded.settings, &prepared.loaded.keys)?;
         self.lead = Some(prepared.start()?);
         self.workspace = workspace;

@@ -245,6 +245,11 @@ impl Account {
         Budget { usd: Some(self.limit.unwrap_or(configured.usd())), tokens: configured.tokens }
     }
 
+    /// The one that `budget` or `--budget` has set.
+    pub fn limit(&self) -> Option<Usd> {
+        self.limit
+    }
+
     /// Whether the limit in dollars is a person's, and not the default.
     pub fn has_chosen_limit(&self, settings: TeamBudget) -> bool {
         self.limit.or(self.configured.unwrap_or(settings).usd).is_some()

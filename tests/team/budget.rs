@@ -233,3 +233,11 @@ fn a_price_that_the_server_reports_is_used_unless_the_user_gave_one() {
     project.ok("run again --budget 5000");
     assert_eq!(project.spent(), 1.0);
 }
+
+#[test]
+fn a_new_goal_says_that_it_drops_the_limit_of_a_stopped_team() {
+    let project = Project::new(worker);
+    project.ok("budget 3");
+    has(&project.fails(0, "run hi"), "budget of $25.00, not the $3.00");
+    lacks(&project.fails(0, "run again"), "set before");
+}
