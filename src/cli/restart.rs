@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::spawn::{START_PATIENCE, lead_for, report};
 use crate::cli::output;
-use crate::config::Name;
+use crate::config::{Name, TEAM_LEAD, invalid};
 use crate::lead::stopping;
 use crate::store::inbox::Attempt;
 use crate::store::inbox::message::{Message, MessageKind};
@@ -28,6 +28,11 @@ impl Restart {
         let name = &self.name;
         if name.is_lead() && self.fresh && self.model.is_none() {
             return start_lead_afresh(team);
+        }
+        if name.is_lead() {
+            return Err(invalid(format!(
+                "that is for teammates only. `{TEAM_LEAD} restart lead --fresh` starts a new conversation, `{TEAM_LEAD} model` changes the model, and `{TEAM_LEAD} down` and `up` restart the lead's process"
+            )));
         }
         Roster::read(team)?.entry(name)?;
         let in_force = lead_for(team, self.model.as_deref()).await?;

@@ -36,7 +36,7 @@ impl SnapshotsArguments {
         }
         let mut rows = vec![header(&["N", "AGE", "TAKEN", "BY", "FILES"])];
         rows.extend(snapshots.map(|snapshot| row(&snapshot).map(or_dash).into()));
-        if rows.len() == 1 {
+        if rows.len() == 1 && store.newest(1)?.next().is_none() {
             return output::say(
                 "There are no snapshots. Members take them as they work in the shared workspace.",
             );

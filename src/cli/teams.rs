@@ -121,21 +121,23 @@ fn completed_in_archives(view: &TeamView) -> Result<usize> {
 }
 
 pub async fn run(team: &Team, format: output::Format) -> Result<()> {
-    let (mut rows, mut problem) = (Vec::new(), None);
+    let (mut rows, mut problems) = (Vec::new(), Vec::new());
     for team in team.all_in_project()? {
         match TeamRow::read(&team).await {
             Ok(row) => rows.push(row),
-            Err(error) => problem = Some(error),
+            Err(error) => problems.push(error.context(format!("the team '{}'", team.name()))),
         }
     }
     if format.json {
         output::json(&rows)?;
-    } else if rows.is_empty() && problem.is_none() {
+    } else if rows.is_empty() && problems.is_empty() {
         output::say("There is no team here. `team-lead run --new GOAL` makes one with a name.")?;
     } else {
         let header = listing::header(&["TEAM", "STATE", "TASKS", "UNMERGED", "COST", "GOAL"]);
         let rows: Vec<_> = [header].into_iter().chain(rows.iter().map(TeamRow::cells)).collect();
         output::lines(&style::table(&rows, output::look().columns))?;
     }
-    problem.map_or(Ok(()), Err)
+    let last = problems.pop();
+    problems.iter().for_each(|problem| text::warn(format_args!("team-lead: {problem:#}")));
+    last.map_or(Ok(()), Err)
 }

@@ -113,7 +113,8 @@ pub fn read_text(path: &Path, max_bytes: usize) -> Result<Option<String>> {
 pub fn take(reader: impl Read, max_bytes: usize) -> Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(1024);
     reader.take(max_bytes as u64 + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() <= max_bytes, "it is larger than the limit of {} MiB", max_bytes / MIB);
+    let (limit, unit) = if max_bytes >= MIB { (max_bytes / MIB, "MiB") } else { (max_bytes, "bytes") };
+    ensure!(bytes.len() <= max_bytes, "it is larger than the limit of {limit} {unit}");
     Ok(bytes)
 }
 
@@ -313,5 +314,18 @@ pub fn resolve(path: &Path) -> io::Result<PathBuf> {
     match fs::read_link(path) {
         Ok(target) => resolve(&parent.join(target)),
         Err(_) => Ok(resolve(parent)?.join(name)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_limit_is_named_in_bytes() {
+        assert_eq!(
+            take(io::repeat(0), 64).unwrap_err().to_string(),
+            "it is larger than the limit of 64 bytes"
+        );
     }
 }

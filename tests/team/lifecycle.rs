@@ -468,3 +468,8 @@ fn a_frozen_keeper_does_not_defeat_a_timeout() {
     assert_eq!(results.len(), 2);
     results.iter().for_each(|result| has(result, "timed out"));
 }
+
+#[test]
+fn a_restart_of_the_lead_names_what_does_work() {
+    has(&Project::new(worker).fails(2, "restart lead"), "restart lead --fresh");
+}

@@ -209,3 +209,10 @@ fn a_goal_whose_task_was_sent_back_has_work_left() {
     assert_eq!(project.json("report")["state"], "work_left");
     assert_eq!(project.json("history")[0]["state"], "work_left");
 }
+
+#[test]
+fn asking_for_no_snapshots_does_not_deny_that_there_are_some() {
+    let project = project_with("shared", "", obedient);
+    project.ok("run 'echo a > a'");
+    lacks(&project.ok("snapshots -n 0"), "no snapshots");
+}

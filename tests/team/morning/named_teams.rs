@@ -109,3 +109,15 @@ fn an_undo_says_when_the_work_in_its_way_is_another_teams() {
     }
     has(&project.fails(1, "-t one undo 1"), "task #1 by alice, of the team two (");
 }
+
+#[test]
+fn teams_names_each_team_that_cannot_be_read() {
+    let project = project_with("shared", "", obedient);
+    for team in ["one", "two"] {
+        project.ok(&format!("-t {team} task add job"));
+        project.write(&format!(".team/teams/{team}/.team/config.json"), "{");
+    }
+    let said = project.run("teams").stderr;
+    has(&said, "the team 'one'");
+    has(&said, "the team 'two'");
+}
