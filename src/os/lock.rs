@@ -157,7 +157,10 @@ const PID_BITS: u32 = 22;
 impl LifeLock {
     /// Takes the lock, or says who has it.
     pub fn acquire(path: &Path) -> Result<Result<Self, Process>> {
-        let file = open(path)?;
+        Self::acquire_open(open(path)?, path)
+    }
+
+    fn acquire_open(file: File, path: &Path) -> Result<Result<Self, Process>> {
         let me = Process::current()?;
         let range = range((me.start_ticks as i64) << PID_BITS | i64::from(me.pid.0));
         let start = Instant::now();
@@ -168,18 +171,24 @@ impl LifeLock {
                 Err(error) => return Err(error).with_context(|| format!("cannot lock {}", path.display())),
             }
             // The child of a dead holder keeps the lock from its fork until its exec.
-            match Self::holder(path) {
+            // The open file is asked, since its name may be gone.
+            match Self::holder_of(&file) {
                 Some(holder) if holder.is_alive() || start.elapsed().as_secs() >= 1 => {
                     return Ok(Err(holder));
                 }
+                None if start.elapsed() > PATIENCE => return Err(still_held(&file, path)),
                 _ => std::thread::sleep(Duration::from_millis(1)),
             }
         }
     }
 
     pub fn holder(path: &Path) -> Option<Process> {
+        Self::holder_of(&File::open(path).ok()?)
+    }
+
+    fn holder_of(file: &File) -> Option<Process> {
         let mut found = range(0);
-        fcntl(File::open(path).ok()?, FcntlArg::F_OFD_GETLK(&mut found)).ok()?;
+        fcntl(file, FcntlArg::F_OFD_GETLK(&mut found)).ok()?;
         (i32::from(found.l_type) != libc::F_UNLCK).then_some(Process {
             pid: Pid((found.l_len & ((1 << PID_BITS) - 1)) as i32),
             start_ticks: (found.l_len >> PID_BITS) as u64,
@@ -223,5 +232,14 @@ mod tests {
         let _held = hold(&path, PATIENCE).unwrap();
         let error = hold(&path, Duration::ZERO).unwrap_err().to_string();
         assert!(error.contains(&format!("process {}", std::process::id())), "{error}");
+    }
+
+    #[test]
+    fn a_life_lock_that_is_unlinked_during_the_wait_still_names_its_holder() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("lock");
+        let (_held, file) = (LifeLock::acquire(&path).unwrap().unwrap(), open(&path).unwrap());
+        std::fs::remove_file(&path).unwrap();
+        assert_eq!(LifeLock::acquire_open(file, &path).unwrap().err(), Process::current().ok());
     }
 }
