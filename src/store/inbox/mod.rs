@@ -19,6 +19,7 @@ use crate::os::crash;
 use crate::os::fs;
 use crate::os::fs::Durability;
 use crate::store::Team;
+use crate::store::events;
 use crate::store::inbox::cursor::Cursor;
 use crate::store::inbox::message::MAX_CONTENT_BYTES;
 use crate::store::inbox::message::MAX_LINE_BYTES;
@@ -221,7 +222,7 @@ pub fn read_batch_as_user(
 ) -> Result<bool> {
     let user = Name::user();
     let mut journal = Journal::open(team.journal(&user))?;
-    let Batch { delivery, offsets, .. } =
+    let Batch { delivery, offsets, problems } =
         next_batch(team, &user, journal.state().conversation.cursor, max_bytes)?;
     if delivery.messages.is_empty() && delivery.skipped.is_empty() {
         return Ok(false);
@@ -229,6 +230,7 @@ pub fn read_batch_as_user(
     for (message, offset) in delivery.messages.iter().zip(offsets) {
         show(message, offset)?;
     }
+    problems.iter().for_each(|problem| events::warn(team, &user, problem));
     journal.append(&Record::note([Effect::Mail(delivery)]), Durability::Cached).map(|()| true)
 }
 
@@ -322,5 +324,16 @@ mod tests {
         send(&team, &Name::lead(), &message, Attempt::Replay).unwrap();
         send(&team, &Name::lead(), &message, Attempt::Replay).unwrap();
         assert_eq!(receive(&team, usize::MAX), ["hi"]);
+    }
+
+    #[test]
+    fn a_bad_line_in_the_users_inbox_is_said_once() {
+        let (_dir, team) = Team::temporary();
+        crate::store::roster::Roster::create(&team).unwrap();
+        std::fs::write(team.inbox(&Name::user()), "{broken\n").unwrap();
+        for _ in 0..2 {
+            read_as_user(&team, |_, _| Ok(())).unwrap();
+        }
+        assert_eq!(std::fs::read_to_string(team.events()).unwrap().matches("skipped a line").count(), 1);
     }
 }
