@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::Member;
 use crate::config::{Name, Permissions, TEAM_LEAD, WorkspaceMode};
-use crate::os::lock;
+use crate::os::{lock, on_thread};
 use crate::store::task::{Task, TaskStatus};
 use crate::store::{Team, alerts, events};
 use crate::team::vanished;
@@ -299,13 +299,4 @@ fn team_lead_program() -> String {
     let beside = std::env::current_exe().ok().map(|own| own.with_file_name("team-lead"));
     let word = |path: PathBuf| Some(shlex::try_quote(path.to_str()?).ok()?.into_owned());
     beside.filter(|path| path.exists()).and_then(word).unwrap_or_else(|| "team-lead".into())
-}
-
-/// Not `spawn_blocking`, whose thread would stay, and wake an idle member when it times out. If the
-/// future is dropped the work goes on, and keeps any lock that was moved into it.
-async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    let (sender, receiver) = tokio::sync::oneshot::channel();
-    let started = std::thread::Builder::new().spawn(move || drop(sender.send(work())));
-    started.context("cannot start a thread; check `ulimit -u`")?;
-    receiver.await?
 }

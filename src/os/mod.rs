@@ -35,6 +35,15 @@ pub fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
     result
 }
 
+/// Not `spawn_blocking`, whose thread would stay, and wake an idle member when it times out. If the
+/// future is dropped the work goes on, and keeps any lock that was moved into it.
+pub async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    let started = std::thread::Builder::new().spawn(move || drop(sender.send(work())));
+    started.context("cannot start a thread; check `ulimit -u`")?;
+    receiver.await?
+}
+
 /// Waits for `future`, or for ever if there is none. For an optional arm of `select!`.
 pub async fn maybe<T>(future: Option<impl Future<Output = T>>) -> T {
     match future {
