@@ -10,6 +10,7 @@ use serde::Deserialize;
 use super::text_file::NOT_UTF8;
 use super::{Invocation, Reach, Tool};
 use crate::os::fs::{self, MIB};
+use crate::os::on_thread;
 use crate::store::images::{self, ImageFormat};
 use crate::store::journal::Effect;
 use crate::text::Digest;
@@ -61,8 +62,7 @@ impl Tool for ReadFile {
             let hash = fs::read_bytes(real, MAX_FILE_BYTES).ok().flatten().map(Digest::of);
             page(real, first, limit, max_bytes).map(|text| (text, hash))
         };
-        let (text, hash) =
-            tokio::task::spawn_blocking(read).await?.with_context(|| format!("cannot read {}", self.path))?;
+        let (text, hash) = on_thread(read).await.with_context(|| format!("cannot read {}", self.path))?;
         if let Some(hash) = hash {
             call.see(&path, hash);
         }

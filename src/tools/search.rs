@@ -12,6 +12,7 @@ use serde::Deserialize;
 use super::{Invocation, Reach, Tool};
 use crate::config::Keys;
 use crate::os::fs::MIB;
+use crate::os::on_thread;
 use crate::text;
 use crate::workspace::search::{Findings, MAX_LINES, Search, Skip};
 
@@ -184,5 +185,5 @@ async fn search(
     search: Search,
     visit: impl FnMut(&Path, &Path, &mut Findings) + Send + 'static,
 ) -> Result<String> {
-    Ok(tokio::task::spawn_blocking(move || search.run(visit).to_string()).await?)
+    on_thread(move || Ok(search.run(visit).to_string())).await
 }
