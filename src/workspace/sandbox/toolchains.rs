@@ -13,7 +13,7 @@ pub struct Toolchain {
     /// Downloads and state in that folder, and where it can be helped no settings or programs that the
     /// user runs. A name that ends in `/` is a folder, and the empty name the whole.
     caches: &'static [&'static str],
-    /// At the top of a monorepo. The first found says that this is one.
+    /// What an install writes at a monorepo's top, which is the highest folder with one of these or a manifest.
     pub lock_files: &'static [&'static str],
     pub dependencies: &'static [&'static str],
     pub registries: &'static [&'static str],
