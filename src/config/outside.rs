@@ -180,7 +180,7 @@ impl AgentProgram {
 
 /// What needs trust before any outside agent runs in this project, whoever chose it.
 pub(super) fn project_settings(root: &Path) -> Vec<String> {
-    let top = root.ancestors().find(|dir| dir.join(".git").exists()).unwrap_or(root);
+    let top = fs::repository_top(root).unwrap_or(root);
     let folders = root.ancestors().take_while(|dir| dir.starts_with(top));
     let folders: Vec<&Path> = folders.filter(|dir| Some(*dir) != std::env::home_dir().as_deref()).collect();
     let describe = |name: &&str, path: PathBuf| {

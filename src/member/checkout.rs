@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::Member;
 use crate::config;
 use crate::config::{Permissions, WorkspaceMode, invalid};
+use crate::os::fs::repository_top;
 use crate::os::sandbox::Confinement;
 use crate::store::alerts;
 use crate::store::alerts::Concern;
@@ -33,14 +34,8 @@ impl Member {
     pub fn bounds(&self) -> Bounds {
         let root = self.team.root();
         let worktree = self.checkout.worktree.get().map(|(_, worktree)| worktree);
-        let enclosing = || {
-            root.ancestors()
-                .map(|dir| dir.join(".git"))
-                .find(|git| git.exists())
-                .into_iter()
-                .flat_map(git_dirs)
-                .collect()
-        };
+        let enclosing =
+            || repository_top(root).into_iter().flat_map(|top| git_dirs(top.join(".git"))).collect();
         Bounds {
             root: root.to_owned(),
             workspace: worktree.map_or_else(|| root.to_owned(), Worktree::dir),

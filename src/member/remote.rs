@@ -9,8 +9,8 @@ use anyhow::{Context, Result, bail};
 
 use super::Member;
 use crate::config::{Permissions, RunnerSettings, TEAM_LEAD};
-use crate::os::lock;
 use crate::os::process::Process;
+use crate::os::{fs, lock};
 use crate::store::alerts::{self, Alert, Concern};
 use crate::store::ids::ActionId;
 use crate::store::landing_queue::{self, LandingQueue, RemoteActivity};
@@ -234,8 +234,7 @@ fn concern(runner: &RunnerSettings) -> Concern {
 }
 
 pub fn repository_of(root: &Path) -> Result<&Path> {
-    let top = root.ancestors().find(|dir| dir.join(".git").exists());
-    top.ok_or_else(|| {
+    fs::repository_top(root).ok_or_else(|| {
         crate::config::invalid(format!("runners need a git repository at {}. Run `git init`", root.display()))
     })
 }

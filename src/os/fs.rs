@@ -57,6 +57,16 @@ pub fn if_exists_already(result: io::Result<()>) -> io::Result<()> {
     }
 }
 
+/// The top of the git repository that `dir` lies in.
+pub fn repository_top(dir: &Path) -> Option<&Path> {
+    dir.ancestors().find(|dir| dir.join(".git").exists())
+}
+
+/// What a folder holds. Nothing, if it cannot be read.
+pub fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
 /// Lets the owner change a folder again, which some build tools forbid.
 pub fn make_folder_writable(path: &Path) -> io::Result<()> {
     let meta = path.symlink_metadata()?;

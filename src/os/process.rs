@@ -131,7 +131,7 @@ impl Handle {
 /// For what runs unconfined: the first on the `PATH` that no command in `project` could have put there.
 /// Just the name, if there is no such program.
 pub fn program_outside(name: &str, project: &Path) -> PathBuf {
-    let top = project.ancestors().find(|dir| dir.join(".git").exists()).unwrap_or(project);
+    let top = super::fs::repository_top(project).unwrap_or(project);
     let path = std::env::var_os("PATH").filter(|_| !name.contains('/')).unwrap_or_default();
     let folders = std::env::split_paths(&path).filter(|dir| dir.is_absolute());
     let outside = folders.filter(|dir| dir.canonicalize().is_ok_and(|real| !real.starts_with(top)));

@@ -1,7 +1,7 @@
 //! Freeing the disk: deleting the archive and the long outputs of commands.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 
@@ -26,11 +26,7 @@ pub fn bytes(team: &Team) -> u64 {
     while let Some(path) = left.pop() {
         let Ok(meta) = path.symlink_metadata() else { continue };
         bytes += meta.blocks() * 512;
-        left.extend(entries(&path).filter(|_| meta.is_dir()));
+        left.extend(fs::entries(&path).filter(|_| meta.is_dir()));
     }
     bytes
-}
-
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> {
-    std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }

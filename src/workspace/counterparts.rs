@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::entries;
 use crate::os::fs::{self, Draft, Durability, write_error};
 
 /// The user's checkout and a member's.
@@ -119,10 +118,10 @@ pub(super) fn link_node_modules(checkouts: &Counterparts, above: &Path) -> Resul
 /// The packages and the programs of a `node_modules`.
 fn packages(modules: &Path) -> Vec<PathBuf> {
     let mut packages = Vec::new();
-    for path in entries(modules) {
+    for path in fs::entries(modules) {
         let name = path.file_name().unwrap_or_default().as_encoded_bytes();
         if name.starts_with(b"@") || name == b".bin" {
-            packages.extend(entries(&path));
+            packages.extend(fs::entries(&path));
         } else if name != b".cache" {
             packages.push(path);
         }

@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::counterparts::Counterparts;
-use super::{Shell, ShellCommand, entries};
+use super::{Shell, ShellCommand};
 use crate::config;
 use crate::os::fs::{self, MIB};
 use crate::os::sandbox::Confinement;
@@ -40,7 +40,7 @@ pub async fn find(
     let projects = [checkouts.users.join(checkouts.prefix), checkouts.users.to_owned()];
     let usual = projects.iter().flat_map(|project| USUAL_ENVIRONMENTS.map(|name| project.join(name)));
     for environment in usual.chain(config::variable("VIRTUAL_ENV").map(PathBuf::from)) {
-        sites.extend(entries(&environment.join("lib")).map(|python| python.join("site-packages")));
+        sites.extend(fs::entries(&environment.join("lib")).map(|python| python.join("site-packages")));
     }
 
     let mut installs = EditableInstalls::default();
@@ -55,7 +55,7 @@ impl EditableInstalls {
     fn add_site(&mut self, site: &Path, checkouts: &Counterparts) {
         let read = |path: &Path| fs::read_text(path, MIB).ok().flatten().unwrap_or_default();
         let mut roots: Vec<PathBuf> = Vec::new();
-        for file in entries(site) {
+        for file in fs::entries(site) {
             let name = file.file_name().unwrap_or_default().to_string_lossy();
             if name.ends_with(".pth") {
                 roots.extend(
@@ -74,7 +74,7 @@ impl EditableInstalls {
             }
         }
 
-        for info in entries(site).filter(|path| path.extension().is_some_and(|end| end == "dist-info")) {
+        for info in fs::entries(site).filter(|path| path.extension().is_some_and(|end| end == "dist-info")) {
             let origin: Value =
                 serde_json::from_str(&read(&info.join("direct_url.json"))).unwrap_or_default();
             let source =

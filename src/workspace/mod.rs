@@ -29,16 +29,6 @@ pub fn walk(dir: &Path) -> impl Iterator<Item = ignore::DirEntry> + use<> {
     entries.flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()))
 }
 
-/// The top of the git repository that `dir` lies in.
-fn repository_top(dir: &Path) -> Option<&Path> {
-    dir.ancestors().find(|dir| dir.join(".git").exists())
-}
-
-/// What a folder holds. Nothing, if it cannot be read.
-fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
 /// Whether it has only names in it: no root, no `..` and no leading `.`.
 fn is_plain(path: &Path) -> bool {
     path.components().all(|part| matches!(part, Component::Normal(_)))
@@ -56,7 +46,7 @@ fn walker(dir: &Path, left_out: Option<PathBuf>) -> ignore::WalkBuilder {
     let left_out = left_out.filter(|left_out| left_out.starts_with(dir));
     let is_ours = |entry: &ignore::DirEntry| entry.depth() > 0 && is_ours(entry.file_name());
     // Inside a repository, ignore files count only from its top down. Outside one, they all do.
-    let is_in_repository = repository_top(dir).is_some();
+    let is_in_repository = fs::repository_top(dir).is_some();
     let mut walk = ignore::WalkBuilder::new(dir);
     walk.hidden(false)
         .require_git(is_in_repository)

@@ -19,6 +19,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::{HiddenPlaces, Keys, trust, variable};
+use crate::os::fs;
 use front_matter::Document;
 
 /// In one folder of agents, rules, commands or skills.
@@ -49,7 +50,7 @@ impl Places {
         let home = std::env::home_dir();
         // A repository of dotfiles does not make all of the home a part of each project in it.
         let is_private = |dir: &Path| home.as_ref().is_some_and(|home| home.starts_with(dir));
-        let top = root.ancestors().find(|dir| dir.join(".git").exists());
+        let top = fs::repository_top(root);
         let top = top.filter(|top| !is_private(top)).unwrap_or(root);
         let here = here.filter(|here| here.starts_with(root)).unwrap_or_else(|| root.to_owned());
         Self { top: top.to_owned(), root: root.to_owned(), here, home, hidden: HiddenPlaces::default() }

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::front_matter::Document;
 use super::{Inventory, MAX_FILES, Places};
+use crate::os::fs;
 use crate::text;
 use crate::text::unless_blank;
 
@@ -120,13 +121,7 @@ fn folders_in(dir: &Path, depth: u32, seen: &mut HashSet<PathBuf>) -> Vec<PathBu
     if !dir.is_dir() || !dir.canonicalize().is_ok_and(|real| seen.insert(real)) {
         return Vec::new();
     }
-    let mut paths: Vec<PathBuf> = std::fs::read_dir(dir)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .take(MAX_FILES)
-        .map(|entry| entry.path())
-        .collect();
+    let mut paths: Vec<PathBuf> = fs::entries(dir).take(MAX_FILES).collect();
     paths.sort();
     let look_into = |path: PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();

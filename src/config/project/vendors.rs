@@ -118,7 +118,7 @@ pub(super) fn list(places: &Places, is_thorough: bool, inventory: &mut Inventory
         for (path, remedy) in
             FILES.iter().map(|(name, remedy)| (dir.join(name), remedy)).filter(|(path, _)| is_unused(path))
         {
-            let inside = std::fs::read_dir(&path).into_iter().flatten().flatten().map(|entry| entry.path());
+            let inside = fs::entries(&path);
             let (unused, read): (Vec<PathBuf>, _) = inside.take(MAX_FILES).partition(|path| is_unused(path));
             for path in if read.is_empty() { vec![path] } else { unused } {
                 inventory.left_out(KIND, places.show(&path), format_args!("it is not read; {remedy}"));

@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 
-use super::{CommandEnd, Shell, repository_top};
+use super::{CommandEnd, Shell};
 use crate::config::invalid;
 use crate::os::fs::{self, MIB, Obstacle};
 use crate::os::keeper::CANNOT_RUN;
@@ -99,7 +99,7 @@ impl Git {
             let output = Self::trusted(shell, dir).attempt_blocking(arguments).ok()?;
             (output.code == 0).then_some(output.said)
         };
-        repository_top(dir).is_some()
+        fs::repository_top(dir).is_some()
             && id(&["rev-parse", "--quiet", "--verify", &format!("HEAD:./{name}")])
                 .is_some_and(|committed| Some(committed) == id(&["hash-object", "--no-filters", "--", name]))
     }

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use crate::os::fs;
 use crate::os::sandbox::Rules;
-use crate::workspace::repository_top;
 
 const REFUSED: [&str; 6] = [
     "permission denied",
@@ -120,7 +119,7 @@ fn judge(path: PathBuf, rules: &Rules, dir: &Path) -> Option<Denial> {
         return Some(Denial::Guarded(path));
     }
     // Elsewhere the user could not write either, or it is only the program that complains.
-    let repository = repository_top(dir).map(Path::to_owned);
+    let repository = fs::repository_top(dir).map(Path::to_owned);
     let home = std::env::home_dir().and_then(|home| fs::resolve(&home).ok());
     let is_users = [repository, home].iter().flatten().any(|place| path.starts_with(place));
     (is_users && !rules.may_write(&path)).then_some(Denial::Write(Some(path)))

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::toolchains::TOOLCHAINS;
+use crate::os::fs::{entries, repository_top};
 use crate::os::sandbox::Rules;
-use crate::workspace::{entries, repository_top};
 
 /// With more beside the project, each command would take too long to start.
 const MAX_MOUNTS: usize = 100;

@@ -7,10 +7,11 @@ use std::time::Duration;
 use ring::digest;
 
 use crate::os::fs::MIB;
+use crate::os::fs::repository_top;
 use crate::os::sandbox::Confinement;
 use crate::text;
 use crate::workspace::git::is_object_id;
-use crate::workspace::{CommandEnd, Shell, ShellCommand, repository_top};
+use crate::workspace::{CommandEnd, Shell, ShellCommand};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Each takes a run of git.

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::GitReader;
-use crate::workspace::repository_top;
+use crate::os::fs::repository_top;
 
 /// Inode and change time. git replaces these files by rename, so while those stay, so does `HEAD`.
 type RefStamp = Option<(u64, i64, i64)>;

@@ -13,9 +13,9 @@ use anyhow::Result;
 use super::{Head, OpenWorktree, Unfinished};
 use crate::os::fs::{self, write_error};
 use crate::text::Digest;
+use crate::workspace::Git;
 use crate::workspace::git::changes::{ChangedPath, Dirt, DirtyPath};
 use crate::workspace::git::repo::SetAside;
-use crate::workspace::{Git, entries};
 
 const MAX_DISCARDS_KEPT: usize = 5;
 
@@ -222,7 +222,7 @@ impl OpenWorktree<'_> {
             return Ok(());
         }
         let discards = self.worktree.home.join("leftovers");
-        let mut earlier: Vec<PathBuf> = entries(&discards).collect();
+        let mut earlier: Vec<PathBuf> = fs::entries(&discards).collect();
         earlier.sort();
         for old in earlier.iter().rev().skip(MAX_DISCARDS_KEPT - 1) {
             fs::remove_tree(old)?;
