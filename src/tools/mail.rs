@@ -158,7 +158,7 @@ pub fn take_users_mail(team: &Team) -> Result<String> {
         shown.push(prompt::mail_for_client(message, MAX_BYTES));
         Ok(())
     })?;
-    let has_more = has_more && inbox::has_unread_for_user(team)?;
+    let has_more = has_more && inbox::unread_by_user(team)?.next().is_some();
     Ok(shown.join("\n") + if has_more { "\n[read_inbox has more]" } else { "" })
 }
 

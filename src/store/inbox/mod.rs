@@ -234,11 +234,6 @@ pub fn read_batch_as_user(
     journal.append(&Record::note([Effect::Mail(delivery)]), Durability::Cached).map(|()| true)
 }
 
-pub fn has_unread_for_user(team: &Team) -> Result<bool> {
-    let cursor = Journal::open(team.journal(&Name::user()))?.state().conversation.cursor;
-    Ok(unread(team, &Name::user(), cursor)?.next().is_some())
-}
-
 /// Some editors leave out the last newline, and a reader cannot tell that from a write under way.
 pub fn unfinished_line(team: &Team, name: &Name) -> Option<String> {
     let path = team.inbox(name);
