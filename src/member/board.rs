@@ -17,7 +17,7 @@ impl Member {
     /// edited, and cannot be read just now, takes nothing away.
     pub fn held_task(&self) -> Option<TaskId> {
         let id = self.state().task_id()?;
-        ListedBoard(&self.team).leaves_with(self.name(), id).then_some(id)
+        ListedBoard(&self.team).is_still_held_by(self.name(), id).then_some(id)
     }
 
     /// The task that it was told it holds, if the board says otherwise.

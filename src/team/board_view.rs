@@ -209,7 +209,7 @@ impl BoardView {
 }
 
 impl Board for BoardView {
-    fn leaves_with(&self, name: &Name, id: TaskId) -> bool {
+    fn is_still_held_by(&self, name: &Name, id: TaskId) -> bool {
         match self.summaries.get(&id) {
             Some(task) => task.status == TaskStatus::InProgress && task.owner.as_ref() == Some(name),
             None => self.stamps.contains_key(&id),

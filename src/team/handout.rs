@@ -82,7 +82,7 @@ impl Claimants {
 pub struct ListedBoard<'a>(pub &'a Team);
 
 impl Board for ListedBoard<'_> {
-    fn leaves_with(&self, name: &Name, id: TaskId) -> bool {
+    fn is_still_held_by(&self, name: &Name, id: TaskId) -> bool {
         match Task::find(self.0, id) {
             Ok(task) => task.is_some_and(|task| task.is_held_by(name)),
             Err(_) => true,

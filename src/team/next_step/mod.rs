@@ -79,7 +79,7 @@ pub struct Situation<'a> {
 /// The questions to the board. They come last, since a member has to read files to answer them.
 pub trait Board {
     /// Whether the task is still the member's. A file that cannot be read just now takes nothing away.
-    fn leaves_with(&self, name: &Name, id: TaskId) -> bool;
+    fn is_still_held_by(&self, name: &Name, id: TaskId) -> bool;
     /// Its status and, while that is in progress, what its owner would be told of it.
     fn standing(&self, id: TaskId) -> Option<(TaskStatus, Option<Brief>)>;
 
@@ -89,7 +89,7 @@ pub trait Board {
         match self.standing(held.id) {
             Some((TaskStatus::Cancelled, _)) => true,
             Some((_, Some(now))) => {
-                held.brief.is_some_and(|told| told != now) && self.leaves_with(name, held.id)
+                held.brief.is_some_and(|told| told != now) && self.is_still_held_by(name, held.id)
             }
             _ => false,
         }
@@ -102,7 +102,7 @@ pub fn next_step(situation: &Situation, board: &impl Board) -> Step {
     let MemberState { conversation, protocol, .. } = situation.state;
     let name = &situation.entry.name;
     let is_moot = || match (&protocol.waiting, &protocol.task) {
-        (Some(Waiting::Review(_)), Some(held)) if !board.leaves_with(name, held.id) => true,
+        (Some(Waiting::Review(_)), Some(held)) if !board.is_still_held_by(name, held.id) => true,
         (Some(Waiting::Question(_) | Waiting::Review(_)), _) => board.has_news_for(name, situation.state),
         _ => false,
     };
@@ -145,7 +145,7 @@ pub fn next_step(situation: &Situation, board: &impl Board) -> Step {
         (Some(_), _) => WaitFor::Plan,
         _ if name.is_lead() => WaitFor::Mail,
         (None, Some(_)) if board.has_news_for(name, situation.state) => return Step::HearChange,
-        (None, Some(held)) if board.leaves_with(name, held.id) => WaitFor::Mail,
+        (None, Some(held)) if board.is_still_held_by(name, held.id) => WaitFor::Mail,
         (None, _) => match board.task_for(situation.entry) {
             Some(task) => return Step::Claim(task),
             None => WaitFor::Work,
