@@ -225,11 +225,17 @@ impl Fold for Account {
             }
             LedgerRecord::Configured { budget } => {
                 self.limit.take_if(|_| self.configured.is_some_and(|old| old.usd() != budget.usd()));
-                (self.configured, self.revision) = (Some(*budget), self.revision + 1);
+                self.configured = Some(*budget);
+                self.revision += 1;
             }
-            LedgerRecord::Limited { usd } => (self.limit, self.revision) = (*usd, self.revision + 1),
+            LedgerRecord::Limited { usd } => {
+                self.limit = *usd;
+                self.revision += 1;
+            }
             LedgerRecord::Reset => {
-                (self.spent, self.count_start, self.revision) = (Cost::default(), offset, self.revision + 1)
+                self.spent = Cost::default();
+                self.count_start = offset;
+                self.revision += 1;
             }
         }
     }
