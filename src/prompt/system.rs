@@ -39,6 +39,12 @@ fn roles(settings: &Settings) -> Option<String> {
     (!roles.is_empty()).then(|| format!("Roles that this project defines, for spawn_teammate:\n{roles}"))
 }
 
+/// Splits journalled input after its [`identity`], if it has one.
+pub fn split_identity(input: &str) -> Option<(&str, &str)> {
+    let end = format!("</{}>", Tag::Identity.name());
+    Some(input.split_at(input.find(&end)? + end.len()))
+}
+
 /// Opens every conversation.
 pub fn identity(member: &Member, surroundings: &str) -> Prompt {
     // A roster that somebody is editing is no reason to stop work.

@@ -56,7 +56,7 @@ impl ModelLoop<'_> {
         let (surroundings, situate) = self.situate().await?;
         let mut parts = vec![system::identity(member, &surroundings)];
         if answered == 0 {
-            let rest = unanswered.split_once("</identity>").map_or("", |(_, rest)| rest.trim_start());
+            let rest = system::split_identity(&unanswered).map_or("", |(_, rest)| rest.trim_start());
             let room = if halvings > 0 { rest.len() / 2 } else { rest.len() };
             unanswered = text::clip(rest, room).into_owned();
         } else {

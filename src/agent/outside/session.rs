@@ -69,7 +69,7 @@ impl OutsideAgent<'_> {
             }
             let unheard = self.unheard()?;
             let (recap, unheard) =
-                (Recap(member), unheard.split_once("</identity>").map_or(&*unheard, |(_, rest)| rest));
+                (Recap(member), system::split_identity(&unheard).map_or(&*unheard, |(_, rest)| rest));
             let summary = format!(
                 "Your conversation starts afresh. The record of it so far:\n\n{}\n\n{}",
                 recap.transcript(MAX_TRANSCRIPT_BYTES)?,
@@ -161,8 +161,7 @@ impl OutsideAgent<'_> {
         let unheard = self.unheard()?;
         let was_sent = member.state().conversation.outside.prompted_at.is_some();
         // Who it is comes first all the same.
-        let (identity, rest) =
-            unheard.split_at(unheard.find("</identity>").map_or(0, |at| at + "</identity>".len()));
+        let (identity, rest) = system::split_identity(&unheard).unwrap_or(("", &unheard));
         let has_begun = member.state().conversation.turn.as_ref().is_some_and(|turn| turn.rounds > 0);
         let was_cut_off = is_new
             && (was_sent || has_begun)
