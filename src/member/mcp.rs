@@ -168,7 +168,7 @@ impl Member {
                 "there is no Landlock or bubblewrap here, so the MCP server '{name}' runs unconfined"
             ));
         }
-        let log = self.team.member_dir(self.name()).join(format!("mcp-{}.log", sanitize(name)));
+        let log = self.team.mcp_log(self.name(), &sanitize(name));
         Connection::over_pipes(server, &self.shell, &dir, &confinement, &log).await
     }
 }

@@ -152,6 +152,11 @@ impl Team {
         self.member_dir(name).join("stderr.log")
     }
 
+    /// `server` has to be safe in a file's name.
+    pub fn mcp_log(&self, name: &Name, server: &str) -> PathBuf {
+        self.member_dir(name).join(format!("mcp-{server}.log"))
+    }
+
     /// The reply that is arriving now, for whoever is attached.
     pub fn stream(&self, name: &Name) -> PathBuf {
         self.member_dir(name).join("stream.txt")
@@ -243,6 +248,15 @@ impl Team {
 
     pub fn approvals(&self) -> PathBuf {
         self.state.join("approvals.jsonl")
+    }
+
+    /// What the user has been told is left out of their other agents' files.
+    pub fn omissions(&self) -> PathBuf {
+        self.state.join("omissions.json")
+    }
+
+    pub fn omissions_lock(&self) -> PathBuf {
+        self.state.join("omissions.lock")
     }
 
     /// What no file tool may write, whatever the permissions.

@@ -33,8 +33,8 @@ pub fn tell(team: &Team, by: &Name, inventory: &Inventory) -> Result<()> {
     if inventory.omissions().next().is_none() {
         return Ok(());
     }
-    let path = team.state_dir().join("omissions.json");
-    lock::with(&path.with_extension("lock"), || {
+    let path = team.omissions();
+    lock::with(&team.omissions_lock(), || {
         let mut told: Vec<Digest> = fs::read_bytes(&path, MIB)?
             .and_then(|bytes| serde_json::from_slice(&bytes).ok())
             .unwrap_or_default();
