@@ -434,4 +434,15 @@ mod tests {
         command.build();
         check(&command);
     }
+
+    #[test]
+    fn a_verb_keeps_its_summary_when_its_arguments_are_built() {
+        let summaries = |command: &clap::Command| {
+            let verbs = command.get_subcommands().filter(|verb| verb.get_name() != "help");
+            Vec::from_iter(verbs.map(|verb| verb.get_about().cloned()))
+        };
+        let mut built = Arguments::command();
+        built.build();
+        assert_eq!(summaries(&built), summaries(&Arguments::command()));
+    }
 }

@@ -18,7 +18,7 @@ use crate::os::fs;
 use crate::os::fs::MIB;
 use crate::text;
 
-/// The settings that can be given on the command line.
+// The settings that can be given on the command line. A doc comment would become the help of `run`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, clap::Args)]
 #[serde(default)]
 pub struct Flags {
