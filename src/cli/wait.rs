@@ -37,7 +37,8 @@ impl Wait {
         // The lead records it a moment later, and the caller's next command may come first.
         if let WaitEnd::Settled(settlement) = &end
             && !view.is_paused
-            && (view.lead_runs() || settlement.outcome() == GoalOutcome::Done)
+            && (view.lead_runs()
+                || (settlement.outcome() == GoalOutcome::Done && !view.lead_has_results_to_answer()))
             && let Err(error) = goals::end_settled(&view)
         {
             text::warn(format_args!("warning: cannot record how the goal ended: {error:#}"));

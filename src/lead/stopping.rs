@@ -95,6 +95,7 @@ pub fn stop_team(team: &Team) -> Result<bool> {
     };
     let lead = member_lock::holder(team, &Name::lead());
     if lead.is_none() && running().is_empty() {
+        let _ = lock::in_a_hurry(|| goals::end_if_finished(team));
         return Ok(false);
     }
     // Even a roster that cannot be read or written stops nothing here.

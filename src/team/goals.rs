@@ -138,7 +138,7 @@ pub fn end_if_finished(team: &Team) -> Result<()> {
         return Ok(());
     }
     let view = TeamView::read(team)?;
-    if view.has_unfinished_work() { Ok(()) } else { end_settled(&view) }
+    if view.has_work_to_do() { Ok(()) } else { end_settled(&view) }
 }
 
 impl TeamView {

@@ -86,9 +86,14 @@ impl TeamView {
 
     /// Whether there is anything that a new lead would go on with, also if that waits for a person.
     pub fn has_unfinished_work(&self) -> bool {
+        self.members().any(|member| member.process.is_some()) || self.has_work_to_do()
+    }
+
+    /// As [`has_unfinished_work`](Self::has_unfinished_work), but teammates that idle without a lead do not count.
+    pub fn has_work_to_do(&self) -> bool {
         let is_at_work = |member: &MemberView| {
             let MemberState { conversation, protocol, .. } = member.state();
-            member.process.is_some()
+            (member.process.is_some() && (member.name().is_lead() || self.is_busy(member)))
                 || conversation.turn.is_some()
                 || protocol.plan.is_some()
                 || self.next_step(member).is_work()
@@ -111,7 +116,7 @@ impl TeamView {
         self.members().any(|member| member.state().conversation.turn.is_some())
     }
 
-    fn lead_has_results_to_answer(&self) -> bool {
+    pub fn lead_has_results_to_answer(&self) -> bool {
         self.lead.mail.has(Pending::Result) || self.lead.state().protocol.has_results_to_answer
     }
 

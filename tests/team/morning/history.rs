@@ -175,7 +175,8 @@ fn a_fresh_lead_forgets_its_conversation_and_keeps_the_board() {
 
 #[test]
 fn a_finished_goal_is_done_however_soon_its_lead_goes() {
-    for verb in ["wait", "down", "run hi"] {
+    let cases = [("wait", false), ("down", false), ("down", true), ("run hi", false), ("run hi", true)];
+    for (verb, is_alice_killed) in cases {
         let project = Project::new(worker);
         project.ok("up --detach");
         project.ok("spawn alice");
@@ -188,7 +189,7 @@ fn a_finished_goal_is_done_however_soon_its_lead_goes() {
         let alice = project.await_status("alice", "idle")["pid"].as_i64().unwrap() as i32;
         signal(lead, SIGKILL);
         await_that("the lead is gone", || !is_alive(lead));
-        if verb == "run hi" {
+        if is_alice_killed {
             signal(alice, SIGKILL);
             await_that("alice is gone", || !is_alive(alice));
         }
