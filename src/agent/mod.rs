@@ -220,6 +220,8 @@ impl<R: TurnRunner> Agent<'_, R> {
                 self.runner.fall_silent().await;
                 self.member.snapshot_after_turn().await;
                 self.close_turn().await?;
+                // The lookout shares this thread, and has yet to list what the turn made ready.
+                tokio::task::yield_now().await;
             }
             Step::Leave(request) => {
                 let generation = self.member.present_entry().generation;

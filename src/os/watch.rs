@@ -132,12 +132,12 @@ fn dispatch(event: notify::Result<notify::Event>) {
     }
 }
 
-/// Wakes this process's readers of `target` as a change would, and says whether it has any.
-pub fn wake_readers_of(target: &Path) -> bool {
+/// Tells this process's own watches of a change at once, and says whether any cares for it.
+pub fn announce(path: &Path) -> bool {
     let mut readers = subscribers();
-    readers.retain(|subscriber| guard(&subscriber.interest).targets.contains_key(target));
+    readers.retain(|subscriber| guard(&subscriber.interest).covers(path));
     for reader in &readers {
-        guard(&reader.interest).changes.add(target);
+        guard(&reader.interest).changes.add(path);
         reader.bell.notify_one();
     }
     !readers.is_empty()
@@ -152,9 +152,12 @@ impl Interest {
         }
     }
 
+    fn covers(&self, path: &Path) -> bool {
+        self.targets.contains_key(path) || path.parent().is_some_and(|dir| self.targets.contains_key(dir))
+    }
+
     fn note(&mut self, path: &Path, moved: bool) {
-        if self.targets.contains_key(path) || path.parent().is_some_and(|dir| self.targets.contains_key(dir))
-        {
+        if self.covers(path) {
             self.changes.add(path);
         }
         if moved {

@@ -11,6 +11,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
+use tokio::time::Instant;
 
 use super::board_view::BoardView;
 use super::next_step::{Board, Step};
@@ -179,9 +180,13 @@ impl Lookout {
     async fn follow(&mut self, changes: &Changes) -> Result<()> {
         self.look(changes)?;
         let has_task = !listed_for(&self.team, &self.name).ready.is_empty();
-        if has_task && watch::wake_readers_of(&self.team.ready_dir()) {
-            tokio::time::sleep(HEAD_START).await;
-            self.look(&self.watch.take())?;
+        if has_task && watch::announce(&self.team.ready_dir()) {
+            let until = Instant::now() + HEAD_START;
+            while Instant::now() < until
+                && let Ok(changes) = tokio::time::timeout_at(until, self.watch.changed()).await
+            {
+                self.look(&changes)?;
+            }
         }
         self.publish()
     }

@@ -8,7 +8,7 @@ use super::handout::Claimants;
 use crate::config::{Name, invalid};
 use crate::os::clock::Timestamp;
 use crate::os::fs::{Draft, Durability};
-use crate::os::{crash, fs};
+use crate::os::{crash, fs, watch};
 use crate::store::events::EventKind;
 use crate::store::ids::ActionId;
 use crate::store::inbox::Attempt;
@@ -81,6 +81,8 @@ pub fn change_with(
         }
         along_with_it()?;
         draft.commit()?;
+        // If this process is the lookout, its next claim must not go by the list from before.
+        watch::announce(&path);
         crash::point(if task.status == TaskStatus::Completed {
             "complete.renamed"
         } else {

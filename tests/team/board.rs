@@ -76,6 +76,19 @@ fn dependencies_and_assignees_are_respected() {
 }
 
 #[test]
+fn a_task_that_was_just_made_ready_goes_before_a_later_one() {
+    let project = Project::new(worker);
+    for arguments in ["one", "two --after 1", "three", "four --after 3", "five"] {
+        project.ok(&format!("task add {arguments}"));
+    }
+    project.ok("spawn alice");
+    project.settle();
+    let events = project.lines(".team/events.jsonl");
+    let claims = events.iter().filter(|event| event["event"] == "task_claimed");
+    assert_eq!(Vec::from_iter(claims.map(|event| event["task"].clone())), [1, 2, 3, 4, 5]);
+}
+
+#[test]
 fn cycles_and_unknown_ids_are_refused() {
     let project = Project::new(worker);
     project.ok("task add one");
