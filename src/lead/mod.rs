@@ -29,7 +29,7 @@ use crate::store::alerts::{self, Concern};
 use crate::store::ledger::LedgerRecord;
 use crate::store::member_lock::MemberLock;
 use crate::store::roster::{Roster, RosterEntry};
-use crate::store::steering::Switch;
+use crate::store::steering::{Steering, Switch};
 use crate::store::terms::SettingsInForce;
 use crate::store::{Team, approvals, board, events, ledger, member_lock, users_folder};
 use crate::supervisor::{Hooks, LEAVING_TIME, Launcher, Settling};
@@ -175,6 +175,10 @@ impl PreparedLead {
         ledger::append_synced(team, &records)?;
         for damage in [ledger::open(team)?.damage(), approvals::open(team)?.damage()].into_iter().flatten() {
             events::warn(team, &Name::lead(), damage);
+        }
+        // Made before they are watched, or their folder would be, and every request's cost would wake us.
+        for path in [team.approvals(), Steering::path(team)] {
+            let _ = std::fs::File::create_new(path);
         }
         board::recover(team)?;
         // The runners may be others now. One that still fails is soon named again.

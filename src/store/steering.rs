@@ -34,9 +34,13 @@ impl Steering {
         team.state_dir().join("steering.json")
     }
 
+    /// An empty file is as good as none.
     pub fn read(team: &Team) -> Result<Self> {
         let path = Self::path(team);
-        let Some(bytes) = fs::read_bytes(&path, MIB)? else { return Ok(Self::default()) };
+        let is_empty = path.metadata().is_ok_and(|meta| meta.len() == 0);
+        let Some(bytes) = (if is_empty { None } else { fs::read_bytes(&path, MIB)? }) else {
+            return Ok(Self::default());
+        };
         serde_json::from_slice(&bytes).with_context(|| format!("cannot read {}; delete it", path.display()))
     }
 
