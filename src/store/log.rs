@@ -33,7 +33,7 @@ pub trait Fold: Clone + Default + Serialize + DeserializeOwned {
     fn apply(&mut self, entry: &Timed<Self::Event>, offset: u64);
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Timed<E> {
     pub time: Timestamp,
     #[serde(flatten)]
@@ -69,7 +69,14 @@ impl<E: DeserializeOwned> LogLine<E> {
         if bytes.starts_with(CHECKPOINT_PREFIX) {
             return Self::Checkpoint;
         }
-        let error = match serde_json::from_slice(bytes) {
+        #[derive(Deserialize)]
+        struct Time {
+            time: Timestamp,
+        }
+        // Two passes are quicker than `flatten`, which copies every field.
+        let error = match serde_json::from_slice(bytes)
+            .and_then(|Time { time }| Ok(Timed { time, event: serde_json::from_slice(bytes)? }))
+        {
             Ok(entry) => return Self::Record(entry),
             Err(error) => error,
         };
