@@ -109,7 +109,7 @@ impl Run {
         let (scope, (mut view, end)) = waited?;
         view.refresh(&Changes::Everything)?;
 
-        let ending = WaitResult::from(end);
+        let ending = WaitResult::from(end).naming_the_frozen(&view);
         if let Err(error) = goals::end(team, ending.outcome) {
             text::warn(format_args!("warning: cannot record how the goal ended: {error:#}"));
         }

@@ -43,7 +43,7 @@ impl Wait {
         {
             text::warn(format_args!("warning: cannot record how the goal ended: {error:#}"));
         }
-        let ending = WaitResult::from(end);
+        let ending = WaitResult::from(end).naming_the_frozen(&view);
         view.board.problems.values().for_each(text::warn);
         // Mail that could not be printed stays unread, and a closed pipe does not change the code.
         let _ = inbox::read_as_user(team, |message, _| {
@@ -85,6 +85,17 @@ impl From<Settlement> for WaitResult {
 }
 
 impl WaitResult {
+    /// A process that a signal has stopped is the likeliest cause of a timeout.
+    pub fn naming_the_frozen(mut self, view: &TeamView) -> Self {
+        for member in view.members().filter(|_| self.outcome == GoalOutcome::TimedOut) {
+            if let Some(process) = member.process.filter(|process| process.is_frozen()) {
+                let (name, pid) = (member.name(), process.pid);
+                self.reasons.push(format!("{name} is frozen by a signal; `kill -CONT {pid}` resumes it"));
+            }
+        }
+        self
+    }
+
     pub fn code(&self) -> Code {
         match self.outcome {
             GoalOutcome::Done => Code::Done,

@@ -89,6 +89,22 @@ fn a_task_that_was_just_made_ready_goes_before_a_later_one() {
 }
 
 #[test]
+fn a_wait_that_times_out_names_whoever_is_frozen() {
+    let project = Project::new(worker);
+    project.ok("spawn bob");
+    let bob = project.pid("bob");
+    signal(bob, SIGSTOP);
+    project.await_status("bob", "waiting");
+    project.ok("task add one --for bob");
+    has(
+        &project.fails(124, "wait --timeout 100ms"),
+        &format!("bob is frozen by a signal; `kill -CONT {bob}`"),
+    );
+    signal(bob, SIGCONT);
+    project.settle();
+}
+
+#[test]
 fn cycles_and_unknown_ids_are_refused() {
     let project = Project::new(worker);
     project.ok("task add one");
