@@ -89,8 +89,10 @@ impl Member {
     /// Takes the next batch of mail. Nothing counts as read until its effects are journalled.
     pub fn incoming_mail(&self, max_bytes: usize) -> Result<IncomingMail> {
         let (name, state) = (self.name(), self.state());
+        let cursor = state.conversation.cursor;
+        let unread = self.mailbox.pending.borrow_mut().unread(&self.team, name, cursor)?;
         let Batch { delivery, offsets, problems } =
-            inbox::next_batch(&self.team, name, state.conversation.cursor, max_bytes)?;
+            inbox::batch_of(unread, &self.team, name, cursor, max_bytes)?;
         for problem in problems {
             self.warn(problem);
         }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::fs::{File, OpenOptions};
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
@@ -148,7 +148,8 @@ fn open(path: &Path) -> Result<File> {
 /// Others can ask about it without taking it. The length of the locked range spells the holder's
 /// pid and start time, so one system call says whether it lives and who it is, even on a full disk.
 pub struct LifeLock {
-    file: File,
+    _file: File,
+    inode: u64,
     path: PathBuf,
 }
 
@@ -166,7 +167,9 @@ impl LifeLock {
         let start = Instant::now();
         loop {
             match fcntl(&file, FcntlArg::F_OFD_SETLK(&range)) {
-                Ok(_) => return Ok(Ok(Self { file, path: path.to_owned() })),
+                Ok(_) => {
+                    return Ok(Ok(Self { inode: file.metadata()?.ino(), _file: file, path: path.to_owned() }));
+                }
                 Err(Errno::EAGAIN | Errno::EACCES) => {}
                 Err(error) => return Err(error).with_context(|| format!("cannot lock {}", path.display())),
             }
@@ -197,8 +200,7 @@ impl LifeLock {
 
     /// False once the file is deleted or replaced, after which a twin could lock the new one.
     pub fn is_intact(&self) -> bool {
-        let same = || io::Result::Ok(self.file.metadata()?.ino() == self.path.metadata()?.ino());
-        same().unwrap_or(false)
+        self.path.metadata().is_ok_and(|meta| meta.ino() == self.inode)
     }
 }
 

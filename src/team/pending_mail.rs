@@ -9,16 +9,20 @@ use crate::os::clock::Timestamp;
 use crate::os::fs::Stamp;
 use crate::store::inbox::cursor::Cursor;
 use crate::store::inbox::message::MessageKind;
-use crate::store::inbox::{InboxLine, inbox_lines, unread};
+use crate::store::inbox::{InboxLine, Unread, inbox_lines, unread};
 use crate::store::journal::MemberState;
 use crate::store::task::TaskId;
 use crate::store::{Team, lines};
+
+const MAX_KEPT_BYTES: u64 = 4096;
 
 #[derive(Default)]
 pub struct PendingMail {
     scanned: Cursor,
     /// The inbox and its reader's cursor at the last look, unless the inbox had been edited.
     looked: Option<(Stamp, Cursor)>,
+    /// The line, if just one short one is unread. That is the usual case, and saves reading it again.
+    only_line: Option<InboxLine>,
     /// For each kind of line, where the last one ends. It is unread if that is past the cursor.
     ends: [u64; 6],
     read: u64,
@@ -56,7 +60,7 @@ impl PendingMail {
                 *self = Self { looked: Some((stamp, cursor)), ..Self::starting_at(cursor) }
             }
             _ => {
-                self.looked = None;
+                (self.looked, self.only_line) = (None, None);
                 let is_intact = self.scan(team, name, lines::open(&path)?, cursor)?;
                 self.looked = stamp.filter(|_| is_intact).map(|stamp| (stamp, cursor));
             }
@@ -92,6 +96,9 @@ impl PendingMail {
             self.last = line.after;
             if intact {
                 self.scanned = line.after;
+                let is_first = line.start == cursor.offset;
+                self.only_line =
+                    (is_first && line.after.offset - line.start <= MAX_KEPT_BYTES).then_some(line);
             }
         }
         Ok(intact)
@@ -140,6 +147,12 @@ impl PendingMail {
     /// Whether the reader has passed every line, of whatever kind.
     pub fn is_all_read(&self) -> bool {
         self.looked.is_some_and(|(_, cursor)| cursor == self.scanned)
+    }
+
+    /// The unread lines, as of now.
+    pub fn unread(&mut self, team: &Team, name: &Name, cursor: Cursor) -> Result<Unread> {
+        self.refresh(team, name, cursor)?;
+        self.only_line.take().map_or_else(|| unread(team, name, cursor), |line| Ok(line.into()))
     }
 
     pub fn last(&self) -> Cursor {

@@ -135,6 +135,12 @@ pub fn unread(team: &Team, name: &Name, cursor: Cursor) -> Result<Unread> {
     Ok(Unread { inbox_lines: Box::new(inbox_lines(file, 0)?), had: Some(had), end: cursor })
 }
 
+impl From<InboxLine> for Unread {
+    fn from(line: InboxLine) -> Self {
+        Self { end: line.after, inbox_lines: Box::new(std::iter::once(Ok(line))), had: None }
+    }
+}
+
 impl Iterator for Unread {
     type Item = Result<InboxLine>;
 
@@ -166,8 +172,18 @@ pub struct Batch {
 /// As many unread lines as fit in `max_bytes`, but at least one. A batch ends at an interrupt,
 /// so that what follows it starts a new turn.
 pub fn next_batch(team: &Team, name: &Name, cursor: Cursor, max_bytes: usize) -> Result<Batch> {
+    batch_of(unread(team, name, cursor)?, team, name, cursor, max_bytes)
+}
+
+/// [`next_batch`], for a reader that has the lines after `cursor` at hand.
+pub fn batch_of(
+    mut unread: Unread,
+    team: &Team,
+    name: &Name,
+    cursor: Cursor,
+    max_bytes: usize,
+) -> Result<Batch> {
     const FRAMING_BYTES: usize = 64;
-    let mut unread = unread(team, name, cursor)?;
     let edited = unread.had.is_some();
     let mut batch = Batch::default();
     let (mut bytes, mut taken) = (0, cursor);
