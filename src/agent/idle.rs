@@ -53,11 +53,14 @@ impl<R: TurnRunner> Agent<'_, R> {
     fn note_goal(&self, messages: &[Message]) -> Result<()> {
         let Member { team, .. } = self.member;
         let name = self.member.name();
+        if !name.is_lead() {
+            return Ok(());
+        }
         let is_users = |message: &&Message| message.boss() == Some(Boss::User) && message.wakes(name);
         let words = text::join(messages.iter().filter(is_users).map(|message| &message.content), "\n");
         let goes_on =
             self.member.state().protocol.plan.is_some() || messages.iter().any(|message| message.goal);
-        if !name.is_lead() || words.is_empty() || goes_on || !goals::is_between_goals(team)? {
+        if words.is_empty() || goes_on || !goals::is_between_goals(team)? {
             return Ok(());
         }
         // First: if we die here, it is still a new goal. An approved plan was for the last one.

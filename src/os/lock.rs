@@ -168,7 +168,11 @@ impl LifeLock {
         loop {
             match fcntl(&file, FcntlArg::F_OFD_SETLK(&range)) {
                 Ok(_) => {
-                    return Ok(Ok(Self { inode: file.metadata()?.ino(), _file: file, path: path.to_owned() }));
+                    return Ok(Ok(Self {
+                        inode: file.metadata()?.ino(),
+                        _file: file,
+                        path: path.to_owned(),
+                    }));
                 }
                 Err(Errno::EAGAIN | Errno::EACCES) => {}
                 Err(error) => return Err(error).with_context(|| format!("cannot lock {}", path.display())),
