@@ -18,6 +18,7 @@ use crate::store::inbox::message::{Message, MessageKind};
 use crate::store::ledger::LedgerRecord;
 use crate::store::member_lock::AlreadyRunning;
 use crate::store::{Team, inbox, ledger};
+use crate::team::handout::HEAD_START;
 use crate::team::settle::Scope;
 use crate::team::view::TeamView;
 use crate::team::{asking, goals, omissions};
@@ -107,6 +108,8 @@ impl<'a> GoalRun<'a> {
         submit(team, assignment, &prepared.loaded.settings, &prepared.loaded.keys)?;
         self.lead = Some(prepared.start()?);
         self.workspace = workspace;
+        // The lead's first request goes before our reading of what it writes.
+        std::thread::sleep(2 * HEAD_START);
         Ok(true)
     }
 

@@ -132,15 +132,14 @@ fn dispatch(event: notify::Result<notify::Event>) {
     }
 }
 
-/// Tells this process's own watches of a change at once, and says whether any cares for it.
-pub fn announce(path: &Path) -> bool {
+/// Tells this process's own watches of a change at once.
+pub fn announce(path: &Path) {
     let mut readers = subscribers();
     readers.retain(|subscriber| guard(&subscriber.interest).covers(path));
     for reader in &readers {
         guard(&reader.interest).changes.add(path);
         reader.bell.notify_one();
     }
-    !readers.is_empty()
 }
 
 impl Interest {

@@ -142,6 +142,8 @@ pub struct Lookout {
     board: BoardView,
     roster: Roster,
     keeper: ListKeeper,
+    /// What others held when the list was last written, if no task was ready then.
+    quiet_with: Option<Vec<(Name, TaskId)>>,
     _lock: LifeLock,
 }
 
@@ -159,6 +161,7 @@ impl Lookout {
             board: BoardView::default(),
             roster: Roster::default(),
             keeper: ListKeeper::new(ListWriter::Lookout),
+            quiet_with: None,
             _lock: lock,
         };
         let mut looked = lookout.look(&Changes::Everything).and_then(|()| lookout.publish());
@@ -179,8 +182,9 @@ impl Lookout {
 
     async fn follow(&mut self, changes: &Changes) -> Result<()> {
         self.look(changes)?;
-        let has_task = !listed_for(&self.team, &self.name).ready.is_empty();
-        if has_task && watch::announce(&self.team.ready_dir()) {
+        let Listed { ready, held, .. } = listed_for(&self.team, &self.name);
+        if !ready.is_empty() && held.is_empty() {
+            watch::announce(&self.team.ready_dir());
             let until = Instant::now() + HEAD_START;
             while Instant::now() < until
                 && let Ok(changes) = tokio::time::timeout_at(until, self.watch.changed()).await
@@ -191,8 +195,18 @@ impl Lookout {
         self.publish()
     }
 
+    /// A write wakes every free teammate, so there is none for what concerns only our own member.
     fn publish(&mut self) -> Result<()> {
-        self.keeper.update(&self.team, &self.board, &self.roster)
+        let of_others = self.board.held().filter(|(owner, _)| *owner != self.name);
+        let quiet_with = self.board.ready().is_empty().then(|| of_others.cloned().collect());
+        if quiet_with.is_some() && quiet_with == self.quiet_with {
+            watch::announce(&self.team.ready_dir());
+            return Ok(());
+        }
+        self.quiet_with = None;
+        self.keeper.update(&self.team, &self.board, &self.roster)?;
+        self.quiet_with = quiet_with;
+        Ok(())
     }
 
     fn look(&mut self, changes: &Changes) -> Result<()> {
