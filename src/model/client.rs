@@ -27,7 +27,7 @@ pub struct Client {
 }
 
 enum Source {
-    Server(Server),
+    Server(Box<Server>),
     Script(Script),
 }
 
@@ -38,7 +38,12 @@ impl Client {
         let (source, dialect) = match settings.providers.get(&model.provider) {
             None => (Source::Script(Script::read(&root.join(&model.id))?), Dialect::default()),
             Some(provider) => (
-                Source::Server(Server::new(&model.provider, provider, keys, settings.stream_timeout.0)),
+                Source::Server(Box::new(Server::new(
+                    &model.provider,
+                    provider,
+                    keys,
+                    settings.stream_timeout.0,
+                ))),
                 Dialect::of(&model, provider, &facts),
             ),
         };
