@@ -11,6 +11,8 @@ use crate::ui::style::{self, Look};
 /// A terminal that knows these shows what is between them at once. Others ignore them.
 const BEGIN_FRAME: &str = "\x1b[?2026h";
 const END_FRAME: &str = "\x1b[?2026l";
+const STOP_WRAPPING: &str = "\x1b[?7l";
+const START_WRAPPING: &str = "\x1b[?7h";
 
 pub struct Screen {
     pub look: Look,
@@ -35,8 +37,13 @@ impl Screen {
         Self { look, height, is_live, pending: String::new(), drawn: Live::default() }
     }
 
-    pub fn resize(&mut self) {
+    /// Call it before each frame is laid out: the signal of a resize can come late, or be lost beside a key.
+    pub fn measure(&mut self) {
         (self.look, self.height) = measure();
+    }
+
+    /// Has the next frame drawn even if it is the same as the last.
+    pub fn touch(&mut self) {
         self.pending += "\x1b[m";
     }
 
@@ -87,8 +94,13 @@ impl Screen {
             // A terminal that has become narrower has folded what we drew.
             let folded = |line: &Line| line.width().div_ceil(columns).max(1);
             let to_top = up(self.drawn.rows.iter().take(row).map(folded).sum::<usize>() + column / columns);
-            let rows = Vec::from_iter(live.rows.iter().map(|row| self.look.paint(row)));
-            let (text, (row, column)) = ((out + &rows.join("\n")).replace('\n', "\r\n"), live.cursor);
+            let mut rows = Vec::from_iter(live.rows.iter().map(|row| self.look.paint(row)));
+            let (row, column) = live.cursor;
+            // The terminal may narrow while this is on its way. A fold below the cursor would spoil the way back up.
+            for below in rows.iter_mut().skip(row + 1) {
+                *below = format!("{STOP_WRAPPING}{below}{START_WRAPPING}");
+            }
+            let text = (out + &rows.join("\n")).replace('\n', "\r\n");
             let to_cursor = format!("{}\x1b[{}G", up(rows.len().saturating_sub(row + 1)), column + 1);
             // Not one erasure from the first row down: in the corner, tmux takes that for a clear, and keeps a copy.
             let erase = "\x1b[K\x1b[2G\x1b[J\r";

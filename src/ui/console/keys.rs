@@ -30,7 +30,7 @@ impl Console<'_> {
             self.requests.give_way();
         }
         match key {
-            _ if event.is_resize() => self.screen.resize(),
+            _ if event.is_resize() => self.screen.touch(),
             _ if self.editor.is_searching() => return Ok(self.edit(event, terminal).await),
             _ if control('c') && self.options.read_only => return Ok(Some(ConsoleEnd::Detach)),
             _ if control('c') => {
@@ -108,7 +108,7 @@ impl Console<'_> {
     pub(super) async fn lend(&mut self, terminal: &mut Terminal, command: Command) -> Result<ExitStatus> {
         self.screen.draw(Live::default())?;
         let status = terminal.lend(command).await;
-        self.screen.resize();
+        self.screen.touch();
         status
     }
 }

@@ -201,6 +201,7 @@ impl<'a> Console<'a> {
         tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
         loop {
             self.view.refresh(&changes)?;
+            self.screen.measure();
             self.watch_lead();
             // A read-only attachment with no input is a `tail -f`, and never ends by itself.
             let outcome = if has_ended && self.verb.is_none() && !self.options.read_only {

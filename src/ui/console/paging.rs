@@ -71,7 +71,7 @@ impl Console<'_> {
             }
         }
         terminal.leave_full_screen()?;
-        self.screen.resize();
+        self.screen.touch();
         Ok(())
     }
 

@@ -26,6 +26,9 @@ fn a_half_typed_line_survives_fifty_messages_and_a_resize() {
     for n in 0..50 {
         project.ok(&format!("send alice 'note {n}'"));
         if n == 25 {
+            // vt100 cannot stop wrapping, as terminals do, so no wide frame may be on its way.
+            project.settle();
+            terminal.type_in("!").ends_with("read 26 so far\nalice> half 日本!\n  idle*").type_in("\x7f");
             terminal.resize(20, 50);
         }
     }
@@ -42,6 +45,16 @@ fn a_half_typed_line_survives_fifty_messages_and_a_resize() {
     terminal.type_in("\x04");
     terminal.exits_with(0);
     assert!(is_alive(project.pid("alice")));
+}
+
+#[test]
+fn a_frame_fits_a_narrower_terminal_though_no_signal_told_of_it() {
+    let project = Project::new(alice([bash(HOLD)]));
+    project.ok("spawn alice");
+    let terminal = Terminal::open_without_signals(&project, "attach alice");
+    terminal.shows("alice>").resize(24, 30);
+    terminal.type_in("go\r").shows("working").type_in("half").ends_with("alice> half\n* working · $* spent");
+    assert_eq!(terminal.text().matches("alice>").count(), 2);
 }
 
 #[test]

@@ -38,6 +38,15 @@ fn fits(row: &str, pattern: &str) -> bool {
 
 impl Terminal {
     pub fn open(project: &Project, arguments: &str) -> Self {
+        Self::start(project, "--ctty", arguments)
+    }
+
+    /// It is not the program's controlling terminal, so no signal tells of a resize.
+    pub fn open_without_signals(project: &Project, arguments: &str) -> Self {
+        Self::start(project, "", arguments)
+    }
+
+    fn start(project: &Project, setsid_flags: &str, arguments: &str) -> Self {
         let flags = OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
         let master = nix::pty::posix_openpt(flags).unwrap();
         nix::pty::grantpt(&master).and_then(|()| nix::pty::unlockpt(&master)).unwrap();
@@ -53,8 +62,8 @@ impl Terminal {
             child: None,
         };
         terminal.resize(24, 80);
-        let mut command =
-            project.program("setsid", &format!("--ctty {} {arguments}", env!("CARGO_BIN_EXE_team-lead")));
+        let program = env!("CARGO_BIN_EXE_team-lead");
+        let mut command = project.program("setsid", &format!("{setsid_flags} {program} {arguments}"));
         let side = || terminal.slave.try_clone().unwrap();
         terminal.child =
             Some(command.env("TERM", "xterm").stdin(side()).stdout(side()).stderr(side()).spawn().unwrap());
