@@ -82,7 +82,7 @@ impl Screen {
         }
     }
 
-    /// Writes the finished lines and redraws the live rows, in one write so that nothing flickers.
+    /// Writes the finished lines and redraws the live rows, as one frame so that nothing flickers.
     pub fn draw(&mut self, live: Live) -> io::Result<()> {
         let mut out = std::mem::take(&mut self.pending);
         if self.is_live {

@@ -12,6 +12,7 @@ use ratatui::backend::CrosstermBackend;
 use ratatui::crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste, Event};
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use ratatui::crossterm::{cursor, execute, terminal};
+use rustix::termios::{self, OptionalActions};
 use tokio::sync::mpsc;
 
 use crate::config::variable;
@@ -39,6 +40,8 @@ pub fn plain_key(event: &Event) -> Option<KeyCode> {
 pub struct Terminal {
     wants: std::sync::mpsc::Sender<()>,
     is_reading: bool,
+    /// The key that is being read had been typed when it was asked for.
+    was_behind: bool,
     /// The keys so far were typed before the terminal was raw, when Enter gives Ctrl-J.
     is_typed_ahead: bool,
     events: mpsc::Receiver<Event>,
@@ -55,7 +58,8 @@ impl Terminal {
             }));
         });
         let ((wants, wanted), (sender, events)) = (std::sync::mpsc::channel(), mpsc::channel(1));
-        let mut terminal = Self { wants, is_reading: false, is_typed_ahead: false, events };
+        let mut terminal =
+            Self { wants, is_reading: false, was_behind: false, is_typed_ahead: false, events };
         make_raw()?;
         terminal.is_typed_ahead = terminal.is_behind();
         std::thread::spawn(move || {
@@ -69,8 +73,10 @@ impl Terminal {
 
     /// `None` once the terminal is gone.
     pub async fn next(&mut self) -> Option<Event> {
-        self.is_typed_ahead &= self.is_reading || self.is_behind();
-        if !std::mem::replace(&mut self.is_reading, true) {
+        if !self.is_reading {
+            self.was_behind = self.is_behind();
+            self.is_typed_ahead &= self.was_behind;
+            self.is_reading = true;
             self.wants.send(()).ok()?;
         }
         let event = self.events.recv().await;
@@ -86,7 +92,11 @@ impl Terminal {
 
     /// Whether more has been typed than was read.
     pub fn is_behind(&self) -> bool {
-        !self.is_reading && event::poll(Duration::ZERO).unwrap_or(false)
+        if self.is_reading {
+            return self.was_behind;
+        }
+        announce_unread_keys();
+        event::poll(Duration::ZERO).unwrap_or(false)
     }
 
     /// Runs a program that needs the terminal for itself. Only straight after [`next`](Self::next) has given a key.
@@ -113,6 +123,16 @@ impl Terminal {
 fn make_raw() -> Result<()> {
     terminal::enable_raw_mode().context("cannot set up the terminal")?;
     Ok(execute!(io::stdout(), EnableBracketedPaste)?)
+}
+
+/// crossterm is told of new input only once, and leaves some unread after a long burst or beside a
+/// resize. Setting a terminal's modes, even to what they are, has Linux tell it again.
+fn announce_unread_keys() {
+    if rustix::io::ioctl_fionread(io::stdin()).is_ok_and(|unread| unread > 0)
+        && let Ok(modes) = termios::tcgetattr(io::stdin())
+    {
+        let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, &modes);
+    }
 }
 
 fn set_full_screen(is_on: bool) -> io::Result<()> {

@@ -210,7 +210,8 @@ impl<'a> Console<'a> {
                 None
             };
             self.take_in(if outcome.is_some() { &Changes::Everything } else { &changes })?;
-            if !input.is_behind() {
+            let is_behind = input.is_behind();
+            if !is_behind {
                 self.draw()?;
             }
             if let Some(outcome) = outcome {
@@ -233,7 +234,7 @@ impl<'a> Console<'a> {
                 }
                 ending = maybe(self.command.as_mut().map(UsersCommand::ended)) => { self.end_command(ending); None }
                 news = self.whereabouts.news() => { self.screen.print(news); None }
-                () = self.requests.key_stands() => { self.answer_with_key().await; None }
+                () = self.requests.key_stands(), if !is_behind => { self.answer_with_key().await; None }
                 typed = input.next(), if takes_input => match (typed, &mut input) {
                     (Some(Typed::Key(event)), Input::Keys(terminal)) => self.press(&event, terminal).await?,
                     (Some(Typed::Line(line)), _) => self.obey(&Entered { whole: line, ..Entered::default() }, None).await,

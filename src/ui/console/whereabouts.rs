@@ -25,7 +25,9 @@ pub struct Whereabouts {
 
 impl Whereabouts {
     pub fn keep_up(&mut self, team: &Team, is_busy: bool) {
-        if self.looking.is_none() && self.was_busy.replace(is_busy) != Some(is_busy) {
+        // Also during a look, which work may begin and end behind.
+        self.was_busy.take_if(|was_busy| *was_busy != is_busy);
+        if self.looking.is_none() && self.was_busy.replace(is_busy).is_none() {
             self.looking = Some(Box::pin(look(team.clone())));
         }
     }

@@ -37,6 +37,20 @@ lead>  [paste 1: 300 lines] first!
 }
 
 #[test]
+fn every_key_is_read_of_a_long_burst_and_beside_a_resize() {
+    let project = Project::new(worker);
+    let terminal = console(&project);
+    let console = terminal.child.as_ref().unwrap().id() as i32;
+    for line in ["short".to_owned(), "a long burst ".repeat(200) + "end"] {
+        signal(console, Signal::SIGSTOP);
+        signal(console, Signal::SIGWINCH);
+        terminal.type_in(&format!("{line}\r"));
+        signal(console, Signal::SIGCONT);
+        await_input(&project, &line);
+    }
+}
+
+#[test]
 fn ctrl_g_opens_the_editor_and_one_that_fails_loses_nothing() {
     let project = Project::new(worker).env("EDITOR", "../outside/edit --wait");
     project.write_script("../outside/edit", r#"read key; test "$key" = s && printf '\357\273\277%s, edited\r\nin two lines\r\n' "$(cat "$2")" > "$2""#);
@@ -139,13 +153,17 @@ fn the_team_is_steered_while_it_runs_and_a_switch_outlasts_the_leads_deaths() {
     let request = project.server.last("lead");
     assert_eq!(request.count("first words"), 0);
     has(text(&request.body["model"]), "haiku");
-    for round in ["third", "fourth"] {
+    terminal.resize(50, 80);
+    for (times, round) in (1..).zip(["third", "fourth"]) {
+        let shows_anew =
+            |needle: &str| await_that(needle, || terminal.text().matches(needle).count() == times);
         project.settle();
-        terminal.ends_with("lead>\n  idle*").clear();
+        terminal.ends_with("lead>\n  idle*");
         signal(project.pid("lead"), SIGKILL);
-        terminal.shows("The lead has died").type_in(&format!("{round}\r"));
+        shows_anew("The lead has died");
+        terminal.type_in(&format!("{round}\r"));
         await_input(&project, round);
-        terminal.shows("Started the lead");
+        shows_anew("Started the lead");
         has(&project.ok("permissions"), "read-only");
     }
 }

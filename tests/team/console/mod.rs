@@ -51,8 +51,9 @@ fn a_half_typed_line_survives_fifty_messages_and_a_resize() {
 fn a_frame_fits_a_narrower_terminal_though_no_signal_told_of_it() {
     let project = Project::new(alice([bash(HOLD)]));
     project.ok("spawn alice");
+    project.settle();
     let terminal = Terminal::open_without_signals(&project, "attach alice");
-    terminal.shows("alice>").resize(24, 30);
+    terminal.ends_with("alice>\n  idle * working").resize(24, 30);
     terminal.type_in("go\r").shows("working").type_in("half").ends_with("alice> half\n* working · $* spent");
     assert_eq!(terminal.text().matches("alice>").count(), 2);
 }

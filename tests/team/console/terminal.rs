@@ -88,15 +88,6 @@ impl Terminal {
         self
     }
 
-    /// Waits for it too: a Ctrl-L that is still on its way would wipe what happens next.
-    #[track_caller]
-    pub fn clear(&self) {
-        let is_clear = || self.text().starts_with("lead>");
-        assert!(!is_clear(), "there is nothing to clear");
-        self.type_in("\x0c");
-        await_that("the screen is clear", is_clear);
-    }
-
     pub fn text(&self) -> String {
         self.screen.lock().unwrap().screen().contents()
     }
