@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
+use tokio::task::JoinHandle;
 
 use super::Member;
 use crate::config::{Name, Permissions, TEAM_LEAD, WorkspaceMode};
@@ -24,9 +25,13 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const SHORT_PATIENCE: Duration = Duration::from_millis(250);
 /// A snapshot that a stop cuts off is made up for by the next one.
 const STOP_GRACE: Duration = Duration::from_millis(300);
+/// The request goes first, and the end of one task and the start of the next share a snapshot.
+const BACKGROUND_DELAY: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub struct SnapshotMemory {
+    /// The wait before a snapshot in the background.
+    delay: RefCell<Option<JoinHandle<()>>>,
     has_open_command: Cell<bool>,
     has_open_job: Cell<bool>,
     /// Shared with each call of a subagent that is changing files now. Several may be.
@@ -123,7 +128,8 @@ impl Member {
 
     /// The model is not kept waiting: nothing can act before a snapshot of its own, which waits for this one.
     pub(super) fn snapshot_in_background(&self, occasion: String) {
-        if self.settings.workspace != WorkspaceMode::Shared {
+        let is_due = self.snapshots.delay.borrow().as_ref().is_some_and(|delay| !delay.is_finished());
+        if self.settings.workspace != WorkspaceMode::Shared || is_due {
             return;
         }
         let (team, name, keys) = (self.team.clone(), self.name().clone(), self.shell.keys.clone());
@@ -138,12 +144,12 @@ impl Member {
             drop(writer);
             vanished::clear_returned(&team)
         };
-        tokio::spawn(async move {
-            // The request goes first.
-            tokio::task::yield_now().await;
+        let delay = tokio::spawn(async move {
+            tokio::time::sleep(BACKGROUND_DELAY).await;
             // The next snapshot meets the same error, and reports it.
             let _ = std::thread::Builder::new().spawn(take);
         });
+        self.snapshots.delay.replace(Some(delay));
     }
 
     /// Takes a snapshot, and runs `then` under the same lock. `None` if there is no snapshot.
