@@ -10,7 +10,6 @@ use super::{Agent, Flow};
 use crate::config::{Boss, Name};
 use crate::member::Member;
 use crate::member::mailbox::IncomingMail;
-use crate::os::process::Process;
 use crate::os::{crash, maybe};
 use crate::prompt::{Prompt, Tag};
 use crate::store::ids::RequestId;
@@ -113,12 +112,12 @@ impl<R: TurnRunner> Agent<'_, R> {
     /// Sees to it that some teammate is the lookout. Says whether that has changed, and the lists with it.
     pub(super) fn find_lookout(&mut self) -> Result<bool> {
         let Member { team, mailbox, .. } = self.member;
-        if self.member.name().is_lead() || self.lookout.is_some_and(Process::is_alive) {
+        if self.member.name().is_lead() || self.lookouts_life.as_ref().is_some_and(|life| !life.is_finished())
+        {
             return Ok(false);
         }
         let lookout = Lookout::take_over(team, self.member.name())?;
-        mailbox.watch.add_exit(lookout, team.lookout_lock());
-        self.lookout = Some(lookout);
+        self.lookouts_life = Some(mailbox.watch.add_exit(lookout, team.lookout_lock()));
         Ok(true)
     }
 

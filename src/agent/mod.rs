@@ -18,6 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use crate::config::{Keys, Name, Settings};
@@ -55,8 +56,8 @@ struct Agent<'a, R> {
     idle_since: Option<Instant>,
     /// When the last step began, if it took in mail or a task.
     woke_at: Option<Instant>,
-    /// The teammate that keeps a ready list, which may be this one.
-    lookout: Option<Process>,
+    /// Ends with the teammate that keeps a ready list, which may be this one.
+    lookouts_life: Option<JoinHandle<()>>,
 }
 
 enum Flow {
@@ -109,7 +110,7 @@ async fn run_as_it_is(member: &Member, is_new_process: bool) -> Result<Parting> 
                 attempt: Attempt::Replay,
                 idle_since: None,
                 woke_at: None,
-                lookout: None,
+                lookouts_life: None,
             };
             agent.run(is_new_process).await
         }

@@ -22,6 +22,7 @@ use notify::RecursiveMode;
 use notify::Watcher;
 use notify::event::ModifyKind;
 use tokio::sync::Notify;
+use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use crate::os::process::Process;
@@ -224,8 +225,8 @@ impl Watch {
         }
     }
 
-    /// Reports a change at `path` when the process ends, which inotify cannot see.
-    pub fn add_exit(&self, process: Process, path: PathBuf) {
+    /// Reports a change at `path` when the process ends, which inotify cannot see. The task ends then too.
+    pub fn add_exit(&self, process: Process, path: PathBuf) -> JoinHandle<()> {
         let (subscriber, handle) = (Arc::downgrade(&self.0), process.handle());
         tokio::spawn(async move {
             match handle {
@@ -241,7 +242,7 @@ impl Watch {
                 guard(&subscriber.interest).changes.add(&path);
                 subscriber.bell.notify_one();
             }
-        });
+        })
     }
 
     /// What has changed since the last call, without waiting.

@@ -112,11 +112,14 @@ impl ListKeeper {
         Self { writer, written: None }
     }
 
+    pub fn update(&mut self, team: &Team, board: &BoardView, roster: &Roster) -> Result<()> {
+        self.write(team, board.revision(), &list_of(board, roster))
+    }
+
     /// It writes after every change of the board, even the same list: a member may have found a
     /// task taken that was given back before we looked, and has to be woken.
-    pub fn update(&mut self, team: &Team, board: &BoardView, roster: &Roster) -> Result<()> {
-        let list = list_of(board, roster);
-        let now = (board.revision(), list.ready.clone());
+    fn write(&mut self, team: &Team, revision: u64, list: &ReadyList) -> Result<()> {
+        let now = (revision, list.ready.clone());
         if self.written.as_ref() != Some(&now) {
             list.write(team, self.writer)?;
             self.written = Some(now);
@@ -204,7 +207,9 @@ impl Lookout {
             return Ok(());
         }
         self.quiet_with = None;
-        self.keeper.update(&self.team, &self.board, &self.roster)?;
+        if let Some(list) = &*own_list() {
+            self.keeper.write(&self.team, self.board.revision(), list)?;
+        }
         self.quiet_with = quiet_with;
         Ok(())
     }
