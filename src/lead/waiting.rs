@@ -41,17 +41,14 @@ impl Waiter<'_> {
         let mut changes = Changes::Everything;
         loop {
             look(view, &changes);
-            let settlement = view.settlement(self.scope);
-            // A team that has lost its board, or is being stopped, also looks settled.
-            folders.check()?;
-            if signal::is_stopping() {
-                return Ok(WaitEnd::Interrupted);
-            }
-            if self.minds_dead_lead && has_dead_lead(view) {
-                return Ok(WaitEnd::LeadDied);
-            }
-            if let Some(settlement) = settlement? {
-                return Ok(WaitEnd::Settled(settlement));
+            let end = match view.settlement(self.scope) {
+                _ if signal::is_stopping() => Some(Ok(WaitEnd::Interrupted)),
+                _ if self.minds_dead_lead && has_dead_lead(view) => Some(Ok(WaitEnd::LeadDied)),
+                settlement => settlement.map(|settled| settled.map(WaitEnd::Settled)).transpose(),
+            };
+            if let Some(end) = end {
+                // A team that has lost its board also looks settled.
+                return folders.check().and(end);
             }
             changes = tokio::select! {
                 biased;

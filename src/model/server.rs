@@ -36,6 +36,8 @@ pub fn http_client(url: &str) -> reqwest::ClientBuilder {
     let mut builder = reqwest::Client::builder()
         .user_agent(concat!("team-lead/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
+        // It would copy every request for a retry that only HTTP/2 can need.
+        .retry(reqwest::retry::never().max_retries_per_request(0))
         .connect_timeout(CONNECT_TIMEOUT)
         .pool_idle_timeout(None);
     if host == "localhost" || host.parse().is_ok_and(is_local) {

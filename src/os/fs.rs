@@ -132,7 +132,7 @@ pub fn take(reader: impl Read, max_bytes: usize) -> Result<Vec<u8>> {
 pub fn decode(bytes: &[u8]) -> Result<String> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     ensure!(!malformed, "it is not UTF-8 text; save it as UTF-8");
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() })
 }
 
 /// Replaces a file by rename and keeps its mode: whenever the writer dies, readers see all of

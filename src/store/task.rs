@@ -54,7 +54,10 @@ impl TryFrom<Value> for TaskId {
     type Error = String;
 
     fn try_from(value: Value) -> Result<Self, String> {
-        value.as_str().map_or_else(|| value.to_string().parse(), str::parse)
+        match value.as_u64().map(u32::try_from) {
+            Some(Ok(number)) => Ok(Self(number)),
+            _ => value.as_str().map_or_else(|| value.to_string().parse(), str::parse),
+        }
     }
 }
 
