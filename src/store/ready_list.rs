@@ -16,12 +16,13 @@ use super::Team;
 use super::task::TaskId;
 use crate::config::Name;
 use crate::os::fs::{self, MIB, write_error};
-use crate::text::Digest;
+use crate::text::{self, Digest};
 
 const MAX_FILE_BYTES: usize = 16 * MIB;
 /// For each group. A list that runs out has every member sleep on it, and all wake at each write.
 const MAX_LISTED: usize = 2048;
 const MAX_RUNS: usize = 256;
+const MAX_HELD_BY_OTHERS: usize = 32;
 
 #[derive(Clone, Copy)]
 pub enum ListWriter {
@@ -33,7 +34,22 @@ pub enum ListWriter {
 pub struct ReadyList {
     pub ready: Vec<ReadyGroup>,
     /// Tasks in progress. Their owner may not know: it died as it claimed one, or a person wrote the file.
-    pub held: Vec<(String, TaskId)>,
+    pub held: HeldTasks,
+}
+
+/// As in `alice:3 bob:7`. Each of a thousand members reads it for each claim, and JSON pairs would be too slow.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct HeldTasks(String);
+
+impl HeldTasks {
+    pub fn new<'a>(held: impl Iterator<Item = &'a (Name, TaskId)>) -> Self {
+        Self(text::join(held.map(|(owner, TaskId(id))| format!("{owner}:{id}")), " "))
+    }
+
+    fn ids(&self, of_owner: impl Fn(&str) -> bool) -> impl Iterator<Item = TaskId> {
+        let pairs = self.0.split(' ').filter_map(|pair| pair.split_once(':'));
+        pairs.filter(move |(owner, _)| of_owner(owner)).filter_map(|(_, id)| id.parse().ok().map(TaskId))
+    }
 }
 
 /// The first few ready tasks of those that the same members may claim.
@@ -48,6 +64,7 @@ pub struct ReadyGroup {
 #[derive(Default)]
 pub struct Listed {
     pub held: BTreeSet<TaskId>,
+    /// Only some, in a large team.
     pub held_by_others: BTreeSet<TaskId>,
     /// Each group of each list, lowest id first.
     pub ready: Vec<Vec<TaskId>>,
@@ -113,7 +130,7 @@ pub fn held_if_current(team: &Team) -> Option<Vec<TaskId>> {
     let written = |path: PathBuf| path.metadata().and_then(|meta| meta.modified()).ok();
     let is_current = written(ListWriter::Lead.path(team))? >= written(team.tasks_dir())?;
     let list = ReadyList::read(team, ListWriter::Lead).filter(|_| is_current)?;
-    Some(list.held.into_iter().map(|(_, id)| id).collect())
+    Some(list.held.ids(|_| true).collect())
 }
 
 /// From the lists on disk.
@@ -130,13 +147,8 @@ impl Listed {
     }
 
     fn add(&mut self, list: &ReadyList, name: &Name) {
-        for (owner, id) in &list.held {
-            if owner == name.as_str() {
-                self.held.insert(*id);
-            } else {
-                self.held_by_others.insert(*id);
-            }
-        }
+        self.held.extend(list.held.ids(|owner| owner == name.as_str()));
+        self.held_by_others.extend(list.held.ids(|owner| owner != name.as_str()).take(MAX_HELD_BY_OTHERS));
         for group in &list.ready {
             let is_for_it = match &group.members {
                 Among::Only(names) => names.contains(name),

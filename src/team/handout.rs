@@ -24,7 +24,7 @@ use crate::os::process::Process;
 use crate::os::watch::{self, Changes, Watch};
 use crate::store::Team;
 use crate::store::brief::Brief;
-use crate::store::ready_list::{self, Among, ListWriter, Listed, ReadyGroup, ReadyList};
+use crate::store::ready_list::{self, Among, HeldTasks, ListWriter, Listed, ReadyGroup, ReadyList};
 use crate::store::roster::{Roster, RosterEntry, Want};
 use crate::store::task::{Task, TaskId, TaskStatus};
 
@@ -131,10 +131,7 @@ impl ListKeeper {
 fn list_of(board: &BoardView, roster: &Roster) -> ReadyList {
     let group =
         |(claimants, ids): (&Claimants, &BTreeSet<TaskId>)| ReadyGroup::new(claimants.among(roster), ids);
-    ReadyList {
-        ready: board.ready().iter().map(group).collect(),
-        held: board.held().map(|(owner, id)| (owner.to_string(), *id)).collect(),
-    }
+    ReadyList { ready: board.ready().iter().map(group).collect(), held: HeldTasks::new(board.held()) }
 }
 
 /// The teammate's half. Whoever holds the lock is the lookout for as long as its process lives.
@@ -146,7 +143,7 @@ pub struct Lookout {
     roster: Roster,
     keeper: ListKeeper,
     /// What others held when the list was last written, if no task was ready then.
-    quiet_with: Option<Vec<(Name, TaskId)>>,
+    quiet_with: Option<Vec<(Name, TaskId, Option<Brief>)>>,
     _lock: LifeLock,
 }
 
@@ -201,7 +198,11 @@ impl Lookout {
     /// A write wakes every free teammate, so there is none for what concerns only our own member.
     fn publish(&mut self) -> Result<()> {
         let of_others = self.board.held().filter(|(owner, _)| *owner != self.name);
-        let quiet_with = self.board.ready().is_empty().then(|| of_others.cloned().collect());
+        // Whoever holds a task has to hear of an edit.
+        let with_brief = |(owner, id): &(Name, TaskId)| {
+            (owner.clone(), *id, self.board.standing(*id).and_then(|(_, brief)| brief))
+        };
+        let quiet_with = self.board.ready().is_empty().then(|| of_others.map(with_brief).collect());
         if quiet_with.is_some() && quiet_with == self.quiet_with {
             watch::announce(&self.team.ready_dir());
             return Ok(());

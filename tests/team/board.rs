@@ -177,6 +177,29 @@ fn a_member_gets_a_task_while_the_lookout_is_frozen_and_takes_its_place_when_it_
 }
 
 #[test]
+fn the_lookout_rewrites_its_list_only_for_others() {
+    const LIST: &str = ".team/ready/lookout";
+    let project =
+        Project::new(|request| if request.member == "bob" { say("later") } else { worker(request) });
+    project.ok("spawn alice");
+    await_that("alice keeps a list", || !project.read(LIST).is_empty());
+    project.ok("spawn bob");
+    project.settle();
+    project.kill("lead");
+    project.write(LIST, "");
+    // Held from the start, since a ready one would be listed if alice were slow to claim it.
+    project.write(".tasks/task_1.json", r#"{"subject": "own", "status": "in_progress", "owner": "alice"}"#);
+    project.await_completed(1);
+    assert_eq!(project.read(LIST), "");
+
+    project.ok("task add other --for bob");
+    project.await_requests("bob", 2);
+    project.settle_with(3);
+    project.ok("task edit 2 --note word-new");
+    await_that("bob hears of the edit", || project.server.last("bob").count("word-new") > 0);
+}
+
+#[test]
 fn a_ready_list_that_could_not_be_written_is_written_again() {
     let project = Project::new(worker);
     let lists = ["lead", "lookout"].map(|writer| project.root.join(".team/ready").join(writer));
