@@ -139,6 +139,12 @@ impl Member {
             let lock = lock::hold_if_free(&store.prepare_lock()?)?;
             let Some(lock) = lock.filter(|_| !store.are_paused()) else { return Ok(()) };
             let mut writer = store.writer(lock, keys);
+            // A command that has begun meanwhile took its own, and this one would show it half done.
+            let is_own =
+                |open: &OpenCommand| open.author.name == name && !matches!(open.activity, Activity::Job(_));
+            if writer.commands().iter().any(is_own) {
+                return Ok(());
+            }
             writer.take(&occasion)?;
             warn_of(&team, &name, &writer.notices);
             drop(writer);
