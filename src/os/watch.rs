@@ -229,14 +229,12 @@ impl Watch {
     pub fn add_exit(&self, process: Process, path: PathBuf) -> JoinHandle<()> {
         let (subscriber, handle) = (Arc::downgrade(&self.0), process.handle());
         tokio::spawn(async move {
-            match handle {
-                Some(handle) => handle.exited().await,
-                // Gone already, or we are out of descriptors and have to ask.
-                None => {
-                    while process.is_alive() {
-                        tokio::time::sleep(POLL_INTERVAL).await;
-                    }
-                }
+            if let Some(handle) = handle {
+                handle.exited().await;
+            }
+            // Out of descriptors or of memory, we have to ask.
+            while process.is_alive() {
+                tokio::time::sleep(POLL_INTERVAL).await;
             }
             if let Some(subscriber) = subscriber.upgrade() {
                 guard(&subscriber.interest).changes.add(&path);
