@@ -20,6 +20,9 @@ use crate::os::signal;
 
 pub type FullScreen = ratatui::Terminal<CrosstermBackend<io::Stdout>>;
 
+/// Stands for the release of a key. If that were dropped, a reader that is behind would not draw again.
+pub const NO_KEY: Event = Event::FocusGained;
+
 static IS_FULL_SCREEN: AtomicBool = AtomicBool::new(false);
 
 pub fn is_interactive() -> bool {
@@ -65,7 +68,8 @@ impl Terminal {
         std::thread::spawn(move || {
             let is_release =
                 |event: &Event| matches!(event, Event::Key(key) if key.kind == KeyEventKind::Release);
-            let events = std::iter::from_fn(|| event::read().ok()).filter(|event| !is_release(event));
+            let events = std::iter::from_fn(|| event::read().ok());
+            let events = events.map(|event| if is_release(&event) { NO_KEY } else { event });
             let _ = wanted.iter().zip(events).try_for_each(|((), event)| sender.blocking_send(event));
         });
         Ok(terminal)
@@ -93,7 +97,7 @@ impl Terminal {
     /// Whether more has been typed than was read.
     pub fn is_behind(&self) -> bool {
         if self.is_reading {
-            return self.was_behind;
+            return self.was_behind || !self.events.is_empty();
         }
         announce_unread_keys();
         event::poll(Duration::ZERO).unwrap_or(false)

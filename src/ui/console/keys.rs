@@ -12,7 +12,7 @@ use crate::os::fs;
 use crate::store::inbox::message::{MAX_CONTENT_BYTES, Message, MessageKind};
 use crate::ui::screen::Live;
 use crate::ui::style::{BOLD, span};
-use crate::ui::terminal::{Terminal, is_control, plain_key};
+use crate::ui::terminal::{NO_KEY, Terminal, is_control, plain_key};
 
 const MAX_ECHOED_LINES: usize = 200;
 
@@ -22,6 +22,9 @@ impl Console<'_> {
         event: &Event,
         terminal: &mut Terminal,
     ) -> Result<Option<ConsoleEnd>> {
+        if *event == NO_KEY {
+            return Ok(None);
+        }
         let key = event.as_key_event().map(|key| key.code);
         let control = |letter| is_control(event, letter);
         self.choices.clear();

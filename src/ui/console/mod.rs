@@ -234,7 +234,12 @@ impl<'a> Console<'a> {
                 }
                 ending = maybe(self.command.as_mut().map(UsersCommand::ended)) => { self.end_command(ending); None }
                 news = self.whereabouts.news() => { self.screen.print(news); None }
-                () = self.requests.key_stands(), if !is_behind => { self.answer_with_key().await; None }
+                () = self.requests.key_stands(), if !is_behind => {
+                    if !input.is_behind() {
+                        self.answer_with_key().await;
+                    }
+                    None
+                }
                 typed = input.next(), if takes_input => match (typed, &mut input) {
                     (Some(Typed::Key(event)), Input::Keys(terminal)) => self.press(&event, terminal).await?,
                     (Some(Typed::Line(line)), _) => self.obey(&Entered { whole: line, ..Entered::default() }, None).await,

@@ -48,6 +48,8 @@ fn every_key_is_read_of_a_long_burst_and_beside_a_resize() {
         signal(console, Signal::SIGCONT);
         await_input(&project, &line);
     }
+    // The last is the release of a key, which a terminal reports if some program has asked it to.
+    terminal.type_in("typed\x1b[100;1:3u").shows("lead> typed");
 }
 
 #[test]

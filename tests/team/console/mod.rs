@@ -49,7 +49,7 @@ fn a_half_typed_line_survives_fifty_messages_and_a_resize() {
 
 #[test]
 fn a_frame_fits_a_narrower_terminal_though_no_signal_told_of_it() {
-    let project = Project::new(alice([bash(HOLD)]));
+    let project = Project::new(alice([bash(PAUSE)]));
     project.ok("spawn alice");
     project.settle();
     let terminal = Terminal::open_without_signals(&project, "attach alice");
