@@ -5,18 +5,20 @@
 //! Its first line is a hash of its second, by which a reader knows a write that is under way.
 
 use std::collections::BTreeSet;
+use std::fmt::Write;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
 use super::Team;
 use super::task::TaskId;
 use crate::config::Name;
 use crate::os::fs::{self, MIB, write_error};
-use crate::text::{self, Digest};
+use crate::text::Digest;
 
 const MAX_FILE_BYTES: usize = 16 * MIB;
 /// For each group. A list that runs out has every member sleep on it, and all wake at each write.
@@ -37,18 +39,23 @@ pub struct ReadyList {
     pub held: HeldTasks,
 }
 
-/// As in `alice:3 bob:7`. Each of a thousand members reads it for each claim, and JSON pairs would be too slow.
+/// As in ` alice:3 bob:7`. Each of a thousand members reads it for each claim, and JSON pairs would be too slow.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct HeldTasks(String);
 
 impl HeldTasks {
     pub fn new<'a>(held: impl Iterator<Item = &'a (Name, TaskId)>) -> Self {
-        Self(text::join(held.map(|(owner, TaskId(id))| format!("{owner}:{id}")), " "))
+        let mut text = String::new();
+        for (owner, TaskId(id)) in held {
+            let _ = write!(text, " {}:{id}", owner.as_str());
+        }
+        Self(text)
     }
 
-    fn ids(&self, of_owner: impl Fn(&str) -> bool) -> impl Iterator<Item = TaskId> {
-        let pairs = self.0.split(' ').filter_map(|pair| pair.split_once(':'));
-        pairs.filter(move |(owner, _)| of_owner(owner)).filter_map(|(_, id)| id.parse().ok().map(TaskId))
+    /// The ids that come straight after `mark`.
+    fn after(&self, mark: &str) -> impl Iterator<Item = TaskId> {
+        let id_at = |at: usize| self.0.get(at + mark.len()..)?.split(' ').next()?.parse().ok().map(TaskId);
+        memmem::find_iter(self.0.as_bytes(), mark.as_bytes()).filter_map(id_at)
     }
 }
 
@@ -130,7 +137,7 @@ pub fn held_if_current(team: &Team) -> Option<Vec<TaskId>> {
     let written = |path: PathBuf| path.metadata().and_then(|meta| meta.modified()).ok();
     let is_current = written(ListWriter::Lead.path(team))? >= written(team.tasks_dir())?;
     let list = ReadyList::read(team, ListWriter::Lead).filter(|_| is_current)?;
-    Some(list.held.ids(|_| true).collect())
+    Some(list.held.after(":").collect())
 }
 
 /// From the lists on disk.
@@ -147,8 +154,9 @@ impl Listed {
     }
 
     fn add(&mut self, list: &ReadyList, name: &Name) {
-        self.held.extend(list.held.ids(|owner| owner == name.as_str()));
-        self.held_by_others.extend(list.held.ids(|owner| owner != name.as_str()).take(MAX_HELD_BY_OTHERS));
+        self.held.extend(list.held.after(&format!(" {name}:")));
+        let of_others = list.held.after(":").filter(|id| !self.held.contains(id));
+        self.held_by_others.extend(of_others.take(MAX_HELD_BY_OTHERS));
         for group in &list.ready {
             let is_for_it = match &group.members {
                 Among::Only(names) => names.contains(name),
@@ -158,5 +166,20 @@ impl Listed {
                 self.ready.push(group.ids());
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_held_task_is_only_its_owners_however_alike_the_names() {
+        let held = [("al", 1), ("al", 30), ("al-2", 4), ("sal", 12)]
+            .map(|(name, id)| (name.parse().unwrap(), TaskId(id)));
+        let list = ReadyList { held: HeldTasks::new(held.iter()), ..ReadyList::default() };
+        let listed = Listed::of([&list], &held[0].0);
+        assert_eq!(listed.held, [1, 30].map(TaskId).into());
+        assert_eq!(listed.held_by_others, [4, 12].map(TaskId).into());
     }
 }

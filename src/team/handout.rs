@@ -96,7 +96,7 @@ impl Board for ListedBoard<'_> {
     }
 
     fn task_for(&self, entry: &RosterEntry) -> Option<TaskId> {
-        tasks::first_for(self.0, entry, &listed_for(self.0, &entry.name)).map(|task| task.id)
+        tasks::any_for(self.0, entry, &listed_for(self.0, &entry.name)).map(|task| task.id)
     }
 }
 

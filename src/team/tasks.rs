@@ -213,15 +213,26 @@ pub fn first_for(team: &Team, entry: &RosterEntry, listed: &Listed) -> Option<Ta
     let read = |id: &TaskId| Task::read(team, *id).ok();
     let if_for_it = |id: &TaskId| read(id).filter(|task| is_for(team, entry, task));
     let is_taken = |id: &TaskId| read(id).is_some_and(|task| task.status != TaskStatus::Pending);
-    let first_of = |ids: &Vec<TaskId>| {
-        if_for_it(ids.first()?).or_else(|| {
-            // A list that lags starts with the tasks claimed since. What this skips wrongly is in the next list.
-            let start = if is_taken(ids.first()?) { ids.partition_point(is_taken) } else { 0 };
-            ids.iter().skip(start).take(MAX_LOOKED_AT).find_map(if_for_it)
-        })
+    let further_on = |ids: &[TaskId]| {
+        // A list that lags starts with the tasks claimed since. What this skips wrongly is in the next list.
+        let start = if is_taken(ids.first()?) { ids.partition_point(is_taken) } else { 0 };
+        ids.iter().skip(start).take(MAX_LOOKED_AT).chain(ids.last()).find_map(if_for_it)
     };
-    let ready = || listed.ready.iter().filter_map(first_of).min_by_key(|task| task.id);
-    listed.held.iter().find_map(if_for_it).or_else(ready)
+    let lower = |lowest: Option<Task>, ids: &Vec<TaskId>| {
+        // The two lists are mostly the same.
+        let was_searched = lowest.as_ref().is_some_and(|task| ids.binary_search(&task.id).is_ok());
+        let first =
+            ids.first().and_then(if_for_it).or_else(|| if was_searched { None } else { further_on(ids) });
+        lowest.into_iter().chain(first).min_by_key(|task| task.id)
+    };
+    listed.held.iter().find_map(if_for_it).or_else(|| listed.ready.iter().fold(None, lower))
+}
+
+/// Finds a task only if [`first_for`] would. The last of a long list will do, which spares a search.
+pub fn any_for(team: &Team, entry: &RosterEntry, listed: &Listed) -> Option<Task> {
+    let last_of_long = listed.ready.iter().filter_map(|ids| ids.get(MAX_LOOKED_AT..)?.last());
+    let mut tasks = last_of_long.filter_map(|id| Task::read(team, *id).ok());
+    tasks.find(|task| is_for(team, entry, task)).or_else(|| first_for(team, entry, listed))
 }
 
 /// Takes the first listed task that is still for the member. Those who race for one task thus queue

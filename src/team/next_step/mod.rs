@@ -95,6 +95,7 @@ pub trait Board {
         }
     }
     /// A task that the board gives it already, else the ready one with the lowest id that is for it.
+    /// Among many, any may stand for that one until the claim.
     fn task_for(&self, entry: &RosterEntry) -> Option<TaskId>;
 }
 
