@@ -37,6 +37,8 @@ pub use supervised::LEAVING_TIME;
 
 /// Copying statuses into the roster costs a sync, so it waits for a lull of sorts.
 const MIRROR_DELAY: Duration = Duration::from_millis(100);
+/// Whoever follows the team reads the whole roster after each copy.
+const MIRROR_DELAY_PER_MEMBER: Duration = Duration::from_millis(1);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 
 struct Supervisor {
@@ -129,7 +131,7 @@ impl Supervisor {
     fn look(&mut self, changes: &Changes) -> Result<()> {
         let refreshed = self.view.refresh(changes);
         if refreshed.as_ref().is_ok_and(|changed| *changed) || !self.view.touched.is_empty() {
-            self.mirror_due.get_or_insert_with(|| Instant::now() + MIRROR_DELAY);
+            self.mirror_due = self.mirror_due.or(Some(self.next_mirror()));
         }
         let mut first_error = refreshed.err();
         loop {
@@ -160,6 +162,10 @@ impl Supervisor {
             self.warn(problem);
         }
         first_error.or(self.hooks.look(changes).err()).map_or(Ok(()), Err)
+    }
+
+    fn next_mirror(&self) -> Instant {
+        Instant::now() + MIRROR_DELAY + MIRROR_DELAY_PER_MEMBER * self.teammates.len() as u32
     }
 
     /// Says when to look again. A lock is often held for a moment, which is no news.
@@ -258,7 +264,7 @@ impl Supervisor {
         if self.settling.is_owed(&self.view) && self.view.settlement(&Default::default())?.is_some() {
             self.settling.announce(&self.view);
         } else if !self.view.touched.is_empty() {
-            self.mirror_due = Some(Instant::now() + MIRROR_DELAY);
+            self.mirror_due = Some(self.next_mirror());
         }
         Ok(())
     }
