@@ -257,3 +257,43 @@ fn take(team: &Team, name: &Name, mut task: Task, durability: Durability) -> Res
     }
     Ok(task)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_that_lag_give_the_lowest_task_and_promise_none_that_a_claim_misses() {
+        let (_dir, team) = Team::temporary();
+        let entry = RosterEntry::new("ann".parse().unwrap(), "");
+        let write = |ids: std::ops::RangeInclusive<u32>, status, assignee: Option<&str>| {
+            for id in ids.map(TaskId) {
+                let task = Task {
+                    id,
+                    subject: "job".into(),
+                    status,
+                    assignee: assignee.map(Into::into),
+                    ..Task::default()
+                };
+                std::fs::write(id.path(&team), task.encode().unwrap()).unwrap();
+            }
+        };
+        let ready = [1, 20].map(|first| (first..=200).map(TaskId).collect());
+        let listed = Listed { ready: ready.into(), ..Listed::default() };
+        let found = || {
+            (
+                first_for(&team, &entry, &listed).map(|task| task.id.0),
+                any_for(&team, &entry, &listed).is_some(),
+            )
+        };
+        write(1..=200, TaskStatus::Pending, None);
+        write(1..=50, TaskStatus::Completed, None);
+        assert_eq!(found(), (Some(51), true));
+        write(20..=20, TaskStatus::Pending, None);
+        assert_eq!(found(), (Some(20), true));
+        write(1..=199, TaskStatus::Pending, Some("bob"));
+        assert_eq!(found(), (Some(200), true));
+        write(200..=200, TaskStatus::Cancelled, None);
+        assert_eq!(found(), (None, false));
+    }
+}
