@@ -136,11 +136,19 @@ impl RosterEntry {
 
 impl Roster {
     pub fn read(team: &Team) -> Result<Self> {
+        match Self::read_text(team)? {
+            Some(text) => Self::parse(team, &text),
+            None => Ok(Self { team_name: team.name().to_string(), ..Self::default() }),
+        }
+    }
+
+    pub fn read_text(team: &Team) -> Result<Option<String>> {
+        fs::read_text(&team.roster(), 16 * MIB)
+    }
+
+    pub fn parse(team: &Team, text: &str) -> Result<Self> {
         let path = team.roster();
-        let Some(text) = fs::read_text(&path, 16 * MIB)? else {
-            return Ok(Self { team_name: team.name().to_string(), ..Self::default() });
-        };
-        let mut roster: Self = serde_json::from_str(&text).map_err(|error| {
+        let mut roster: Self = serde_json::from_str(text).map_err(|error| {
             anyhow!("cannot read the roster {}: {error}. Correct it, or move it away", path.display())
         })?;
         ensure!(

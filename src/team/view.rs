@@ -25,6 +25,7 @@ use crate::store::roster::RosterEntry;
 use crate::store::steering::Steering;
 use crate::team::board_view::BoardView;
 use crate::team::pending_mail::PendingMail;
+use crate::text::Digest;
 
 pub struct TeamView {
     pub team: Team,
@@ -39,6 +40,7 @@ pub struct TeamView {
     pub touched: BTreeSet<Name>,
     /// Why the roster cannot be read just now. The last good one stands in.
     pub roster_problem: Option<String>,
+    roster_digest: Option<Digest>,
     watch: Option<Watch>,
 }
 
@@ -121,6 +123,7 @@ impl TeamView {
             is_paused: Steering::read(team)?.is_paused,
             touched: BTreeSet::from([Name::lead()]),
             roster_problem: None,
+            roster_digest: None,
             watch,
         };
         view.follow_roster()?;
@@ -207,10 +210,13 @@ impl TeamView {
     }
 
     pub fn refresh_roster(&mut self) -> Result<bool> {
-        if !self.team.roster().exists() {
+        let Some(text) = Roster::read_text(&self.team).transpose() else { return Ok(false) };
+        // The supervisor looks at each exit, and a large roster is slow to parse.
+        let digest = text.as_ref().ok().map(Digest::of);
+        if std::mem::replace(&mut self.roster_digest, digest).is_some_and(|last| Some(last) == digest) {
             return Ok(false);
         }
-        let roster = Roster::read(&self.team);
+        let roster = text.and_then(|text| Roster::parse(&self.team, &text));
         self.roster_problem = roster.as_ref().err().map(|problem| format!("{problem:#}"));
         let Some(roster) = roster.ok().filter(|roster| *roster != self.roster) else { return Ok(false) };
         self.roster = roster;
