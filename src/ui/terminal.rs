@@ -97,7 +97,7 @@ impl Terminal {
     /// Whether more has been typed than was read.
     pub fn is_behind(&self) -> bool {
         if self.is_reading {
-            return self.was_behind || !self.events.is_empty();
+            return self.was_behind || has_unread_keys() || !self.events.is_empty();
         }
         announce_unread_keys();
         event::poll(Duration::ZERO).unwrap_or(false)
@@ -129,10 +129,14 @@ fn make_raw() -> Result<()> {
     Ok(execute!(io::stdout(), EnableBracketedPaste)?)
 }
 
+fn has_unread_keys() -> bool {
+    rustix::io::ioctl_fionread(io::stdin()).is_ok_and(|unread| unread > 0)
+}
+
 /// crossterm is told of new input only once, and leaves some unread after a long burst or beside a
 /// resize. Setting a terminal's modes, even to what they are, has Linux tell it again.
 fn announce_unread_keys() {
-    if rustix::io::ioctl_fionread(io::stdin()).is_ok_and(|unread| unread > 0)
+    if has_unread_keys()
         && let Ok(modes) = termios::tcgetattr(io::stdin())
     {
         let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, &modes);
