@@ -71,7 +71,7 @@ pub struct ReadyGroup {
 #[derive(Default)]
 pub struct Listed {
     pub held: BTreeSet<TaskId>,
-    /// Only some, in a large team.
+    /// In a large team, only those of the first names.
     pub held_by_others: BTreeSet<TaskId>,
     /// Each group of each list, lowest id first.
     pub ready: Vec<Vec<TaskId>>,

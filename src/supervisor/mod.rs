@@ -165,7 +165,7 @@ impl Supervisor {
     }
 
     fn next_mirror(&self) -> Instant {
-        Instant::now() + MIRROR_DELAY + MIRROR_DELAY_PER_MEMBER * self.teammates.len() as u32
+        Instant::now() + MIRROR_DELAY + MIRROR_DELAY_PER_MEMBER * self.view.teammates.len() as u32
     }
 
     /// Says when to look again. A lock is often held for a moment, which is no news.

@@ -195,6 +195,7 @@ fn the_lookout_rewrites_its_list_only_for_others() {
     project.ok("task add other --for bob");
     project.await_requests("bob", 2);
     project.settle_with(3);
+    await_that("the claim is listed", || project.read(LIST).contains(" bob:2"));
     project.ok("task edit 2 --note word-new");
     await_that("bob hears of the edit", || project.server.last("bob").count("word-new") > 0);
 }
