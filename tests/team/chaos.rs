@@ -211,6 +211,8 @@ impl User<'_> {
         match self.random.u8(..5) {
             0 => self.commit(""),
             1 => self.commit("--amend"),
+            // Until the team has work of its own, a lead that starts rightly takes up the branch that the user is on.
+            2 if !(1..=self.tasks).any(|id| self.project.task(id)["status"] == "completed") => {}
             2 => {
                 self.project.git("switch -qC visited");
                 self.edit("visited");
