@@ -49,3 +49,8 @@ impl std::error::Error for Invalid {}
 pub fn invalid(message: impl std::fmt::Display) -> anyhow::Error {
     Invalid(format!("{message:#}")).into()
 }
+
+/// For `skip_serializing_if`: the files leave out what says nothing.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -51,25 +51,27 @@ impl FromStr for Name {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
-        if text.len() <= 64
-            && text.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && text.chars().all(allowed)
-        {
-            return Ok(Self(text.to_ascii_lowercase()));
-        }
-        Err(format!(
-            "'{}' is not a valid name: use up to 64 letters, digits, '_' and '-', starting with a letter or a digit",
-            crate::text::one_line(text, 80)
-        ))
+        text.to_owned().try_into()
     }
 }
 
 impl TryFrom<String> for Name {
     type Error = String;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
+    fn try_from(mut text: String) -> Result<Self, String> {
+        let allowed = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
+        let bytes = text.as_bytes();
+        if bytes.len() <= 64
+            && bytes.first().is_some_and(u8::is_ascii_alphanumeric)
+            && bytes.iter().all(allowed)
+        {
+            text.make_ascii_lowercase();
+            return Ok(Self(text));
+        }
+        Err(format!(
+            "'{}' is not a valid name: use up to 64 letters, digits, '_' and '-', starting with a letter or a digit",
+            crate::text::one_line(&text, 80)
+        ))
     }
 }
 

@@ -8,7 +8,9 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::Serialize;
 
-use crate::config::{AgentSettings, Destination, McpServer, Memory, Name, Provider, RunnerSettings};
+use crate::config::{
+    AgentSettings, Destination, McpServer, Memory, Name, Provider, RunnerSettings, is_default,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -155,21 +157,33 @@ impl Settings {
 }
 
 /// A `[roles.NAME]` table, or with `name` and `role` a `[[members]]` entry.
+/// It is stored short, since each member of a large team reads the entries of all.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Role {
+    #[serde(skip_serializing_if = "is_default")]
     pub name: Option<Name>,
+    #[serde(skip_serializing_if = "is_default")]
     pub role: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
     pub description: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
     pub prompt: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
     pub model: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
     pub effort: Option<Effort>,
+    #[serde(skip_serializing_if = "is_default")]
     pub tools: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "is_default")]
     pub disallowed_tools: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
     pub permissions: Option<Permissions>,
+    #[serde(skip_serializing_if = "is_default")]
     pub require_plan: bool,
-    #[serde(alias = "mcp_servers")]
+    #[serde(alias = "mcp_servers", skip_serializing_if = "is_default")]
     pub mcp: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "is_default")]
     pub budget: Option<Budget>,
 }
 

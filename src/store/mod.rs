@@ -34,7 +34,4 @@ pub mod writes;
 
 pub use paths::Team;
 
-/// For `skip_serializing_if`: the files leave out what says nothing.
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
+use crate::config::is_default;

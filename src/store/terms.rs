@@ -9,9 +9,9 @@ use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::Team;
 use super::roster::RosterEntry;
 use super::steering::{Steering, Switch};
+use super::{Team, is_default};
 use crate::config::{Flags, Keys, Name, Permissions, Role, Settings};
 use crate::os::fs::{self, Durability, MIB};
 
@@ -48,11 +48,14 @@ impl SettingsInForce {
 #[serde(default)]
 pub struct Terms {
     pub role: String,
+    #[serde(skip_serializing_if = "is_default")]
     pub model: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
     pub permissions: Option<Permissions>,
+    #[serde(skip_serializing_if = "is_default")]
     pub require_plan: bool,
     /// Nobody but the lead has asked for that plan.
-    #[serde(skip_serializing_if = "super::is_default")]
+    #[serde(skip_serializing_if = "is_default")]
     pub only_lead_wants_plan: bool,
     /// The user spawned or declared it, so the lead's model may not loosen its terms.
     pub by_user: bool,
