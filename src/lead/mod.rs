@@ -155,7 +155,7 @@ impl PreparedLead {
         records: &[LedgerRecord],
     ) -> Result<Self> {
         let Loaded { settings, keys, .. } = &loaded;
-        Roster::create(team)?;
+        Roster::create_with(team, Some(&options.flags))?;
         // Before we hold the lead's place, which would pass for work under way.
         let _ = goals::end_if_finished(team);
         // The teammates' grace, then the hooks'.

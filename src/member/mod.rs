@@ -166,7 +166,7 @@ impl Member {
 
     /// The roster's entry as it is now. One that was removed is not wanted.
     pub fn present_entry(&self) -> RosterEntry {
-        match Roster::read(&self.team).map(|roster| roster.find(self.name()).cloned()) {
+        match Roster::read_entry(&self.team, self.name()) {
             Ok(Some(entry)) => entry,
             Ok(None) => RosterEntry { want: Want::Stopped, ..self.entry.clone() },
             Err(_) => self.entry.clone(),

@@ -6,6 +6,8 @@ use crate::member::Member;
 use crate::store::roster::Roster;
 use crate::text;
 
+const MOST_TEAMMATES_NAMED: usize = 30;
+
 const SUBAGENT: &str = "You are a helper with one job from a coding agent. Do it with your tools, then answer with \
     a short, complete summary of what you found or changed. That answer is all that the agent sees.";
 
@@ -48,7 +50,7 @@ pub fn split_identity(input: &str) -> Option<(&str, &str)> {
 /// Opens every conversation.
 pub fn identity(member: &Member, surroundings: &str) -> Prompt {
     // A roster that somebody is editing is no reason to stop work.
-    let roster = Roster::read(&member.team).unwrap_or_else(|problem| {
+    let roster = Roster::read_start(&member.team, MOST_TEAMMATES_NAMED + 1).unwrap_or_else(|problem| {
         member.warn(problem);
         Roster::default()
     });
@@ -66,7 +68,7 @@ pub fn identity(member: &Member, surroundings: &str) -> Prompt {
     if member.base_permissions() == Permissions::ReadOnly {
         lines.push("Your permissions are read-only.".into());
     }
-    let others = roster.members.iter().filter(|entry| entry.name != *name).take(30);
+    let others = roster.members.iter().filter(|entry| entry.name != *name).take(MOST_TEAMMATES_NAMED);
     let others =
         text::join(others.map(|entry| format!("{} ({})", entry.name, text::one_line(&entry.role, 40))), ", ");
     if !others.is_empty() {

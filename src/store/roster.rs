@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::ids::ActionId;
@@ -16,6 +17,8 @@ use crate::text;
 
 /// The version of everything under `.team/`.
 const FORMAT: u32 = 2;
+/// Each member parses the whole roster as it starts and stops, and the indentation is half of that work.
+const MOST_INDENTED: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -142,6 +145,43 @@ impl Roster {
         }
     }
 
+    /// Quick in a large team. It has at least the first `count` entries, whose slots may be wrong.
+    pub fn read_start(team: &Team, count: usize) -> Result<Self> {
+        Self::read_part(team, &|place, _| place < count).map_or_else(|| Self::read(team), Ok)
+    }
+
+    /// Quick in a large team. Its slot may be wrong.
+    pub fn read_entry(team: &Team, name: &Name) -> Result<Option<RosterEntry>> {
+        let quoted = format!("\"{name}\"");
+        let part = Self::read_part(team, &|_, json| json.contains(&quoted));
+        match part.as_ref().and_then(|part| part.find(name)) {
+            Some(entry) => Ok(Some(entry.clone())),
+            // A person may have written the name in capitals.
+            None => Ok(Self::read(team)?.find(name).cloned()),
+        }
+    }
+
+    /// With the entries that `is_wanted` picks by their place and their JSON.
+    /// `None` leaves it to [`read`](Self::read) to say what is amiss.
+    fn read_part(team: &Team, is_wanted: &dyn Fn(usize, &str) -> bool) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Outline<'a> {
+            team_name: String,
+            format: u32,
+            #[serde(borrow)]
+            members: Vec<&'a RawValue>,
+        }
+        let text = Self::read_text(team).ok()??;
+        let Outline { team_name, format, members } = serde_json::from_str(&text).ok()?;
+        let mut part = Self { team_name, format, ..Self::default() };
+        for (place, entry) in members.iter().enumerate() {
+            if is_wanted(place, entry.get()) {
+                part.members.push(serde_json::from_str(entry.get()).ok()?);
+            }
+        }
+        (format <= FORMAT).then_some(part)
+    }
+
     pub fn read_text(team: &Team) -> Result<Option<String>> {
         fs::read_text(&team.roster(), 16 * MIB)
     }
@@ -186,16 +226,35 @@ impl Roster {
             let answer = change(&mut roster)?;
             roster.give_out_slots();
             if roster != before || !team.roster().exists() {
-                fs::replace(&team.roster(), &serde_json::to_vec_pretty(&roster)?, Durability::Synced)?;
+                fs::replace(&team.roster(), &roster.encode()?, Durability::Synced)?;
             }
             Ok(answer)
         })
     }
 
+    fn encode(&self) -> serde_json::Result<Vec<u8>> {
+        if self.members.len() <= MOST_INDENTED {
+            serde_json::to_vec_pretty(self)
+        } else {
+            serde_json::to_vec(self)
+        }
+    }
+
     /// Makes the team's folders, and the roster that records their format.
     pub fn create(team: &Team) -> Result<()> {
+        Self::create_with(team, None)
+    }
+
+    /// A lead gives its flags at once, which spares a new team a second sync.
+    pub fn create_with(team: &Team, flags: Option<&Flags>) -> Result<()> {
         team.create()?;
-        if team.roster().exists() { Ok(()) } else { Self::update(team, |_| Ok(())) }
+        if team.roster().exists() {
+            return Ok(());
+        }
+        Self::update(team, |roster| {
+            roster.flags = roster.flags.take().or(flags.cloned());
+            Ok(())
+        })
     }
 
     /// Before a member of this version writes anything: from then on, older versions refuse the team.
@@ -258,5 +317,58 @@ impl Roster {
             "there is no member '{name}'.{suggestion} The team is: {}",
             text::clip(&text::join(&names, ", "), 2000)
         ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn name(text: &str) -> Name {
+        text.parse().unwrap()
+    }
+
+    #[test]
+    fn a_part_of_the_roster_says_what_the_whole_does_at_any_size() {
+        for size in [3, MOST_INDENTED, MOST_INDENTED + 1] {
+            let (_dir, team) = Team::temporary();
+            // Each role is another member's name.
+            let entry = |n: usize| RosterEntry::new(name(&format!("m{n}")), &format!("m{}", n + 1));
+            Roster::update(&team, |roster| {
+                roster.members.extend((0..size).map(entry));
+                Ok(())
+            })
+            .unwrap();
+            let lines = Roster::read_text(&team).unwrap().unwrap().lines().count();
+            assert_eq!(lines == 1, size > MOST_INDENTED);
+
+            let whole = Roster::read(&team).unwrap();
+            assert_eq!(Roster::read_start(&team, 2).unwrap().members, whole.members[..2]);
+            for n in 0..=size {
+                let read = Roster::read_entry(&team, &entry(n).name).unwrap();
+                assert_eq!(read.as_ref(), whole.members.get(n));
+            }
+        }
+    }
+
+    #[test]
+    fn an_entry_is_found_however_a_person_wrote_it() {
+        let (_dir, team) = Team::temporary();
+        let read = |text: &str| {
+            std::fs::write(team.roster(), text).unwrap();
+            Roster::read_entry(&team, &name("ann")).map(|entry| entry.map(|entry| entry.want))
+        };
+        for text in [
+            r#"{"team_name": "t", "format": 2, "members": [{"name": "Ann", "want": "paused"}]}"#,
+            r#"{"team_name": "t", "format": 2, "members": [{"name": "\u0061nn", "want": "paused"}]}"#,
+            "\u{feff}{\r\n\"members\": [{\"want\": \"paused\", \"name\": \"ann\"}]}\r\n",
+        ] {
+            assert_eq!(read(text).unwrap(), Some(Want::Paused), "{text}");
+        }
+        let problem =
+            read(r#"{"team_name": "t", "format": 2, "members": [{"name": "ann", "want": 1}]}"#).unwrap_err();
+        assert!(problem.to_string().contains("cannot read the roster"), "{problem}");
+        let problem = read(r#"{"team_name": "t", "format": 99, "members": [{"name": "ann"}]}"#).unwrap_err();
+        assert!(problem.to_string().contains("newer than this team-lead"), "{problem}");
     }
 }
