@@ -91,7 +91,13 @@ impl ReadyGroup {
     }
 
     fn ids(&self) -> Vec<TaskId> {
-        self.runs.iter().flat_map(|&(first, last)| first..=last).take(MAX_LISTED).map(TaskId).collect()
+        let mut ids = Vec::new();
+        for &(first, last) in &self.runs {
+            let room = (MAX_LISTED - ids.len()) as u32;
+            let count = last.checked_sub(first).map_or(0, |more| more.saturating_add(1)).min(room);
+            ids.extend((0..count).map(|step| TaskId(first + step)));
+        }
+        ids
     }
 }
 
@@ -123,8 +129,9 @@ impl ReadyList {
     /// `None` during a write, whose end wakes the reader again.
     fn read(team: &Team, writer: ListWriter) -> Option<Self> {
         let bytes = fs::read_bytes(&writer.path(team), MAX_FILE_BYTES).ok()??;
-        let mut lines = bytes.split(|byte| *byte == b'\n');
-        let (hash, json) = (lines.next()?, lines.next()?);
+        let mut ends = memchr::memchr_iter(b'\n', &bytes);
+        let (hash_end, json_end) = (ends.next()?, ends.next()?);
+        let (hash, json) = (&bytes[..hash_end], &bytes[hash_end + 1..json_end]);
         if hash != Digest::of(json).to_string().as_bytes() {
             return None;
         }
@@ -181,5 +188,13 @@ mod tests {
         let listed = Listed::of([&list], &held[0].0);
         assert_eq!(listed.held, [1, 30].map(TaskId).into());
         assert_eq!(listed.held_by_others, [4, 12].map(TaskId).into());
+    }
+
+    #[test]
+    fn no_run_of_ids_overflows_or_fills_the_memory() {
+        let ids =
+            |runs: &[(u32, u32)]| ReadyGroup { members: Among::AllBut(Vec::new()), runs: runs.into() }.ids();
+        assert_eq!(ids(&[(2, 3), (9, 8), (u32::MAX, u32::MAX)]), [2, 3, u32::MAX].map(TaskId));
+        assert_eq!(ids(&[(0, u32::MAX), (5, 6)]), Vec::from_iter((0..MAX_LISTED as u32).map(TaskId)));
     }
 }

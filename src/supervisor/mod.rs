@@ -22,7 +22,6 @@ use crate::os::signal::{self, ChildExits, StopSignal};
 use crate::os::watch::Changes;
 use crate::os::{children, lock, maybe};
 use crate::store::inbox::{self, Attempt};
-use crate::store::ready_list::ListWriter;
 use crate::store::roster::Roster;
 use crate::store::{Team, events, member_lock};
 use crate::team::folders::Folders;
@@ -38,7 +37,7 @@ pub use supervised::LEAVING_TIME;
 /// Copying statuses into the roster costs a sync, so it waits for a lull of sorts.
 const MIRROR_DELAY: Duration = Duration::from_millis(100);
 /// Whoever follows the team reads the whole roster after each copy.
-const MIRROR_DELAY_PER_MEMBER: Duration = Duration::from_millis(1);
+const MIRROR_DELAY_PER_MEMBER: Duration = Duration::from_millis(4);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 
 struct Supervisor {
@@ -76,7 +75,7 @@ pub async fn run(
         launcher,
         grace,
         teammates: BTreeMap::new(),
-        ready_list: ListKeeper::new(ListWriter::Lead),
+        ready_list: ListKeeper::of_lead(),
         folders,
         hooks,
         mirror_due: None,
@@ -97,7 +96,8 @@ pub async fn run(
             break;
         }
         let deadlines = supervisor.teammates.values().filter_map(|teammate| teammate.deadline);
-        let deadline = deadlines.chain(supervisor.mirror_due).chain(retry).min();
+        let deadline =
+            deadlines.chain(supervisor.ready_list.due()).chain(supervisor.mirror_due).chain(retry).min();
         changes = Changes::default();
         tokio::select! {
             () = stop.requested(), if !is_stopping => {
@@ -131,11 +131,11 @@ impl Supervisor {
     fn look(&mut self, changes: &Changes) -> Result<()> {
         let refreshed = self.view.refresh(changes);
         if refreshed.as_ref().is_ok_and(|changed| *changed) || !self.view.touched.is_empty() {
-            self.mirror_due = self.mirror_due.or(Some(self.next_mirror()));
+            self.mirror_due = self.mirror_due.into_iter().chain([self.next_mirror()]).min();
         }
         let mut first_error = refreshed.err();
         loop {
-            // Before a member is started for a task, so that it finds it listed.
+            // Before a member is started for a task, so that it finds a ready one listed.
             let listed = self.ready_list.update(&self.view.team, &self.view.board, &self.view.roster);
             let tended = self.tend();
             first_error = first_error.or(listed.err()).or(tended.err());
@@ -164,8 +164,10 @@ impl Supervisor {
         first_error.or(self.hooks.look(changes).err()).map_or(Ok(()), Err)
     }
 
+    /// Soon if the team is quiet, since the end of a goal is recorded at the same time.
     fn next_mirror(&self) -> Instant {
-        Instant::now() + MIRROR_DELAY + MIRROR_DELAY_PER_MEMBER * self.view.teammates.len() as u32
+        let members = if self.view.is_quiet() { 0 } else { self.view.teammates.len() as u32 };
+        Instant::now() + MIRROR_DELAY + MIRROR_DELAY_PER_MEMBER * members
     }
 
     /// Says when to look again. A lock is often held for a moment, which is no news.

@@ -161,7 +161,7 @@ impl BoardView {
     }
 
     /// The tasks in progress, with their owners.
-    pub fn held(&self) -> impl Iterator<Item = &(Name, TaskId)> {
+    pub fn held(&self) -> impl ExactSizeIterator<Item = &(Name, TaskId)> {
         self.held.iter()
     }
 

@@ -11,7 +11,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use super::board_view::BoardView;
 use super::next_step::{Board, Step};
@@ -21,6 +21,7 @@ use super::view::{MemberView, TeamView};
 use crate::config::Name;
 use crate::os::lock::LifeLock;
 use crate::os::process::Process;
+use crate::os::signal;
 use crate::os::watch::{self, Changes, Watch};
 use crate::store::Team;
 use crate::store::brief::Brief;
@@ -31,6 +32,9 @@ use crate::store::task::{Task, TaskId, TaskStatus};
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 /// About as long as a member takes from waking to its request.
 pub const HEAD_START: Duration = Duration::from_micros(1500);
+/// While no task is ready, a list is rewritten only after a pause for each held task beyond a few.
+const PAUSE_PER_HELD: Duration = Duration::from_millis(2);
+const FEW_HELD: usize = 8;
 
 /// In the lookout's process, its newest list.
 static OWN_LIST: Mutex<Option<ReadyList>> = Mutex::new(None);
@@ -100,38 +104,73 @@ impl Board for ListedBoard<'_> {
     }
 }
 
-/// Keeps one of the ready lists up to date.
+/// Keeps one of the ready lists up to date. A write wakes every free teammate, so it needs a reason.
 pub struct ListKeeper {
-    writer: ListWriter,
-    /// The board's revision and the groups, as last written.
-    written: Option<(u64, Vec<ReadyGroup>)>,
+    /// The lookout's member, who has no need of the file. `None` for the lead.
+    lookout: Option<Name>,
+    written: Option<(ListNews, Instant)>,
+    /// A write that was put off is made even if the board changes back: a member may have seen the change.
+    due: Option<Instant>,
+}
+
+/// A list is written when this changes.
+#[derive(PartialEq)]
+struct ListNews {
+    ready: Vec<ReadyGroup>,
+    /// Any change of the board counts while a task is ready: a member may have found it taken, and
+    /// it was given back before we looked. It always does for the lead, by whose list `status` goes.
+    revision: Option<u64>,
+    /// Otherwise only the tasks of others count, with what their holders have to hear of an edit.
+    held: Vec<(Name, TaskId, Option<Brief>)>,
 }
 
 impl ListKeeper {
-    pub fn new(writer: ListWriter) -> Self {
-        Self { writer, written: None }
+    pub fn of_lead() -> Self {
+        Self { lookout: None, written: None, due: None }
+    }
+
+    /// When to call [`update`](Self::update) again, though nothing has changed.
+    pub fn due(&self) -> Option<Instant> {
+        self.due
     }
 
     pub fn update(&mut self, team: &Team, board: &BoardView, roster: &Roster) -> Result<()> {
-        self.write(team, board.revision(), &list_of(board, roster))
+        let (news, was_put_off) = (self.news(board, roster), self.due.take().is_some());
+        if let Some((written, at)) = &self.written {
+            if *written == news && !was_put_off {
+                return Ok(());
+            }
+            // The last tasks of a large team end by the hundred, and none is work for the free.
+            let crowd = board.held().len().saturating_sub(FEW_HELD) as u32;
+            let due = *at + PAUSE_PER_HELD * crowd;
+            let can_wait = written.ready.is_empty() && news.ready.is_empty() && !signal::is_stopping();
+            if can_wait && due > Instant::now() {
+                self.due = Some(due);
+                return Ok(());
+            }
+        }
+        self.written = None;
+        let list = ReadyList { ready: news.ready.clone(), held: HeldTasks::new(board.held()) };
+        list.write(team, if self.lookout.is_some() { ListWriter::Lookout } else { ListWriter::Lead })?;
+        self.written = Some((news, Instant::now()));
+        Ok(())
     }
 
-    /// It writes after every change of the board, even the same list: a member may have found a
-    /// task taken that was given back before we looked, and has to be woken.
-    fn write(&mut self, team: &Team, revision: u64, list: &ReadyList) -> Result<()> {
-        let now = (revision, list.ready.clone());
-        if self.written.as_ref() != Some(&now) {
-            list.write(team, self.writer)?;
-            self.written = Some(now);
-        }
-        Ok(())
+    fn news(&self, board: &BoardView, roster: &Roster) -> ListNews {
+        let ready = ready_groups(board, roster);
+        let Some(own) = self.lookout.as_ref().filter(|_| ready.is_empty()) else {
+            return ListNews { ready, revision: Some(board.revision()), held: Vec::new() };
+        };
+        let with_brief = |(owner, id): &(Name, TaskId)| {
+            (owner.clone(), *id, board.standing(*id).and_then(|(_, brief)| brief))
+        };
+        let held = board.held().filter(|(owner, _)| owner != own).map(with_brief).collect();
+        ListNews { ready, revision: None, held }
     }
 }
 
-fn list_of(board: &BoardView, roster: &Roster) -> ReadyList {
-    let group =
-        |(claimants, ids): (&Claimants, &BTreeSet<TaskId>)| ReadyGroup::new(claimants.among(roster), ids);
-    ReadyList { ready: board.ready().iter().map(group).collect(), held: HeldTasks::new(board.held()) }
+fn ready_groups(board: &BoardView, roster: &Roster) -> Vec<ReadyGroup> {
+    board.ready().iter().map(|(claimants, ids)| ReadyGroup::new(claimants.among(roster), ids)).collect()
 }
 
 /// The teammate's half. Whoever holds the lock is the lookout for as long as its process lives.
@@ -142,8 +181,6 @@ pub struct Lookout {
     board: BoardView,
     roster: Roster,
     keeper: ListKeeper,
-    /// What others held when the list was last written, if no task was ready then.
-    quiet_with: Option<Vec<(Name, TaskId, Option<Brief>)>>,
     _lock: LifeLock,
 }
 
@@ -160,15 +197,15 @@ impl Lookout {
             watch: Watch::new([team.tasks_dir()]),
             board: BoardView::default(),
             roster: Roster::default(),
-            keeper: ListKeeper::new(ListWriter::Lookout),
-            quiet_with: None,
+            keeper: ListKeeper { lookout: Some(name.clone()), written: None, due: None },
             _lock: lock,
         };
         let mut looked = lookout.look(&Changes::Everything).and_then(|()| lookout.publish());
         tokio::spawn(async move {
             loop {
-                let changes = match looked {
-                    Ok(()) => lookout.watch.changed().await,
+                let changes = match looked.map(|()| lookout.keeper.due()) {
+                    Ok(None) => lookout.watch.changed().await,
+                    Ok(Some(due)) => timeout_at(due, lookout.watch.changed()).await.unwrap_or_default(),
                     Err(_) => {
                         tokio::time::sleep(RETRY_AFTER).await;
                         Changes::Everything
@@ -187,7 +224,7 @@ impl Lookout {
             watch::announce(&self.team.ready_dir());
             let until = Instant::now() + HEAD_START;
             while Instant::now() < until
-                && let Ok(changes) = tokio::time::timeout_at(until, self.watch.changed()).await
+                && let Ok(changes) = timeout_at(until, self.watch.changed()).await
             {
                 self.look(&changes)?;
             }
@@ -195,24 +232,10 @@ impl Lookout {
         self.publish()
     }
 
-    /// A write wakes every free teammate, so there is none for what concerns only our own member.
     fn publish(&mut self) -> Result<()> {
-        let of_others = self.board.held().filter(|(owner, _)| *owner != self.name);
-        // Whoever holds a task has to hear of an edit.
-        let with_brief = |(owner, id): &(Name, TaskId)| {
-            (owner.clone(), *id, self.board.standing(*id).and_then(|(_, brief)| brief))
-        };
-        let quiet_with = self.board.ready().is_empty().then(|| of_others.map(with_brief).collect());
-        if quiet_with.is_some() && quiet_with == self.quiet_with {
-            watch::announce(&self.team.ready_dir());
-            return Ok(());
-        }
-        self.quiet_with = None;
-        if let Some(list) = &*own_list() {
-            self.keeper.write(&self.team, self.board.revision(), list)?;
-        }
-        self.quiet_with = quiet_with;
-        Ok(())
+        // Our own member has to hear of what is not written too.
+        watch::announce(&self.team.ready_dir());
+        self.keeper.update(&self.team, &self.board, &self.roster)
     }
 
     fn look(&mut self, changes: &Changes) -> Result<()> {
@@ -227,7 +250,8 @@ impl Lookout {
         } else {
             self.watch.remove(&self.team.roster());
         }
-        *own_list() = Some(list_of(&self.board, &self.roster));
+        let ready = ready_groups(&self.board, &self.roster);
+        *own_list() = Some(ReadyList { ready, held: HeldTasks::new(self.board.held()) });
         Ok(())
     }
 }
@@ -269,5 +293,59 @@ impl TeamView {
             }
         }
         needed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::team::testing::{TestTeam, name};
+
+    #[test]
+    fn a_crowds_list_is_put_off_only_while_no_task_is_ready() {
+        let team = TestTeam::of(&["ann"]);
+        let hold = |id| team.put_task(id, json!({"status": "in_progress", "owner": "ann"}));
+        let (mut keeper, mut board) = (ListKeeper::of_lead(), BoardView::default());
+        // Says whether it put the write off, and how many tasks the file has as held and as ready.
+        let mut update = |last_write: Instant| {
+            if let Some((_, at)) = &mut keeper.written {
+                *at = last_write;
+            }
+            board.refresh(&team.team, &Changes::Everything).unwrap();
+            keeper.update(&team.team, &board, &team.roster).unwrap();
+            let listed = ready_list::tasks_for(&team.team, &name("ann"));
+            (keeper.due().is_some(), listed.held.len(), listed.ready.concat().len())
+        };
+        // No pause since this moment is over, however slowly the test runs.
+        let just_now = Instant::now() + Duration::from_secs(3600);
+        (1..=20).for_each(hold);
+        assert_eq!(update(just_now), (false, 20, 0));
+        hold(21);
+        assert_eq!(update(just_now), (true, 20, 0));
+        assert_eq!(update(Instant::now() - Duration::from_secs(1)), (false, 21, 0));
+        team.put_task(22, json!({}));
+        assert_eq!(update(just_now), (false, 21, 1));
+        hold(22);
+        assert_eq!(update(just_now), (false, 22, 0));
+    }
+
+    #[test]
+    fn a_write_that_was_put_off_stays_due_when_the_board_changes_back() {
+        let team = TestTeam::of(&["ann", "bob"]);
+        let give = |id, owner| team.put_task(id, json!({"status": "in_progress", "owner": owner}));
+        let mut keeper = ListKeeper { lookout: Some(name("ann")), written: None, due: None };
+        let update = |keeper: &mut ListKeeper| {
+            keeper.update(&team.team, &BoardView::read(&team.team).unwrap(), &team.roster).unwrap();
+        };
+        (1..=20).for_each(|id| give(id, "ann"));
+        update(&mut keeper);
+        keeper.written.as_mut().unwrap().1 += Duration::from_secs(3600);
+        for owner in ["bob", "ann"] {
+            give(1, owner);
+            update(&mut keeper);
+            assert!(keeper.due().is_some(), "{owner}");
+        }
     }
 }

@@ -210,22 +210,27 @@ pub fn claim(team: &Team, entry: &RosterEntry, id: TaskId) -> Result<Task> {
 
 /// A listed task that the member holds, else the lowest that is still for it.
 pub fn first_for(team: &Team, entry: &RosterEntry, listed: &Listed) -> Option<Task> {
-    let read = |id: &TaskId| Task::read(team, *id).ok();
-    let if_for_it = |id: &TaskId| read(id).filter(|task| is_for(team, entry, task));
-    let is_taken = |id: &TaskId| read(id).is_some_and(|task| task.status != TaskStatus::Pending);
-    let further_on = |ids: &[TaskId]| {
-        // A list that lags starts with the tasks claimed since. What this skips wrongly is in the next list.
-        let start = if is_taken(ids.first()?) { ids.partition_point(is_taken) } else { 0 };
-        ids.iter().skip(start).take(MAX_LOOKED_AT).chain(ids.last()).find_map(if_for_it)
-    };
-    let lower = |lowest: Option<Task>, ids: &Vec<TaskId>| {
+    let if_for_it = |id: &TaskId| Task::read(team, *id).ok().filter(|task| is_for(team, entry, task));
+    if let Some(held) = listed.held.iter().find_map(if_for_it) {
+        return Some(held);
+    }
+    let mut lowest: Option<Task> = None;
+    for ids in &listed.ready {
+        let mut first = ids.first().and_then(if_for_it);
         // The two lists are mostly the same.
         let was_searched = lowest.as_ref().is_some_and(|task| ids.binary_search(&task.id).is_ok());
-        let first =
-            ids.first().and_then(if_for_it).or_else(|| if was_searched { None } else { further_on(ids) });
-        lowest.into_iter().chain(first).min_by_key(|task| task.id)
-    };
-    listed.held.iter().find_map(if_for_it).or_else(|| listed.ready.iter().fold(None, lower))
+        if first.is_none() && !was_searched {
+            first = past_taken(team, ids).iter().take(MAX_LOOKED_AT).chain(ids.last()).find_map(if_for_it);
+        }
+        lowest = lowest.into_iter().chain(first).min_by_key(|task| task.id);
+    }
+    lowest
+}
+
+/// A list that lags starts with the tasks claimed since. What this skips wrongly is in the next list.
+fn past_taken<'a>(team: &Team, ids: &'a [TaskId]) -> &'a [TaskId] {
+    let is_taken = |id: &TaskId| Task::read(team, *id).is_ok_and(|task| task.status != TaskStatus::Pending);
+    if ids.first().is_some_and(is_taken) { &ids[ids.partition_point(is_taken)..] } else { ids }
 }
 
 /// Finds a task only if [`first_for`] would. The last of a long list will do, which spares a search.

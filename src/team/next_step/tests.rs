@@ -11,7 +11,7 @@ use crate::store::approvals::{ApprovalKind, ApprovalRecord};
 
 use crate::store::journal::{CallOutcome, CallRecord, Effect, ExitCause, Halt, Record, ReplyRecord, TurnEnd};
 use crate::store::ledger::LedgerRecord;
-use crate::store::ready_list::{self, ListWriter};
+use crate::store::ready_list;
 use crate::store::steering::Steering;
 use crate::team::handout::ListKeeper;
 use crate::team::tasks;
@@ -215,7 +215,7 @@ fn the_member_the_supervisor_and_wait_agree() {
         let (mut random, mut team) = (Rng::with_seed(seed), TestTeam::of(&TEAMMATES));
         let mut own_mail: BTreeMap<&str, PendingMail> = BTreeMap::new();
         let mut supervisor = team.view();
-        let mut list = ListKeeper::new(ListWriter::Lead);
+        let mut list = ListKeeper::of_lead();
         for _ in 0..150 {
             supervisor.refresh(&Changes::Everything).unwrap();
             list.update(&team.team, &supervisor.board, &supervisor.roster).unwrap();
