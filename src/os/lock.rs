@@ -23,6 +23,9 @@ const PATIENCE_WHEN_STOPPING: Duration = Duration::from_millis(500);
 /// For a lock that keeps changing hands.
 const MOST_TIMES_PATIENCE: u32 = 6;
 const SHORTEST_PAUSE: Duration = Duration::from_micros(50);
+/// With a slow sync. A longer wait means a crowd, whose tries would take the processors from the holder.
+const USUAL_HOLD: Duration = Duration::from_millis(20);
+const TIMES_PAUSE_IN_A_CROWD: u32 = 4;
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 /// For a writer that has better things to do than wait, and tries again later.
@@ -114,7 +117,8 @@ fn wait_and_hold(file: &File, path: &Path, patience: &dyn Fn() -> Duration) -> R
             }
             last_look = Instant::now();
         }
-        std::thread::sleep(pause_after(waited));
+        let is_crowded = waited > USUAL_HOLD && !IS_IN_A_HURRY.get();
+        std::thread::sleep(pause_after(if is_crowded { waited * TIMES_PAUSE_IN_A_CROWD } else { waited }));
     }
     Ok(())
 }
