@@ -73,10 +73,12 @@ impl<E: DeserializeOwned> LogLine<E> {
         struct Time {
             time: Timestamp,
         }
-        // Two passes are quicker than `flatten`, which copies every field.
-        let error = match serde_json::from_slice(bytes)
-            .and_then(|Time { time }| Ok(Timed { time, event: serde_json::from_slice(bytes)? }))
-        {
+        // Read apart from the rest, since `flatten` copies every field. We write it first.
+        let time = match bytes.strip_prefix(b"{\"time\":") {
+            Some(rest) => Timestamp::deserialize(&mut serde_json::Deserializer::from_slice(rest)),
+            None => serde_json::from_slice(bytes).map(|Time { time }| time),
+        };
+        let error = match time.and_then(|time| Ok(Timed { time, event: serde_json::from_slice(bytes)? })) {
             Ok(entry) => return Self::Record(entry),
             Err(error) => error,
         };
@@ -363,6 +365,20 @@ mod tests {
         fn apply(&mut self, entry: &Timed<Number>, _: u64) {
             self.0.push(entry.event.value);
         }
+    }
+
+    #[test]
+    fn the_time_may_stand_anywhere_in_a_line() {
+        let time_of = |line: &str| match LogLine::<Number>::parse(Some(line.as_bytes())) {
+            LogLine::Record(entry) => Some(serde_json::to_string(&entry.time).unwrap()),
+            _ => None,
+        };
+        let first = time_of(r#"{"time":17.5,"value":1,"padding":""}"#);
+        assert_eq!(first.as_deref(), Some("17.5"));
+        assert_eq!(time_of(r#"{"value":1,"time":17.5,"padding":""}"#), first);
+        assert_eq!(time_of(r#"{"time": 17.5 , "value": 1, "padding": ""}"#), first);
+        assert_eq!(time_of(r#"{"time":17.5"#), None);
+        assert_eq!(time_of(r#"{"time":17.5x,"value":1,"padding":""}"#), None);
     }
 
     #[test]
