@@ -1,5 +1,7 @@
 //! Waiting until a team settles.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use tokio::time::Instant;
 
@@ -12,6 +14,8 @@ use crate::store::terms::SettingsInForce;
 use crate::team::folders::Folders;
 use crate::team::settle::{Scope, Settlement};
 use crate::team::view::TeamView;
+
+const MEMBERS_PER_MILLISECOND: u64 = 20;
 
 pub enum WaitEnd {
     Settled(Settlement),
@@ -49,6 +53,11 @@ impl Waiter<'_> {
             if let Some(end) = end {
                 // A team that has lost its board also looks settled.
                 return folders.check().and(end);
+            }
+            // A look asks after every member, so in a large team it had better take in many changes.
+            let pause = Duration::from_millis(view.teammates.len() as u64 / MEMBERS_PER_MILLISECOND);
+            if !pause.is_zero() && self.deadline.is_none_or(|deadline| Instant::now() + pause < deadline) {
+                tokio::time::sleep(pause).await;
             }
             changes = tokio::select! {
                 biased;

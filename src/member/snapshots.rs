@@ -27,6 +27,9 @@ const SHORT_PATIENCE: Duration = Duration::from_millis(250);
 const STOP_GRACE: Duration = Duration::from_millis(300);
 /// The request goes first, and the end of one task and the start of the next share a snapshot.
 const BACKGROUND_DELAY: Duration = Duration::from_millis(10);
+/// In a larger team tasks start many times a second, and the further members need not look so often.
+const LAST_EAGER_SLOT: u32 = 16;
+const CROWDS_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct SnapshotMemory {
@@ -130,6 +133,11 @@ impl Member {
     pub(super) fn snapshot_in_background(&self, occasion: String) {
         let is_due = self.snapshots.delay.borrow().as_ref().is_some_and(|delay| !delay.is_finished());
         if self.settings.workspace != WorkspaceMode::Shared || is_due {
+            return;
+        }
+        if self.entry.slot > LAST_EAGER_SLOT
+            && vanished::snapshots(&self.team).has_looked_within(CROWDS_INTERVAL)
+        {
             return;
         }
         let (team, name, keys) = (self.team.clone(), self.name().clone(), self.shell.keys.clone());

@@ -366,3 +366,17 @@ fn the_draft_of_a_write_is_nobodys_work() {
         assert_eq!(project.task(1)["files"], json!([".new-idea"]));
     }
 }
+
+#[test]
+fn a_member_far_down_a_large_team_has_its_work_kept_like_any_other() {
+    let project = Project::new(obey).in_git();
+    project.write(".team/config.json", r#"{"members": [{"name": "alice", "slot": 900}]}"#);
+    add_task(&project, "alice", "echo one > one.txt");
+    add_task(&project, "alice", "echo two > two.txt");
+    project.ok("spawn alice");
+    project.settle();
+    add_task(&project, "bob", "git clean -fd");
+    has(&project.settle_with(3), ": one.txt by alice (task #1); two.txt by alice (task #2).");
+    project.ok(&remedy(&project));
+    assert_eq!(["one.txt", "two.txt"].map(|path| project.read(path)), ["one\n", "two\n"]);
+}

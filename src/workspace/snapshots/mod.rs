@@ -37,6 +37,7 @@ mod vanishing;
 
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -103,7 +104,17 @@ impl Snapshots {
                 fs::if_exists_already(created).map_err(|error| write_error(&dir, error))?;
             }
         }
-        Ok(self.dir.join("lock"))
+        Ok(self.lock_path())
+    }
+
+    fn lock_path(&self) -> PathBuf {
+        self.dir.join("lock")
+    }
+
+    /// Whoever looks for changes touches the lock.
+    pub fn has_looked_within(&self, time: Duration) -> bool {
+        let touched = self.lock_path().metadata().and_then(|meta| meta.modified());
+        touched.is_ok_and(|at| at.elapsed().is_ok_and(|age| age < time))
     }
 }
 

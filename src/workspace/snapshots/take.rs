@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::ErrorKind;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 
@@ -40,7 +40,7 @@ pub struct SnapshotWriter {
     pub notices: Vec<String>,
     /// A file that holds one of these is not copied.
     keys: Keys,
-    _lock: File,
+    lock: File,
 }
 
 impl Snapshots {
@@ -68,7 +68,7 @@ impl Snapshots {
             newly_watched: BTreeSet::new(),
             notices,
             keys,
-            _lock: lock,
+            lock,
         }
     }
 }
@@ -76,6 +76,7 @@ impl Snapshots {
 impl SnapshotWriter {
     /// Records what has changed, if anything has. False if the project is too large.
     pub fn take(&mut self, occasion: &str) -> Result<bool> {
+        let _ = self.lock.set_modified(SystemTime::now());
         let mut scan = match self.store.scan(&self.index)? {
             Ok(scan) => scan,
             Err(limit) => return self.turn_off(&limit).map(|()| false),
