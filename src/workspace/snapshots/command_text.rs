@@ -9,6 +9,15 @@ const MAX_GLOBS: usize = 32;
 const DISCARDING: [&str; 6] = ["reset", "stash", "clean", "checkout", "restore", "switch"];
 const REMOVING: [&str; 4] = ["rm", "mv", "clean", "stash"];
 
+/// How closely a command points at a file, least first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mention {
+    Folder,
+    Pattern,
+    Name,
+    Redirection,
+}
+
 #[derive(Default)]
 struct NamedPaths {
     words: std::collections::HashSet<String>,
@@ -30,12 +39,19 @@ impl NamedPaths {
     }
 
     /// The file or a folder above it, from any folder that the command may have changed to.
-    fn contain(&self, path: &str) -> bool {
+    fn mention(&self, path: &str) -> Option<Mention> {
         let slashes = || path.match_indices('/').map(|(at, _)| at);
         let starts = || [0].into_iter().chain(slashes().map(|at| at + 1));
-        let ends = slashes().chain([path.len()]);
-        let mut parts = ends.flat_map(|end| starts().filter_map(move |start| path.get(start..end)));
-        parts.any(|part| self.words.contains(part) || self.globs.iter().any(|glob| glob.is_match(part)))
+        let up_to = |end| starts().filter_map(move |start| path.get(start..end));
+        let is_word = |part: &str| self.words.contains(part);
+        let fits_glob = |part: &str| self.globs.iter().any(|glob| glob.is_match(part));
+        if up_to(path.len()).any(is_word) {
+            Some(Mention::Name)
+        } else if up_to(path.len()).any(fits_glob) {
+            Some(Mention::Pattern)
+        } else {
+            slashes().flat_map(up_to).any(|part| is_word(part) || fits_glob(part)).then_some(Mention::Folder)
+        }
     }
 }
 
@@ -52,6 +68,7 @@ pub struct CommandText {
     pub stages: bool,
     named: NamedPaths,
     removed: NamedPaths,
+    redirected_to: NamedPaths,
 }
 
 impl CommandText {
@@ -59,6 +76,9 @@ impl CommandText {
         let mut text = Self::default();
         let (mut is_stashed, mut is_untracked_stashed) = (false, false);
         for simple in script.split([';', '&', '|', '\n', '(', ')', '`']) {
+            for rest in simple.split('>').skip(1) {
+                text.redirected_to.add(&Vec::from_iter(shlex::Shlex::new(rest).next()), root);
+            }
             let words = words(simple);
             let has_any = |wanted: &[&str]| words.iter().any(|word| wanted.contains(&word.as_str()));
             if words.iter().any(|word| word == "git" || word.ends_with("/git")) {
@@ -89,8 +109,11 @@ impl CommandText {
         text
     }
 
-    pub fn names(&self, path: &str) -> bool {
-        self.named.contain(path)
+    pub fn mention(&self, path: &str) -> Option<Mention> {
+        match self.redirected_to.mention(path) {
+            Some(Mention::Name) => Some(Mention::Redirection),
+            _ => self.named.mention(path),
+        }
     }
 
     /// It names the file itself, or removes a folder above it.
@@ -100,12 +123,12 @@ impl CommandText {
     }
 
     pub fn removes(&self, path: &str) -> bool {
-        self.removed.contain(path)
+        self.removed.mention(path).is_some()
     }
 
     /// `git stash -u; pytest tests` names the folder, but not in order to delete what is in it.
     pub fn asks_to_delete(&self, path: &str) -> bool {
-        if self.discards { self.removes(path) } else { self.names(path) }
+        if self.discards { self.removes(path) } else { self.mention(path).is_some() }
     }
 }
 

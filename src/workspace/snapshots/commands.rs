@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::authors::{Author, Contribution};
-use super::command_text::CommandText;
+use super::command_text::{CommandText, Mention};
 use super::objects::{FileVersion, same_content};
 use super::scan::changed_at;
 use super::{Snapshots, read_json, write_json};
@@ -56,6 +56,18 @@ impl OpenCommand {
     }
 }
 
+/// Why a command may have changed a file, weakest first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Evidence {
+    JobRuns,
+    CommandRuns,
+    Discards,
+    Mentions(Mention),
+    /// Above a mention: that command may be the one that wrote what is now gone.
+    DiscardsAndFileWentBack,
+    Intends,
+}
+
 /// The open commands, in the order in which they began.
 pub struct Suspects<'a>(Vec<(&'a OpenCommand, CommandText)>);
 
@@ -73,21 +85,20 @@ impl<'a> Suspects<'a> {
     ) -> Option<&'a OpenCommand> {
         let goes_back = new.is_none() || contributions.iter().any(|made| same_content(made.before, new));
         let ranked = self.0.iter().filter_map(|(command, text)| {
-            let rank = match &command.activity {
-                Activity::Write(paths) if paths.contains(path) => 5,
+            let evidence = match &command.activity {
+                Activity::Write(paths) if paths.contains(path) => Evidence::Intends,
                 Activity::Write(_) => return None,
-                _ if new.is_none() && text.removes(path) => 5,
-                // Above a command that names the file: that may be the one that wrote what is now gone.
-                _ if text.discards && goes_back => 4,
-                _ if text.names(path) => 3,
-                _ if text.discards => 2,
-                Activity::Command => 1,
-                Activity::Job(_) => 0,
+                _ if new.is_none() && text.removes(path) => Evidence::Intends,
+                _ if text.discards && goes_back => Evidence::DiscardsAndFileWentBack,
+                _ if let Some(mention) = text.mention(path) => Evidence::Mentions(mention),
+                _ if text.discards => Evidence::Discards,
+                Activity::Command => Evidence::CommandRuns,
+                Activity::Job(_) => Evidence::JobRuns,
             };
-            Some((rank, *command))
+            Some((evidence, *command))
         });
         // Of equals, this takes the last.
-        ranked.max_by_key(|(rank, _)| *rank).map(|(_, command)| command)
+        ranked.max_by(|(one, _), (other, _)| one.cmp(other)).map(|(_, command)| command)
     }
 }
 

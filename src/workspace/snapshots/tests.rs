@@ -45,8 +45,7 @@ impl Folder {
 
     /// Has `name` do `act` as the command `text`, and returns the paths that vanished.
     fn command(&self, name: &str, text: &str, act: impl FnOnce()) -> Vec<String> {
-        let author = Author { name: name.parse().unwrap(), task: Some(1), work: name.into() };
-        let id = self.take().open(author, Activity::Command, text, None).unwrap();
+        let id = self.take().open(author(name), Activity::Command, text, None).unwrap();
         act();
         let mut writer = self.take();
         let command = writer.commands().iter().find(|command| command.id == id).unwrap().clone();
@@ -56,9 +55,17 @@ impl Folder {
         loss.into_iter().flat_map(|loss| loss.files).map(|file| file.path).collect()
     }
 
+    fn last_author(&self, path: &str) -> String {
+        self.take().index.contributions_to(path).last().unwrap().author.name.to_string()
+    }
+
     fn restore(&self, number: u64, path: &str) -> restore::Restored {
         self.take().restore(number, &[path.into()]).unwrap()
     }
+}
+
+fn author(name: &str) -> Author {
+    Author { name: name.parse().unwrap(), task: Some(1), work: name.into() }
 }
 
 #[test]
@@ -237,4 +244,20 @@ fn a_file_that_comes_into_view_was_not_absent_before() {
     }
 
     assert_eq!(["sub/hidden/a", "large", "new"].map(|path| folder.read(path)), ["a", "small", ""]);
+}
+
+#[test]
+fn of_two_commands_the_one_that_points_closer_at_a_file_has_changed_it() {
+    let closest_first =
+        ["mkdir -p src; echo x >>'src/a b.rs'", "cat 'src/a b.rs'", "wc src/*.rs 2>&1", "ls src", "make"];
+    for pair in closest_first.windows(2) {
+        for order in [[("closer", pair[0]), ("other", pair[1])], [("other", pair[1]), ("closer", pair[0])]] {
+            let folder = Folder::new();
+            for (name, text) in order {
+                folder.take().open(author(name), Activity::Command, text, None).unwrap();
+            }
+            folder.write("src/a b.rs", "x");
+            assert_eq!(folder.last_author("src/a b.rs"), "closer", "{order:?}");
+        }
+    }
 }
