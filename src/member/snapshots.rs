@@ -15,6 +15,7 @@ use crate::os::{lock, on_thread};
 use crate::store::task::{Task, TaskStatus};
 use crate::store::{Team, alerts, events};
 use crate::team::vanished;
+use crate::text::Digest;
 use crate::workspace::snapshots::{
     Activity, Author, GitReader, KnownHead, Loss, OpenCommand, Overwrite, SnapshotWriter,
 };
@@ -47,15 +48,19 @@ pub struct SnapshotMemory {
     untold: RefCell<Vec<String>>,
 }
 
+/// A file tool's write, between its two snapshots.
+pub struct OpenWrite {
+    writer: SnapshotWriter,
+    id: u64,
+    path: String,
+}
+
 impl Member {
     /// Call it after any approval, just before a command, a job or an MCP call starts.
     pub async fn snapshot_before(&self, activity: Activity, text: &str) {
         let text = &self.shell.keys.redact(text);
         self.with_snapshot(&format!("before {text}"), async |mut writer| {
-            let head = match activity {
-                Activity::Write(_) => None,
-                _ => self.head().await,
-            };
+            let head = self.head().await;
             if let Some(head) = head.clone().filter(|head| !writer.knows_tracked_ignored(head)) {
                 let paths = self.git_reader(self.team.root()).tracked_ignored().await;
                 let told = writer.notices.len();
@@ -81,10 +86,32 @@ impl Member {
         Rc::strong_count(&self.snapshots.acting) > 1
     }
 
-    pub async fn snapshot_before_write(&self, path: &Path) {
-        if let Some(path) = path.strip_prefix(self.team.root()).ok().and_then(Path::to_str) {
-            self.snapshot_before(Activity::Write([path.to_owned()].into()), &format!("writing {path}")).await;
-        }
+    /// It keeps the lock, so that a command which wipes the file next is seen to do so.
+    pub async fn snapshot_before_write(&self, path: &Path) -> Option<OpenWrite> {
+        let path = path.strip_prefix(self.team.root()).ok()?.to_str()?.to_owned();
+        let text = self.shell.keys.redact(&format!("writing {path}")).to_string();
+        self.with_snapshot(&format!("before {text}"), async |mut writer| {
+            let id = writer.open(self.author(), Activity::Write([path.clone()].into()), &text, None)?;
+            Ok(OpenWrite { writer, id, path })
+        })
+        .await
+    }
+
+    /// False if a command took away what was written, so soon that no snapshot has it.
+    pub async fn snapshot_after_write(&self, write: Option<OpenWrite>, wrote: Option<Digest>) -> bool {
+        let Some(OpenWrite { mut writer, id, path }) = write else { return true };
+        let (team, name) = (self.team.clone(), self.name().clone());
+        let close = on_thread(move || {
+            writer.notices.clear();
+            let is_kept = writer.close_write(id, &path, wrote)?;
+            warn_of(&team, &name, &writer.notices);
+            drop(writer);
+            vanished::clear_returned(&team).map(|()| is_kept)
+        });
+        self.finish_snapshot(close).await.unwrap_or_else(|| {
+            self.snapshots.has_open_command.set(true);
+            true
+        })
     }
 
     /// Call it however a tool's call ended. Returns what to add to its result, which is mostly nothing.
@@ -182,13 +209,18 @@ impl Member {
             vanished::clear_returned(&self.team)?;
             anyhow::Ok(Some(result))
         });
+        self.finish_snapshot(work).await.flatten()
+    }
+
+    /// Warns of an error, and gives up soon after a stop.
+    async fn finish_snapshot<T>(&self, work: impl Future<Output = Result<T>>) -> Option<T> {
         let stop = async {
             self.stop_requested().await;
             tokio::time::sleep(STOP_GRACE).await;
         };
         tokio::select! {
             biased;
-            done = work => done.unwrap_or_else(|error| {
+            done = work => done.map(Some).unwrap_or_else(|error| {
                 self.warn(error.context("cannot take a snapshot of the project"));
                 None
             }),

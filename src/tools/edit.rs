@@ -233,11 +233,11 @@ impl Invocation<'_> {
             patch.ok().filter(fits).unwrap_or_else(|| format!("(not compared with the file)\n{wanted}"))
         };
         member.permit_write(&self.id, &path, preview).await?;
-        member.snapshot_before_write(&path).await;
-        ensure!(fs::resolve(&path)? == path, "{given} became a link while you waited; try again");
+        let open = member.snapshot_before_write(&path).await;
         let (hidden, workspace) = (member.bounds().hidden(), member.bounds().workspace);
         let is_in_own_checkout = workspace != member.team.root() && path.starts_with(&workspace);
         let written = writes::locked(&member.team, |log| {
+            ensure!(fs::resolve(&path)? == path, "it became a link while you waited; try again");
             let old = read()?;
             let (hash, seen) = (old.as_ref().map(Digest::of), self.seen.borrow().get(&path).copied());
             let is_known = hash.is_none() || hash == seen;
@@ -265,9 +265,12 @@ impl Invocation<'_> {
                 diff: text::clip(&diff, 1200).into_owned(),
             });
             // An edit of a file that holds others' changes does not make those known.
-            Ok((!is_blind_edit || extent == Extent::Whole).then_some(hash))
+            Ok((hash, !is_blind_edit || extent == Extent::Whole))
         });
-        if let Some(hash) = written.with_context(|| format!("{given} was not changed"))? {
+        let is_kept = member.snapshot_after_write(open, written.as_ref().ok().map(|(hash, _)| *hash)).await;
+        let (hash, is_all_known) = written.with_context(|| format!("{given} was not changed"))?;
+        ensure!(is_kept, "a command that ran at the same time undid your change to {given}; make it again");
+        if is_all_known {
             self.see(&path, hash);
         }
         let shown = path.strip_prefix(workspace).unwrap_or(&path).to_string_lossy();

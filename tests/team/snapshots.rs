@@ -380,3 +380,35 @@ fn a_member_far_down_a_large_team_has_its_work_kept_like_any_other() {
     project.ok(&remedy(&project));
     assert_eq!(["one.txt", "two.txt"].map(|path| project.read(path)), ["one\n", "two\n"]);
 }
+
+#[test]
+fn each_write_that_is_acknowledged_during_a_storm_of_git_clean_comes_back() {
+    let project = Project::new(|request| match request.task() {
+        Some(task) if task > 1 && request.input().contains("<auto-claimed>") => {
+            let write = |n| call("write_file", json!({"path": format!("{task}-{n}.txt"), "content": "x"}));
+            steps(request.step(), (0..8).map(write).chain([complete(task)]))
+        }
+        _ => obey(request),
+    })
+    .in_git();
+    project.ok("spawn bob");
+    let storm = "touch .git/began; until [ -e .git/go ]; do git clean -fq; sleep 0.02; done";
+    add_task(&project, "bob", storm);
+    await_that("the storm has begun", || project.root.join(".git/began").exists());
+    for member in ["w2", "w3", "w4"] {
+        add_task(&project, member, "");
+    }
+    (2..=4).for_each(|task| project.await_completed(task));
+    project.write(".git/go", "");
+    project.run("wait");
+    if !alerts(&project).is_empty() {
+        project.ok(&remedy(&project));
+    }
+    for task in 2..=4 {
+        let journal = project.read(&format!(".team/members/w{task}/journal.jsonl"));
+        for path in (0..8).map(|n| format!("{task}-{n}.txt")) {
+            let was_refused = journal.contains(&format!("undid your change to {path}"));
+            assert_ne!(project.root.join(&path).exists(), was_refused, "{path}");
+        }
+    }
+}

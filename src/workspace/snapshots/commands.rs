@@ -13,6 +13,7 @@ use super::scan::changed_at;
 use super::{Snapshots, read_json, write_json};
 use crate::os::clock::Timestamp;
 use crate::os::process::Process;
+use crate::text::Digest;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -37,6 +38,9 @@ pub struct OpenCommand {
     pub since: u64,
     #[serde(default)]
     pub began: Timestamp,
+    /// What a file tool has written, for the snapshot that it takes next.
+    #[serde(skip)]
+    pub(super) wrote: Option<Digest>,
 }
 
 impl OpenCommand {
@@ -76,6 +80,18 @@ impl<'a> Suspects<'a> {
         Self(commands.iter().map(|command| (command, CommandText::new(&command.text, root))).collect())
     }
 
+    /// Whether another command has taken away what a file tool wrote. One that only formats it has not.
+    pub fn has_undone(&self, write: &OpenCommand, new: Option<FileVersion>) -> bool {
+        match new {
+            // A restore deletes, and a file tool does not.
+            None => !write.author.name.is_user(),
+            Some(new) => {
+                write.wrote.is_some_and(|hash| hash != new.hash)
+                    && self.0.iter().any(|(_, text)| text.discards)
+            }
+        }
+    }
+
     /// `None` if no command can have made this change, which is then the user's.
     pub fn likeliest(
         &self,
@@ -86,7 +102,9 @@ impl<'a> Suspects<'a> {
         let goes_back = new.is_none() || contributions.iter().any(|made| same_content(made.before, new));
         let ranked = self.0.iter().filter_map(|(command, text)| {
             let evidence = match &command.activity {
-                Activity::Write(paths) if paths.contains(path) => Evidence::Intends,
+                Activity::Write(paths) if paths.contains(path) && !self.has_undone(command, new) => {
+                    Evidence::Intends
+                }
                 Activity::Write(_) => return None,
                 _ if new.is_none() && text.removes(path) => Evidence::Intends,
                 _ if text.discards && goes_back => Evidence::DiscardsAndFileWentBack,

@@ -20,7 +20,7 @@ use crate::os::clock::Timestamp;
 use crate::os::crash;
 use crate::os::fs::write_error;
 use crate::os::process::Process;
-use crate::text;
+use crate::text::{self, Digest};
 
 /// How long a project that was too large is not looked at again.
 const OFF_FOR: Duration = Duration::from_secs(300);
@@ -238,8 +238,23 @@ impl SnapshotWriter {
             head,
             since,
             began: Timestamp::now(),
+            wrote: None,
         });
         self.store.write_commands(&self.commands).map(|()| id)
+    }
+
+    /// Takes the snapshot that ends a file tool's write. False if the write was undone before that saw it.
+    pub fn close_write(&mut self, id: u64, path: &str, wrote: Option<Digest>) -> Result<bool> {
+        if let Some(write) = self.commands.iter_mut().find(|command| command.id == id) {
+            write.wrote = wrote;
+        }
+        self.take(&format!("after writing {path}"))?;
+        let version = self.index.version(path);
+        let is_left_out = version.is_none() && !is_gone(&self.store.root.join(path));
+        let suspects = Suspects::new(&self.commands, &self.store.root);
+        let is_undone =
+            self.commands.iter().any(|write| write.id == id && suspects.has_undone(write, version));
+        self.close(id).map(|()| is_left_out || !is_undone)
     }
 
     pub fn close(&mut self, id: u64) -> Result<()> {

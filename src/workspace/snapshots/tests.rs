@@ -6,6 +6,7 @@ use super::committed::Committed;
 use super::*;
 use crate::config::Keys;
 use crate::os::lock;
+use crate::text::Digest;
 
 struct Folder {
     store: Snapshots,
@@ -259,5 +260,29 @@ fn of_two_commands_the_one_that_points_closer_at_a_file_has_changed_it() {
             folder.write("src/a b.rs", "x");
             assert_eq!(folder.last_author("src/a b.rs"), "closer", "{order:?}");
         }
+    }
+}
+
+#[test]
+fn a_write_that_a_command_undoes_at_once_is_known_to_be_lost_and_not_blamed_for_that() {
+    // The command, what the file holds as the write's second snapshot is taken, and whose work that is.
+    for (text, left, owner) in [
+        ("git reset --hard", Some("new"), "writer"),
+        ("fmt --watch", Some("new, formatted"), "writer"),
+        ("git reset --hard", Some("committed"), "other"),
+        ("git clean -f", None, "other"),
+    ] {
+        let folder = Folder::new();
+        folder.write("a", "the user's");
+        let mut writer = folder.take();
+        writer.open(author("other"), Activity::Command, text, None).unwrap();
+        let id = writer.open(author("writer"), Activity::Write(["a".into()].into()), "", None).unwrap();
+        match left {
+            Some(content) => folder.write("a", content),
+            None => std::fs::remove_file(folder.path("a")).unwrap(),
+        }
+        assert_eq!(writer.close_write(id, "a", Some(Digest::of("new"))).unwrap(), owner == "writer");
+        drop(writer);
+        assert_eq!(folder.last_author("a"), owner, "{text}: {left:?}");
     }
 }
