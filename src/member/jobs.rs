@@ -121,7 +121,12 @@ impl Member {
         let notice = self.job_notice(id, kind);
         let title = text::one_line(script, 100);
         let heading = format!("Job {id} ({title})");
+        let snapshot = self.snapshot_at_end_of(id);
         let report = async move |end: Result<CommandEnd, &'static str>, output: String| {
+            // One that is cut short may not be dead yet.
+            if end.is_ok() {
+                snapshot.await;
+            }
             let hint = end.map(|end| hints.after(&output, end).for_model).unwrap_or_default();
             let end = end.map_or_else(|reason| format!("stopped, because {reason}"), |end| end.to_string());
             let message = notice(format!("{heading} ended: {end}.\n{output}{hint}"));

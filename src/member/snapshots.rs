@@ -122,9 +122,32 @@ impl Member {
         self.snapshots.untold.take().concat()
     }
 
-    pub async fn snapshot_after_turn(&self) {
+    pub async fn snapshot_after_jobs(&self) {
         if self.snapshots.has_open_job.get() {
             self.with_snapshot("after a job", async |_| Ok(())).await;
+        }
+    }
+
+    /// To be awaited as the job ends. The member may sleep for hours, and the user edit meanwhile.
+    pub(super) fn snapshot_at_end_of(&self, job: u32) -> impl Future<Output = ()> + Send + use<> {
+        let is_watched = self.snapshots.has_open_job.get();
+        let (team, name, keys) = (self.team.clone(), self.name().clone(), self.shell.keys.clone());
+        let take = async move {
+            let store = vanished::snapshots(&team);
+            let lock = lock::hold_when_free(&store.prepare_lock()?, PATIENCE).await?;
+            on_thread(move || {
+                let mut writer = store.writer(lock, keys);
+                writer.take("a job ends")?;
+                warn_of(&team, &name, &writer.notices);
+                writer.end_job(job)
+            })
+            .await
+        };
+        async move {
+            if is_watched {
+                // The next snapshot meets the same error, and reports it.
+                let _ = take.await;
+            }
         }
     }
 

@@ -72,6 +72,7 @@ impl Tool for StopBackground {
         let id = self.id;
         let output = call.member.jobs.stop(id).context(NO_SUCH_JOB)?;
         call.effect(Effect::EndJob(id));
+        call.member.snapshot_after_jobs().await;
         Ok(format!("Stopped job {id}.\n{output}"))
     }
 }

@@ -412,3 +412,30 @@ fn each_write_that_is_acknowledged_during_a_storm_of_git_clean_comes_back() {
         }
     }
 }
+
+#[test]
+fn what_the_user_edits_after_a_job_has_ended_is_not_the_jobs() {
+    for (script, is_stopped) in [("echo j > job.txt", false), ("echo j > job.txt; sleep 600", true)] {
+        let project = Project::new(move |request| match request.replies() {
+            _ if request.news().contains("go on") => complete(1),
+            0 => call("background_run", json!({"command": script})),
+            1 if is_stopped => bash("until [ -s job.txt ]; do sleep 0.01; done"),
+            2 if is_stopped => call("stop_background", json!({"id": 1})),
+            _ if request.results().concat().contains("ompleted") => say("done"),
+            _ => stall(),
+        })
+        .in_git();
+        add_task(&project, "bob", "");
+        match is_stopped {
+            true => project.await_requests("bob", 4),
+            false => {
+                project.await_requests("bob", 2);
+                await_that("the job has ended", || project.read(".team/inbox/bob.jsonl").contains("ended: "));
+            }
+        }
+        project.append("README", "mine\n");
+        project.ok("send bob --urgent 'go on'");
+        project.await_completed(1);
+        assert_eq!(project.task(1)["files"], json!(["job.txt"]), "{script}");
+    }
+}

@@ -38,6 +38,9 @@ pub struct OpenCommand {
     pub since: u64,
     #[serde(default)]
     pub began: Timestamp,
+    /// A job that has ended, which its member has yet to judge. It changes nothing more.
+    #[serde(default)]
+    pub(super) is_over: bool,
     /// What a file tool has written, for the snapshot that it takes next.
     #[serde(skip)]
     pub(super) wrote: Option<Digest>,
@@ -77,7 +80,8 @@ pub struct Suspects<'a>(Vec<(&'a OpenCommand, CommandText)>);
 
 impl<'a> Suspects<'a> {
     pub fn new(commands: &'a [OpenCommand], root: &Path) -> Self {
-        Self(commands.iter().map(|command| (command, CommandText::new(&command.text, root))).collect())
+        let running = commands.iter().filter(|command| !command.is_over);
+        Self(running.map(|command| (command, CommandText::new(&command.text, root))).collect())
     }
 
     /// Whether another command has taken away what a file tool wrote. One that only formats it has not.

@@ -238,6 +238,7 @@ impl SnapshotWriter {
             head,
             since,
             began: Timestamp::now(),
+            is_over: false,
             wrote: None,
         });
         self.store.write_commands(&self.commands).map(|()| id)
@@ -255,6 +256,15 @@ impl SnapshotWriter {
         let is_undone =
             self.commands.iter().any(|write| write.id == id && suspects.has_undone(write, version));
         self.close(id).map(|()| is_left_out || !is_undone)
+    }
+
+    /// From now on, no change is that of this process's job.
+    pub fn end_job(&mut self, job: u32) -> Result<()> {
+        let process = Process::current()?;
+        for command in &mut self.commands {
+            command.is_over |= command.process == process && command.activity == Activity::Job(job);
+        }
+        self.store.write_commands(&self.commands)
     }
 
     pub fn close(&mut self, id: u64) -> Result<()> {
