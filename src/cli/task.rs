@@ -115,7 +115,7 @@ pub struct Fields {
     /// The tasks that it waits for, such as 1,2
     #[arg(long, value_name = "IDS")]
     after: Vec<String>,
-    /// Reserve it for a member or a role
+    /// Reserve it for a member or a role; whoever holds it keeps it until it is released
     #[arg(long = "for", value_name = "NAME_OR_ROLE")]
     assignee: Option<String>,
     /// A command that must succeed for it to be completed

@@ -164,7 +164,11 @@ impl MemberView {
                 _ => {}
             }
             if tokio::time::timeout_at(deadline, watch.changed()).await.is_err() {
-                bail!("{name} has not started after {}; see `{TEAM_LEAD} logs {name}`", text::span(patience));
+                let remedy = match member_lock::holder(team, &Name::lead()).filter(|lead| lead.is_frozen()) {
+                    Some(lead) => format!("the lead is frozen, and `kill -CONT {}` resumes it", lead.pid),
+                    None => format!("see `{TEAM_LEAD} logs {name}`"),
+                };
+                bail!("{name} has not started after {}; {remedy}", text::span(patience));
             }
             member.refresh(team)?;
         }
