@@ -69,6 +69,8 @@ enum Evidence {
     JobRuns,
     CommandRuns,
     Discards,
+    /// A server or a watcher names files for hours without changing them.
+    JobMentions(Mention),
     Mentions(Mention),
     /// Above a mention: that command may be the one that wrote what is now gone.
     DiscardsAndFileWentBack,
@@ -112,7 +114,11 @@ impl<'a> Suspects<'a> {
                 Activity::Write(_) => return None,
                 _ if new.is_none() && text.removes(path) => Evidence::Intends,
                 _ if text.discards && goes_back => Evidence::DiscardsAndFileWentBack,
-                _ if let Some(mention) = text.mention(path) => Evidence::Mentions(mention),
+                activity if let Some(mention) = text.mention(path) => match activity {
+                    Activity::Job(_) if mention < Mention::Redirection => Evidence::JobMentions(mention),
+                    _ if text.reverts => Evidence::Mentions(mention.max(Mention::Name)),
+                    _ => Evidence::Mentions(mention),
+                },
                 _ if text.discards => Evidence::Discards,
                 Activity::Command => Evidence::CommandRuns,
                 Activity::Job(_) => Evidence::JobRuns,

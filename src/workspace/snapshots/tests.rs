@@ -286,3 +286,16 @@ fn a_write_that_a_command_undoes_at_once_is_known_to_be_lost_and_not_blamed_for_
         assert_eq!(folder.last_author("a"), owner, "{text}: {left:?}");
     }
 }
+
+#[test]
+fn a_file_that_is_only_watched_or_read_is_changed_by_who_works_on_its_folder() {
+    for (activity, text, changing) in [
+        (Activity::Job(1), "node --watch src/a.js", "prettier --write src"),
+        (Activity::Command, "cat src/a.js", "git restore src"),
+    ] {
+        let folder = Folder::new();
+        folder.take().open(author("reader"), activity, text, None).unwrap();
+        folder.command("writer", changing, || folder.write("src/a.js", "x"));
+        assert_eq!(folder.last_author("src/a.js"), "writer", "{text}");
+    }
+}
