@@ -106,7 +106,8 @@ impl Member {
             let is_kept = writer.close_write(id, &path, wrote)?;
             warn_of(&team, &name, &writer.notices);
             drop(writer);
-            vanished::clear_returned(&team).map(|()| is_kept)
+            clear_returned(&team, &name);
+            Ok(is_kept)
         });
         self.finish_snapshot(close).await.unwrap_or_else(|| {
             self.snapshots.has_open_command.set(true);
@@ -229,7 +230,7 @@ impl Member {
             let Some(writer) = self.take_snapshot(occasion.to_owned()).await? else { return Ok(None) };
             let writer = self.close_ended_commands(writer).await?;
             let result = then(writer).await?;
-            vanished::clear_returned(&self.team)?;
+            clear_returned(&self.team, self.name());
             anyhow::Ok(Some(result))
         });
         self.finish_snapshot(work).await.flatten()
@@ -360,6 +361,12 @@ impl Member {
     pub fn git_reader<'a>(&'a self, root: &'a Path) -> GitReader<'a> {
         let confinement = self.bounds().confinement_of_git(Permissions::ReadOnly);
         GitReader { shell: &self.shell, root, confinement }
+    }
+}
+
+fn clear_returned(team: &Team, member: &Name) {
+    if let Err(error) = vanished::clear_returned(team) {
+        events::warn(team, member, error.context("cannot end the alerts of work that is back"));
     }
 }
 

@@ -267,14 +267,17 @@ impl Invocation<'_> {
             // An edit of a file that holds others' changes does not make those known.
             Ok((hash, !is_blind_edit || extent == Extent::Whole))
         });
-        let is_kept = member.snapshot_after_write(open, written.as_ref().ok().map(|(hash, _)| *hash)).await;
-        let (hash, is_all_known) = written.with_context(|| format!("{given} was not changed"))?;
-        ensure!(is_kept, "a command that ran at the same time undid your change to {given}; make it again");
-        if is_all_known {
-            self.see(&path, hash);
+        // First, since urgent mail can cut the wait for the snapshot short.
+        if let Ok((hash, is_all_known)) = written {
+            if is_all_known {
+                self.see(&path, hash);
+            }
+            let shown = path.strip_prefix(workspace).unwrap_or(&path).to_string_lossy();
+            self.effect(Effect::Change { path: shown.as_ref().into() });
         }
-        let shown = path.strip_prefix(workspace).unwrap_or(&path).to_string_lossy();
-        self.effect(Effect::Change { path: shown.as_ref().into() });
+        let is_kept = member.snapshot_after_write(open, written.as_ref().ok().map(|(hash, _)| *hash)).await;
+        written.with_context(|| format!("{given} was not changed"))?;
+        ensure!(is_kept, "another command wiped {given} as you changed it; look, and make the change again");
         Ok(())
     }
 }

@@ -407,7 +407,9 @@ fn each_write_that_is_acknowledged_during_a_storm_of_git_clean_comes_back() {
     for task in 2..=4 {
         let journal = project.read(&format!(".team/members/w{task}/journal.jsonl"));
         for path in (0..8).map(|n| format!("{task}-{n}.txt")) {
-            let was_refused = journal.contains(&format!("undid your change to {path}"));
+            // The storm can also take the draft, before it is renamed.
+            let refusals = [format!("wiped {path} as you changed it"), format!("{path} was not changed")];
+            let was_refused = refusals.iter().any(|refusal| journal.contains(refusal));
             assert_ne!(project.root.join(&path).exists(), was_refused, "{path}");
         }
     }

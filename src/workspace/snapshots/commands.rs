@@ -93,7 +93,7 @@ impl<'a> Suspects<'a> {
             None => !write.author.name.is_user(),
             Some(new) => {
                 write.wrote.is_some_and(|hash| hash != new.hash)
-                    && self.0.iter().any(|(_, text)| text.discards)
+                    && self.0.iter().any(|(_, text)| text.reverts)
             }
         }
     }
