@@ -219,7 +219,7 @@ impl<R: TurnRunner> Agent<'_, R> {
             Step::Think => self.think().await?,
             Step::CloseTurn => {
                 self.runner.fall_silent().await;
-                self.member.snapshot_after_jobs().await;
+                self.member.snapshot_after_turn().await;
                 self.close_turn().await?;
                 // The lookout shares this thread, and has yet to list what the turn made ready.
                 tokio::task::yield_now().await;

@@ -18,7 +18,7 @@ use crate::workspace::{CommandEnd, Job};
 const MAX_RUNNING: usize = 16;
 const MAX_REMEMBERED: usize = 32;
 /// For a job's keeper to kill it.
-const TIME_TO_DIE: Duration = Duration::from_millis(300);
+const TIME_TO_DIE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum JobKind {
@@ -90,13 +90,6 @@ impl Jobs {
     pub(super) fn cut_all_short(&self, reason: &'static str) {
         self.all.borrow().values().for_each(|job| job.cut_short(reason));
     }
-
-    /// Kills a job and forgets it. Returns its output.
-    pub fn stop(&self, id: u32) -> Option<String> {
-        let job = self.all.borrow_mut().remove(&id)?;
-        job.stop();
-        Some(job.output())
-    }
 }
 
 impl Member {
@@ -123,10 +116,7 @@ impl Member {
         let heading = format!("Job {id} ({title})");
         let snapshot = self.snapshot_at_end_of(id);
         let report = async move |end: Result<CommandEnd, &'static str>, output: String| {
-            // One that is cut short may not be dead yet.
-            if end.is_ok() {
-                snapshot.await;
-            }
+            snapshot(if end.is_ok() { Duration::ZERO } else { TIME_TO_DIE });
             let hint = end.map(|end| hints.after(&output, end).for_model).unwrap_or_default();
             let end = end.map_or_else(|reason| format!("stopped, because {reason}"), |end| end.to_string());
             let message = notice(format!("{heading} ended: {end}.\n{output}{hint}"));
@@ -143,6 +133,14 @@ impl Member {
         jobs.retain(|old, job| job.is_running() || *old as usize + MAX_REMEMBERED > id as usize);
         jobs.insert(id, Job::watch(title, running, timeout, self.capture(&action.part("job")), report));
         Ok(id)
+    }
+
+    /// Kills a job and forgets it. Returns its output.
+    pub fn stop_job(&self, id: u32) -> Option<String> {
+        let job = self.jobs.all.borrow_mut().remove(&id)?;
+        job.stop();
+        self.snapshot_at_end_of(id)(TIME_TO_DIE);
+        Some(job.output())
     }
 
     /// Before a new process records its start: the jobs of the last one died with it.

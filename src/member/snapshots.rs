@@ -123,33 +123,35 @@ impl Member {
         self.snapshots.untold.take().concat()
     }
 
-    pub async fn snapshot_after_jobs(&self) {
+    pub async fn snapshot_after_turn(&self) {
         if self.snapshots.has_open_job.get() {
             self.with_snapshot("after a job", async |_| Ok(())).await;
         }
     }
 
-    /// To be awaited as the job ends. The member may sleep for hours, and the user edit meanwhile.
-    pub(super) fn snapshot_at_end_of(&self, job: u32) -> impl Future<Output = ()> + Send + use<> {
+    /// To be called once the job has ended, or will have in so long. The member may take no snapshot of
+    /// its own for hours, and what the user edits meanwhile is not the job's.
+    pub(super) fn snapshot_at_end_of(&self, job: u32) -> impl FnOnce(Duration) + Send + use<> {
         let is_watched = self.snapshots.has_open_job.get();
         let (team, name, keys) = (self.team.clone(), self.name().clone(), self.shell.keys.clone());
-        let take = async move {
+        let take = async move |delay| {
+            tokio::time::sleep(delay).await;
             let store = vanished::snapshots(&team);
+            if !is_watched || store.are_paused() {
+                return Ok(());
+            }
             let lock = lock::hold_when_free(&store.prepare_lock()?, PATIENCE).await?;
             on_thread(move || {
                 let mut writer = store.writer(lock, keys);
                 writer.take("a job ends")?;
                 warn_of(&team, &name, &writer.notices);
-                writer.end_job(job)
+                writer.end_job(job)?;
+                vanished::clear_returned(&team)
             })
             .await
         };
-        async move {
-            if is_watched {
-                // The next snapshot meets the same error, and reports it.
-                let _ = take.await;
-            }
-        }
+        // The next snapshot meets the same error, and reports it.
+        move |delay| drop(tokio::spawn(take(delay)))
     }
 
     /// The files that differ because of a task, whoever held it and whatever tool changed them.

@@ -70,9 +70,8 @@ impl Tool for StopBackground {
 
     async fn run(self, call: &Invocation<'_>) -> Result<String> {
         let id = self.id;
-        let output = call.member.jobs.stop(id).context(NO_SUCH_JOB)?;
+        let output = call.member.stop_job(id).context(NO_SUCH_JOB)?;
         call.effect(Effect::EndJob(id));
-        call.member.snapshot_after_jobs().await;
         Ok(format!("Stopped job {id}.\n{output}"))
     }
 }

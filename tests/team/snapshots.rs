@@ -428,13 +428,14 @@ fn what_the_user_edits_after_a_job_has_ended_is_not_the_jobs() {
         })
         .in_git();
         add_task(&project, "bob", "");
-        match is_stopped {
-            true => project.await_requests("bob", 4),
-            false => {
-                project.await_requests("bob", 2);
-                await_that("the job has ended", || project.read(".team/inbox/bob.jsonl").contains("ended: "));
-            }
-        }
+        project.await_requests("bob", if is_stopped { 4 } else { 2 });
+        let states = std::fs::read_dir(project.dir.join("home/.local/state/team-lead")).unwrap();
+        let files: Vec<_> =
+            states.map(|state| state.unwrap().path().join("snapshots/commands.json")).collect();
+        await_that("the job is no suspect", || {
+            let mut texts = files.iter().filter_map(|file| std::fs::read_to_string(file).ok());
+            texts.any(|text| !text.contains("\"is_over\":false"))
+        });
         project.append("README", "mine\n");
         project.ok("send bob --urgent 'go on'");
         project.await_completed(1);
