@@ -148,12 +148,25 @@ fn init_writes_settings_that_work_as_they_are_and_uncommented() {
     has(&project.ok("init"), "cargo test");
     project.fails(1, "init");
     project.ok("run go");
-    project.write("team.toml", project.read("team.toml").replace("\n# ", "\n"));
+    // All but `strict`, which needs bubblewrap.
+    let uncommented = project.read("team.toml").replace("\n# ", "\n");
+    project.write("team.toml", uncommented.replace("permissions = \"strict\"", ""));
     project.ok("run go");
     assert_eq!(project.git("status --porcelain"), "?? Cargo.toml\n?? team.toml");
     std::fs::create_dir(project.root.join("deep")).unwrap();
     let below = finish(project.command("status").current_dir(project.root.join("deep")).spawn().unwrap());
     has(&below.stdout, "rita");
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn the_settings_of_init_work_with_strict_uncommented_too() {
+    let project = Project::new(worker).in_git();
+    project.write("Cargo.toml", "");
+    project.ok("init");
+    project.write("team.toml", project.read("team.toml").replace("\n# ", "\n"));
+    has(&project.read("team.toml"), "\npermissions = \"strict\"");
+    project.ok("run go");
 }
 
 #[test]
