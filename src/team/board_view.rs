@@ -68,7 +68,7 @@ impl BoardView {
         Ok(self.revision != before)
     }
 
-    fn refresh_task(&mut self, team: &Team, id: TaskId) {
+    pub(super) fn refresh_task(&mut self, team: &Team, id: TaskId) {
         let stamp = Stamp::of(&id.path(team));
         if stamp == self.stamps.get(&id).copied() {
             return;

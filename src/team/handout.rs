@@ -301,7 +301,27 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::config::Boss;
+    use crate::store::journal::{Effect, ExitCause};
     use crate::team::testing::{TestTeam, name};
+
+    #[test]
+    fn nobody_is_started_for_a_task_whose_claim_is_seen_in_a_journal_first() {
+        let mut team = TestTeam::of(&["ann", "bob"]);
+        team.exit("bob", ExitCause::IdledOut);
+        team.put_task(1, json!({}));
+        let mut view = team.view();
+        team.put_task(1, json!({"status": "in_progress", "owner": "ann"}));
+        team.note("ann", [Effect::Claim { task: TaskId(1), boss: Boss::User, brief: None }]);
+        team.note("ann", [Effect::Compact { focus: String::new() }]);
+        view.refresh_member(&name("ann")).unwrap();
+        assert_eq!(view.needed_for_tasks(), BTreeSet::new());
+
+        // Her journal still has the task that was taken from her.
+        team.put_task(1, json!({}));
+        view.refresh(&Changes::Everything).unwrap();
+        assert_eq!(view.needed_for_tasks(), [name("bob")].into());
+    }
 
     #[test]
     fn a_crowds_list_is_put_off_only_while_no_task_is_ready() {

@@ -186,6 +186,12 @@ impl TeamView {
         let changed = member.map(|member| member.refresh(&self.team)).transpose()?.unwrap_or(false);
         if changed {
             self.touched.insert(name.clone());
+            // A journal can be ahead of the board's events, and then its task would still look ready.
+            let claimed =
+                self.member(name).and_then(|member| Some(member.state().protocol.task.as_ref()?.id));
+            if let Some(id) = claimed.filter(|id| self.board.held_by(name) != Some(*id)) {
+                self.board.refresh_task(&self.team, id);
+            }
         }
         Ok(changed)
     }
