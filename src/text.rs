@@ -1,7 +1,7 @@
 //! Text from people, models and tools, made safe for where it goes next.
 
 use std::borrow::Cow;
-use std::fmt;
+use std::fmt::{self, Write as _};
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -82,8 +82,12 @@ pub fn split_quoted(text: &str, plain: &[char]) -> Option<Vec<String>> {
 }
 
 pub fn join<T: fmt::Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
-    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
-    items.join(separator)
+    let (mut joined, mut before) = (String::new(), "");
+    for item in items {
+        let _ = write!(joined, "{before}{item}");
+        before = separator;
+    }
+    joined
 }
 
 /// "a, b and 3 more".

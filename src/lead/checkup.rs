@@ -110,7 +110,10 @@ async fn check_model(
     report: &mut Checkup,
 ) -> Result<()> {
     let own = settings.roles.values().chain(&settings.members).filter_map(|role| role.model.as_deref());
-    for wanted in std::collections::BTreeSet::from_iter([None].into_iter().chain(own.map(Some))) {
+    let mut models: Vec<_> = own.map(Some).chain([None]).collect();
+    models.sort_unstable();
+    models.dedup();
+    for wanted in models {
         if let Some(model) = settings.resolve_model(wanted, keys).ok().filter(ModelId::is_outside_agent) {
             report.add("model", Level::Problem, check_agent(team, &settings.agent(&model.id)?));
             continue;

@@ -21,6 +21,7 @@ use tokio::net::unix::pipe;
 use crate::config;
 use crate::config::McpServer;
 use crate::model::http_client;
+use crate::os;
 use crate::os::fs::MIB;
 use crate::os::sandbox::Confinement;
 use crate::text::unless_blank;
@@ -131,7 +132,7 @@ impl Connection {
             command.env(variable, expand(value)?);
         }
         let Talking { process, input, output, complaints } = shell.start_talking(command, confinement)?;
-        tokio::spawn(keep_log(complaints, log.to_owned()));
+        os::spawn(keep_log(complaints, log.to_owned()));
         let transport = (output.take(MAX_SESSION_BYTES), input);
         let service = ToolWatcher::default().serve_with_lifecycle(transport, lifecycle()).await;
         let service = service

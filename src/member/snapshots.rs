@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 
 use super::Member;
 use crate::config::{Name, Permissions, TEAM_LEAD, WorkspaceMode};
-use crate::os::{lock, on_thread};
+use crate::os::{self, lock, on_thread};
 use crate::store::task::{Task, TaskStatus};
 use crate::store::{Team, alerts, events};
 use crate::team::vanished;
@@ -151,7 +151,7 @@ impl Member {
             .await
         };
         // The next snapshot meets the same error, and reports it.
-        move |delay| drop(tokio::spawn(take(delay)))
+        move |delay| drop(os::spawn(take(delay)))
     }
 
     /// The files that differ because of a task, whoever held it and whatever tool changed them.
@@ -211,7 +211,7 @@ impl Member {
             drop(writer);
             vanished::clear_returned(&team)
         };
-        let delay = tokio::spawn(async move {
+        let delay = os::spawn(async move {
             tokio::time::sleep(BACKGROUND_DELAY).await;
             // The next snapshot meets the same error, and reports it.
             let _ = std::thread::Builder::new().spawn(take);

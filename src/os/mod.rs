@@ -21,9 +21,11 @@ use std::os::fd::OwnedFd;
 
 use anyhow::Context;
 use anyhow::Result;
+use futures_util::FutureExt;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
+use tokio::task::JoinHandle;
 
 /// Runs a future to its end on this thread.
 pub fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
@@ -35,11 +37,18 @@ pub fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
     result
 }
 
+/// `tokio::spawn`, which is large, and is built anew for each type of future. Boxed, they are all one.
+pub fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+    tokio::spawn(task.boxed())
+}
+
 /// Not `spawn_blocking`, whose thread would stay, and wake an idle member when it times out. If the
 /// future is dropped the work goes on, and keeps any lock that was moved into it.
 pub async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     let (sender, receiver) = tokio::sync::oneshot::channel();
-    let started = std::thread::Builder::new().spawn(move || drop(sender.send(work())));
+    // Boxed for the same reason as in `spawn`.
+    let work: Box<dyn FnOnce() + Send> = Box::new(move || drop(sender.send(work())));
+    let started = std::thread::Builder::new().spawn(work);
     started.context("cannot start a thread; check `ulimit -u`")?;
     receiver.await?
 }

@@ -228,7 +228,7 @@ impl Watch {
     /// Reports a change at `path` when the process ends, which inotify cannot see. The task ends then too.
     pub fn add_exit(&self, process: Process, path: PathBuf) -> JoinHandle<()> {
         let (subscriber, handle) = (Arc::downgrade(&self.0), process.handle());
-        tokio::spawn(async move {
+        super::spawn(async move {
             if let Some(handle) = handle {
                 handle.exited().await;
             }

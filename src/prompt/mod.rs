@@ -82,9 +82,7 @@ impl Prompt {
     }
 
     pub fn join(parts: impl IntoIterator<Item = Self>, separator: &'static str) -> Self {
-        let parts: Vec<String> =
-            parts.into_iter().map(|part| part.0).filter(|part| !part.is_empty()).collect();
-        Self(parts.join(separator))
+        Self(text::join(parts.into_iter().map(|part| part.0).filter(|part| !part.is_empty()), separator))
     }
 
     pub fn tagged(self, tag: Tag, attributes: &[(&'static str, &str)]) -> Self {

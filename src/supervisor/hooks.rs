@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 use crate::config::{Hook, Keys, Name, TeamName};
 use crate::os::sandbox::Confinement;
 use crate::os::watch::Changes;
-use crate::os::{fs, signal};
+use crate::os::{self, fs, signal};
 use crate::store::events::Event;
 use crate::store::feed::{Feed, History};
 use crate::store::{Team, events, lines};
@@ -34,7 +34,7 @@ impl Hooks {
     pub fn start(team: &Team, commands: BTreeMap<Hook, String>, keys: Keys, feed: Feed) -> Self {
         let (queue, mut waiting) = mpsc::channel::<(String, Event)>(MAX_WAITING);
         let (shell, own_team) = (Shell::plain(keys), team.clone());
-        let runner = tokio::spawn(async move {
+        let runner = os::spawn(async move {
             while let Some((command, event)) = waiting.recv().await {
                 if let Err(error) = run(&own_team, &shell, &command, &event).await {
                     events::warn(

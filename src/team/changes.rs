@@ -126,8 +126,9 @@ impl ChangeReader {
     pub async fn uncommitted(&self, team: &Team) -> Result<Vec<u8>> {
         let mut edits = self.snapshots.edits_since(goal_log::open(team)?.state().reset_at);
         let archives = Archives::of(team);
-        let tasks: BTreeSet<u32> = edits.values().flatten().filter_map(|edit| edit.author.task).collect();
-        let tasks = Vec::from_iter(tasks.into_iter().filter_map(|id| archives.task(TaskId(id)).ok()));
+        let ids =
+            BTreeSet::from_iter(edits.values().flatten().filter_map(|edit| edit.author.task.map(TaskId)));
+        let tasks = Vec::from_iter(ids.into_iter().filter_map(|id| archives.task(id).ok()));
         let is_gone = |author: &Author| {
             author.task.is_some_and(|id| tasks.binary_search_by_key(&id, |task| task.id.0).is_err())
         };

@@ -21,8 +21,8 @@ use super::view::{MemberView, TeamView};
 use crate::config::Name;
 use crate::os::lock::LifeLock;
 use crate::os::process::Process;
-use crate::os::signal;
 use crate::os::watch::{self, Changes, Watch};
+use crate::os::{self, signal};
 use crate::store::Team;
 use crate::store::brief::Brief;
 use crate::store::ready_list::{self, Among, HeldTasks, ListWriter, Listed, ReadyGroup, ReadyList};
@@ -201,7 +201,7 @@ impl Lookout {
             _lock: lock,
         };
         let mut looked = lookout.look(&Changes::Everything).and_then(|()| lookout.publish());
-        tokio::spawn(async move {
+        os::spawn(async move {
             loop {
                 let changes = match looked.map(|()| lookout.keeper.due()) {
                     Ok(None) => lookout.watch.changed().await,

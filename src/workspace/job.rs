@@ -10,6 +10,7 @@ use std::time::Instant;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
+use crate::os;
 use crate::text;
 use crate::workspace::Capture;
 use crate::workspace::shell::CommandEnd;
@@ -39,7 +40,7 @@ impl Job {
         let output = Arc::new(Mutex::new(output));
         let shared = output.clone();
         let (cut_short, mut reasons) = mpsc::channel(1);
-        let task = tokio::spawn(async move {
+        let task = os::spawn(async move {
             let exit = tokio::select! {
                 exit = running.finish(timeout, |bytes| guard(&shared).push(bytes)) => Ok(exit),
                 Some(reason) = reasons.recv() => Err(reason),

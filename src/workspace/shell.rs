@@ -22,7 +22,7 @@ use super::sandbox;
 use crate::config::{Keys, Memory, Name};
 use crate::os::process::{Pid, Signal};
 use crate::os::sandbox::Confinement;
-use crate::os::{children, keeper};
+use crate::os::{self, children, keeper};
 
 /// Nobody is there to page, edit or type a password.
 const UNATTENDED: [(&str, &str); 7] = [
@@ -243,7 +243,7 @@ impl Shell {
             }
         };
         // A task of its own, so that the keeper is reaped even if nobody waits for the command.
-        let status = tokio::spawn(async move {
+        let status = os::spawn(async move {
             tokio::select! {
                 () = handle.exited() => {}
                 () = keep_thawing => {}

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use futures_util::future::BoxFuture;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -16,7 +17,7 @@ use crate::config::{self, AgentProgram, Permissions};
 use crate::member::Member;
 use crate::member::mcp_client::keep_log;
 use crate::os::relay::{self, RelayListener};
-use crate::os::{fs, keeper};
+use crate::os::{self, fs, keeper};
 use crate::tools::server::{ServedCall, ToolServer};
 use crate::workspace::{Bounds, Running, Talking};
 use crate::{prompt, text};
@@ -127,17 +128,19 @@ impl AcpConnection {
             shell.start_talking(command, &member.confinement_with(permissions, &own)?)?;
 
         let (log, mut tasks) = (member.team.member_dir(member.name()).join("agent.log"), JoinSet::new());
-        tasks.spawn(keep_log(complaints, log.clone()));
+        // Boxed for the same reason as in `os::spawn`.
+        let mut spawn = |task: BoxFuture<'static, ()>| drop(tasks.spawn(task));
+        spawn(Box::pin(keep_log(complaints, log.clone())));
         let ((outgoing, mut to_write), (read, incoming)) =
             (mpsc::channel::<Value>(MAX_QUEUED), mpsc::channel(MAX_QUEUED));
-        tasks.spawn(async move {
+        spawn(Box::pin(async move {
             while let Some(message) = to_write.recv().await {
                 let _ = input.write_all(format!("{message}\n").as_bytes()).await;
             }
-        });
+        }));
         let open_prompt = OpenPrompt::default();
         let (prompt, at_once) = (open_prompt.clone(), outgoing.clone());
-        tasks.spawn(async move {
+        spawn(Box::pin(async move {
             let (mut output, mut line) = (BufReader::new(output), Vec::new());
             while let Ok(1..) = (&mut output).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await {
                 // Some print a banner, or their log.
@@ -147,25 +150,25 @@ impl AcpConnection {
                     None => _ = read.send(message).await,
                 }
             }
-        });
+        }));
         let listener = RelayListener::open()?;
         let (server, mut served) = ToolServer::new(prompt::OUTSIDE_DUTIES, &member.own_tools(false));
         let (prompt, (in_turn, calls)) = (open_prompt.clone(), mpsc::channel(1));
-        tasks.spawn(async move {
+        spawn(Box::pin(async move {
             while let Some(call) = served.recv().await {
                 match prompt.is_open() {
                     true => _ = in_turn.send(call).await,
                     false => _ = call.answer.give(Err(TURN_IS_OVER.into())),
                 }
             }
-        });
+        }));
         let tools = json!({"name": SERVER, "command": std::env::current_exe()?.to_string_lossy(), "args": [relay::FLAG, listener.name], "env": []});
-        tasks.spawn(async move {
+        spawn(Box::pin(async move {
             while let Ok(stream) = listener.accept().await {
                 let (input, output) = stream.into_split();
-                tokio::spawn(server.clone().serve(Box::pin(input), Box::pin(output)));
+                os::spawn(server.clone().serve(Box::pin(input), Box::pin(output)));
             }
-        });
+        }));
         let meta: Value = serde_json::from_str(agent.known.meta)?;
         let place = json!({"cwd": dir.to_string_lossy(), "mcpServers": [tools], "_meta": meta});
         let session = String::new();

@@ -47,6 +47,10 @@ impl Markup {
 
 impl FromIterator<Markup> for Markup {
     fn from_iter<I: IntoIterator<Item = Markup>>(parts: I) -> Self {
-        Self(parts.into_iter().map(|part| part.0).collect())
+        let mut all = Self::default();
+        for part in parts {
+            all.push(part);
+        }
+        all
     }
 }

@@ -17,9 +17,9 @@ use tokio::sync::mpsc::{Receiver, channel};
 use super::protocol::{self, BEAT, FromRunner, MAX_LINE_BYTES, Order, PROTOCOL, SILENCE, ToRunner, VERSION};
 use crate::config::{self, Keys, Permissions};
 use crate::os::fs::{self, write_error};
-use crate::os::lock;
 use crate::os::sandbox::network::NetworkNamespace;
 use crate::os::sandbox::{Confinement, bubblewrap};
+use crate::os::{self, lock};
 use crate::workspace::git::mirror::Mirror;
 use crate::workspace::sandbox::{Secrecy, proxy};
 use crate::workspace::{Bounds, Capture, CommandEnd, Shell, ShellCommand};
@@ -33,7 +33,7 @@ pub async fn serve() -> Result<()> {
     std::io::stdout().write_all(b"\n")?;
     send(&FromRunner::Hello { protocol: PROTOCOL, version: VERSION.into() });
     let mut frames = listen();
-    tokio::spawn(async {
+    os::spawn(async {
         loop {
             tokio::time::sleep(BEAT).await;
             send(&FromRunner::Beat);

@@ -13,6 +13,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::config::Destination;
+use crate::os;
 use crate::os::sandbox::network::PROXY_PORT;
 
 const MAX_CONNECTIONS: usize = 256;
@@ -44,7 +45,7 @@ pub fn serve(
     listener.set_nonblocking(true)?;
     let (listener, admits) = (TcpListener::from_std(listener)?, Arc::new(admits));
     let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    tokio::spawn(async move {
+    os::spawn(async move {
         while let Ok(place) = room.clone().acquire_owned().await {
             let Ok((client, _)) = listener.accept().await else {
                 // Out of descriptors, until some connection ends.
@@ -52,7 +53,7 @@ pub fn serve(
                 continue;
             };
             let admits = admits.clone();
-            tokio::spawn(async move {
+            os::spawn(async move {
                 let _ = relay(BufReader::new(client), &*admits).await;
                 drop(place);
             });

@@ -137,7 +137,8 @@ impl Snapshots {
     fn task_files(&self) -> Vec<PathBuf> {
         let entries = std::fs::read_dir(self.dir.join("tasks")).into_iter().flatten().flatten();
         let dated = |entry: std::fs::DirEntry| Some((entry.metadata().ok()?.modified().ok()?, entry.path()));
-        let oldest_first: BTreeSet<_> = entries.filter_map(dated).collect();
+        let mut oldest_first: Vec<_> = entries.filter_map(dated).collect();
+        oldest_first.sort_unstable();
         oldest_first.into_iter().rev().map(|(_, path)| path).collect()
     }
 
