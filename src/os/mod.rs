@@ -37,7 +37,7 @@ pub fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
     result
 }
 
-/// `tokio::spawn`, which is large, and is built anew for each type of future. Boxed, they are all one.
+/// Boxes the future, so that the large code of `tokio::spawn` is built once for each `T`, not for each future.
 pub fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
     tokio::spawn(task.boxed())
 }
