@@ -69,6 +69,13 @@ impl MemberView {
         self.journal.state()
     }
 
+    /// Whether it has a process that `restart` has not asked to make way. A new one is not in the journal yet.
+    fn has_process_that_stays(&self) -> bool {
+        let known = &self.state().process;
+        self.process.is_some()
+            && (self.process != known.id || known.generation >= self.entry.restart_generation)
+    }
+
     /// Says whether anything changed.
     pub fn refresh(&mut self, team: &Team) -> Result<bool> {
         // The lock first: of a process that is seen dead, the journal that follows is complete.
@@ -196,13 +203,13 @@ impl TeamView {
         Ok(changed)
     }
 
-    /// Whether a member that has a process is woken by these changes, or has made them.
+    /// Whether a member that has a process is woken by these changes, or has made them. Not one that is
+    /// being restarted, whose successor waits for the supervisor.
     pub fn is_work_of_running_member(&self, changes: &Changes) -> bool {
         let Changes::Paths(paths) = changes else { return false };
-        let is_running = |name: Name| self.member(&name).is_some_and(|member| member.process.is_some());
-        paths.iter().filter_map(|path| self.concerned(path)).any(is_running)
-            || (changes.touches_entry_of(&self.team.tasks_dir())
-                && self.teammates.values().any(|member| member.process.is_some()))
+        let is_at_work = MemberView::has_process_that_stays;
+        paths.iter().filter_map(|path| self.member(&self.concerned(path)?)).any(is_at_work)
+            || (changes.touches_entry_of(&self.team.tasks_dir()) && self.teammates.values().any(is_at_work))
     }
 
     /// The member whose inbox, journal, lock or folder this is.
@@ -297,5 +304,25 @@ impl TeamView {
         [&self.lead]
             .into_iter()
             .chain(self.roster.members.iter().filter_map(|entry| self.teammates.get(&entry.name)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::team::testing::{TestTeam, name};
+
+    #[test]
+    fn a_member_that_is_being_restarted_gets_no_head_start() {
+        let mut team = TestTeam::of(&["ann", "bob"]);
+        let gets_one = |team: &TestTeam, member| {
+            let journal = team.team.journal(&name(member));
+            team.view().is_work_of_running_member(&Changes::Paths([journal].into()))
+        };
+        assert!(gets_one(&team, "ann"));
+        team.roster.entry_mut(&name("ann")).unwrap().ask_for_restart();
+        team.write_roster();
+        assert!(!gets_one(&team, "ann"));
+        assert!(gets_one(&team, "bob"));
     }
 }
